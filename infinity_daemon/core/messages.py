@@ -1,0 +1,128 @@
+"""A thread's history: the five kinds of message that are stored, and the three that a model is sent."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from infinity_daemon.core.values import Image, Usage, Value
+
+EVENT_TOOL = "receive_event__injected"
+
+
+class Call(Value):
+    """`id` is ours and `name` is one that every provider accepts."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+class Reasoning(Value):
+    """What a provider wants back untouched, with the model that made it and the prefix that it was made under."""
+
+    model: str
+    prefix: str
+    data: Any
+
+
+class User(Value):
+    kind: Literal["user"] = "user"
+    text: str
+    at: float
+    id: str | None = None
+    images: tuple[Image, ...] = ()
+    output_schema: dict[str, Any] | None = None
+
+
+class Assistant(Value):
+    kind: Literal["assistant"] = "assistant"
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    thinking: str = ""
+    reasoning: Reasoning | None = None
+    model: str
+    usage: Usage
+    turn: float
+    """The session's turn that this round counts toward."""
+
+
+class Output(Value):
+    """What a tool sent. If `file` is set, `text` is the start and the end, and that file has all of it."""
+
+    call: str
+    text: str
+    error: bool = False
+    images: tuple[Image, ...] = ()
+    display: tuple[Any, ...] = ()
+    file: str | None = None
+
+
+class Result(Output):
+    """A call's one result. With `goes_on`, more may follow as events."""
+
+    kind: Literal["tool"] = "tool"
+    goes_on: bool = False
+
+
+class Event(Output):
+    """Anything else that reaches a thread, as coming from the call that led to it."""
+
+    kind: Literal["event"] = "event"
+    source: Literal["subscription", "result", "child", "parent"]
+    at: float
+    tool: str
+    arguments: dict[str, Any] = {}
+
+
+class Summary(Value):
+    """Stands in, for the model, for all messages before the record numbered `keep_from`."""
+
+    kind: Literal["summary"] = "summary"
+    text: str
+    keep_from: int
+    quotes: tuple[str, ...] = ()
+    """Messages of the user that are kept word for word."""
+    open_work: tuple[str, ...] = ()
+    model: str
+    usage: Usage
+
+
+Message = User | Assistant | Result | Event | Summary
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A message with its number and time in a thread's log."""
+
+    seq: int
+    at: float
+    message: Message
+
+    @property
+    def role(self) -> str:
+        return self.message.kind
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+
+@dataclass(slots=True, eq=False)
+class ModelMessage:
+    """One message of a request. In a request's list of them:
+
+    - the first is the user's and the last is not the assistant's; a role may repeat;
+    - an assistant message has text that is not blank, or calls, and each call's result follows it directly;
+    - user and tool messages have text that is not blank, and images have their `data`.
+    """
+
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    images: tuple[Image, ...] = ()
+    calls: tuple[Call, ...] = ()
+    reasoning: Reasoning | None = None
+    call: str = ""
+    """The call that a tool message answers."""
+    error: bool = False
+    encoded: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    """For providers. The same object comes back in later requests, so it need be encoded only once."""

@@ -1,0 +1,49 @@
+"""Errors meant for a person: each message names the cause and the cure. Any other exception is a bug."""
+
+
+class InfinityError(Exception):
+    """`code` and `status` are how the socket API reports it."""
+
+    code = "error"
+    status = 500
+
+
+class BadInput(InfinityError):
+    code = "bad_input"
+    status = 400
+
+
+class NotFound(InfinityError):
+    code = "not_found"
+    status = 404
+
+
+class Conflict(InfinityError):
+    """Someone else got there first, or the thread is in no state for this."""
+
+    code = "conflict"
+    status = 409
+
+
+class LimitExceeded(InfinityError):
+    code = "limit_exceeded"
+    status = 429
+
+
+class Damaged(InfinityError):
+    """A stored file cannot be read. It is left as it is."""
+
+    code = "damaged"
+
+
+class Unavailable(InfinityError):
+    """Nothing was stored, and the same request may work later: the disk is full, or the system is stopping."""
+
+    code = "unavailable"
+    status = 503
+
+
+class NoAnswer(InfinityError):
+    """A thread failed, paused or was stopped before it answered."""
+
+    code = "no_answer"

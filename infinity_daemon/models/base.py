@@ -1,0 +1,168 @@
+"""What the system needs from a language model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
+
+from infinity_daemon.core.messages import ModelMessage
+from infinity_daemon.core.values import Usage
+from infinity_daemon.errors import BadInput, InfinityError
+
+
+class ProviderError(InfinityError):
+    """The provider refused, and would refuse again. The thread fails with this message."""
+
+    code = "provider_error"
+
+
+class ProviderUnavailable(ProviderError):
+    """No connection, too many requests, a spent quota or an outage. The thread waits and tries again."""
+
+    def __init__(self, message: str, retry_after_seconds: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after_seconds = retry_after_seconds
+
+
+class BrokenReply(ProviderUnavailable):
+    """A reply began, then stalled, failed or was cut off. Each try costs tokens, so only a few are made."""
+
+
+class ContextOverflow(ProviderError):
+    """The request is too long. The thread compacts its history and tries again."""
+
+
+class BudgetSpent(InfinityError):
+    """A `ModelSource` raises this to pause the thread until a message arrives, or until that time."""
+
+    def __init__(self, message: str, until: float | None = None) -> None:
+        super().__init__(message)
+        self.until = until
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ToolSpec:
+    """A tool as a model is offered it. The same object comes back in later requests."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON Schema with `"type": "object"` and `properties` at its root, and no `anyOf`, `oneOf` or `allOf` there."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    thread_id: str
+    model: "ResolvedModel"
+    system: str
+    messages: Sequence[ModelMessage]
+    tools: tuple[ToolSpec, ...] = ()
+    prefix: str = ""
+    """Stays the same for as long as each request of a thread merely extends the last."""
+
+    def reasoning(self, message: ModelMessage, *, same_prefix: bool = False) -> Any:
+        """The `Reply.reasoning` that came with this message, if it may go back to this model, or else None."""
+        made = message.reasoning
+        if made is None or made.model != self.model.name or (same_prefix and made.prefix != self.prefix):
+            return None
+        return made.data
+
+
+@dataclass(frozen=True, slots=True)
+class RequestedCall:
+    name: str
+    arguments: str
+    """JSON as the model wrote it. Blank means none; what does not parse is never run, and gets an error result."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str = ""
+    calls: Sequence[RequestedCall] = ()
+    thinking: str = ""
+    """Reasoning that a person may read."""
+    reasoning: Any = None
+    """JSON data that the provider wants back with this message."""
+    usage: Usage | None = None
+    """Estimated by the system if the provider reported none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """A piece of a reply that is being written. It is never stored."""
+
+    text: str
+    thinking: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    context_window: int
+    images: bool
+
+
+class ModelProvider(Protocol):
+    @property
+    def name(self) -> str:
+        """Short and stable, such as "anthropic"."""
+
+    async def describe(self, model_id: str) -> ModelInfo | None:
+        """What the catalog or the server knows about this model."""
+
+    async def complete(self, request: ModelRequest, on_delta: Callable[[Delta], None]) -> Reply:
+        """Make one attempt. Returns a whole reply or raises a `ProviderError`."""
+
+    async def aclose(self) -> None:
+        """Close connections. The provider may be used again afterwards."""
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedModel:
+    provider: ModelProvider
+    model_id: str
+    context_window: int
+    images: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Added to the body of each request."""
+    tools: frozenset[str] | None = None
+    """If set, all the tools that this model is offered."""
+    fallback: "ResolvedModel | None" = None
+    """Tried at once when this one is unavailable."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider.name}/{self.model_id}"
+
+
+class ModelSource(Protocol):
+    async def resolve(self, thread_id: str) -> ResolvedModel:
+        """The model for this thread's next round."""
+
+
+class StaticModel:
+    """The same model for every round of every thread."""
+
+    def __init__(self, model: ResolvedModel) -> None:
+        self.model = model
+
+    @classmethod
+    async def create(
+        cls,
+        provider: ModelProvider,
+        model_id: str,
+        *,
+        context_window: int | None = None,
+        images: bool | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Look the model up in the provider's catalog. `context_window` and `images` override what it says."""
+        known = await provider.describe(model_id) if context_window is None or images is None else None
+        window = context_window or (known and known.context_window)
+        if not window:
+            raise BadInput(
+                f"The catalog has no model {provider.name}/{model_id}. Check the name, or give its context_window."
+            )
+        images = bool(known and known.images) if images is None else images
+        return cls(ResolvedModel(provider, model_id, window, images, options or {}))
+
+    async def resolve(self, thread_id: str) -> ResolvedModel:
+        return self.model

@@ -1,0 +1,139 @@
+"""What a tool is, and what it is given when it runs."""
+
+import secrets
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from infinity_daemon.core.inputs import CallEvent, CallResult, Input, InputMessage, ToolResult
+from infinity_daemon.errors import InfinityError
+
+Arguments = dict[str, Any]
+
+
+class InputSender(Protocol):
+    async def send(self, message: InputMessage, at: float | None = None) -> None:
+        """Return once the message is stored, to be delivered at least once: now, or at that Unix time."""
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def addressed(thread_id: str, content: Input, id: str | None = None) -> InputMessage:
+    """A message for that thread, with an id that makes a second delivery harmless."""
+    return InputMessage(thread_id=thread_id, content=content, id=new_id() if id is None else id)
+
+
+class ToolError(InfinityError):
+    """The call failed. The model gets this message as its result."""
+
+
+class OutcomeUnknown(InfinityError):
+    """The call may or may not have started. It is run again only if its tool is repeatable."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext:
+    callback_url: str | None
+    """Where a server may POST about this one call."""
+    thread_stack: tuple[str, ...]
+    """The ids from the root down to the calling thread."""
+    sender: InputSender
+
+    @property
+    def thread_id(self) -> str:
+        return self.thread_stack[-1]
+
+    async def send(self, content: Input, *, id: str | None = None, at: float | None = None) -> None:
+        """Send any input to the calling thread."""
+        await self.sender.send(addressed(self.thread_id, content, id), at)
+
+    async def send_result(self, call: str, result: ToolResult | str, *, at: float | None = None) -> None:
+        await self.send(CallResult(call=call, result=as_result(result)), at=at)
+
+    async def send_event(
+        self, call: str, event: ToolResult | str, *, associative: bool = False, final: bool = False
+    ) -> None:
+        await self.send(CallEvent(call=call, result=as_result(event), associative=associative, final=final))
+
+
+def as_result(result: ToolResult | str) -> ToolResult:
+    return ToolResult(text=result) if isinstance(result, str) else result
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """Says that a call needs the user's consent."""
+
+    subject: str | None = None
+    """What `name(pattern)` rules match and a grant for the session covers, such as a path. None: the whole tool."""
+    is_command: bool = False
+    """The subject is a shell command, so a rule's `*` must not match another command chained into it."""
+    reason: str = ""
+    """Shown with the question."""
+    arguments: Arguments | None = None
+    """What the call runs with once it is allowed, if not the arguments that the model gave."""
+
+
+class Tool:
+    """Subclass this, set the first three attributes, and write `execute_synchronous` or `execute`.
+
+    Each call is stored before any of the two runs, and its arguments have been checked against `parameters`.
+    An exception becomes an error result.
+    """
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    is_passive = False
+    """The call only waits, so any message or event ends it."""
+    repeatable = False
+    """Read-only or idempotent: a call that was cut off by a crash may run again."""
+    durable = False
+    """Once `execute` has returned, the work goes on even if this process dies."""
+    destructive = False
+    """Each call needs approval."""
+
+    async def approval(self, args: Arguments) -> Approval | None:
+        """Whether this call needs consent. It must have no effects."""
+        return Approval() if self.destructive else None
+
+    async def execute_synchronous(
+        self, args: Arguments, id: str, call_id: str | None, context: ToolContext
+    ) -> ToolResult | str | None:
+        """Return the result, or None to go on to `execute`. `call_id` is RAP's second id, and is None here."""
+        return None
+
+    async def execute(self, args: Arguments, id: str, call_id: str | None, context: ToolContext) -> None:
+        """Hand the call over and return. Its result comes later, through the context's sender or callback URL."""
+        raise ToolError(f"{self.name} gave no result.")
+
+    async def cancel(self, id: str, context: ToolContext) -> None:
+        """The call or subscription is no longer wanted."""
+
+    async def answer(self, id: str, selected: int, reply_to: str | None, context: ToolContext) -> None:
+        """The user has answered this call's choice. After a crash, the same answer may come again."""
+
+    async def resume(self, args: Arguments, id: str, context: ToolContext) -> bool:
+        """After a restart, take up a subscription that is not durable. False ends it, with an event that says so."""
+        return False
+
+
+class StreamTool(Tool):
+    """A subscription that runs in this process. After a restart its stream starts anew if it is repeatable."""
+
+    associative = True
+    """Events go into the subscribing thread. If False, each gets a child thread."""
+
+    def stream(self, args: Arguments, id: str, context: ToolContext) -> AsyncIterator[ToolResult | str]:
+        """Yield events. Each is stored by the time that the generator is resumed."""
+        raise NotImplementedError
+
+    async def execute_synchronous(
+        self, args: Arguments, id: str, call_id: str | None, context: ToolContext
+    ) -> ToolResult | str | None:
+        return ToolResult(text="Subscribed. Events will follow.", subscription=True)
+
+    async def resume(self, args: Arguments, id: str, context: ToolContext) -> bool:
+        return self.repeatable

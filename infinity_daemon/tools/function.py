@@ -1,0 +1,137 @@
+"""`@tool`: a typed function as a tool. Its types are the schema, and its docstring is what the model reads."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import aclosing
+from typing import Any, get_type_hints, overload
+
+from pydantic import ConfigDict, Field, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
+
+from infinity_daemon.core.inputs import ToolResult
+from infinity_daemon.core.values import explain
+from infinity_daemon.tools.base import Arguments, StreamTool, Tool, ToolContext, ToolError
+
+Function = Callable[..., Any]
+
+
+async def call_without_blocking(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Await an async function. A plain one gets a thread of its own, so that slow ones cannot use up a pool."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(function(*args, **kwargs))
+            except Exception as error:
+                outcome.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
+            except SystemExit as error:
+                outcome.set_exception(RuntimeError(repr(error)))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    value = await asyncio.wrap_future(outcome)
+    return await value if inspect.isawaitable(value) else value
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class FunctionTool(Tool):
+    def __init__(self, function: Function, name: str | None = None) -> None:
+        self.function = function
+        self.name = name or function.__name__
+        self.description = inspect.getdoc(function) or ""
+        self._context_names: list[str] = []
+        hints, fields = get_type_hints(function, include_extras=True), dict[str, Any]()
+        for parameter in inspect.signature(function).parameters.values():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"Tool {self.name}: a model can pass only named arguments, and not {parameter}.")
+            if hints.get(parameter.name) is ToolContext:
+                self._context_names.append(parameter.name)
+                continue
+            default = () if parameter.default is parameter.empty else (parameter.default,)
+            # The prefix lets a parameter have a name that pydantic keeps for itself, such as `schema` or `json`.
+            fields[f"p_{parameter.name}"] = (hints.get(parameter.name, Any), Field(*default, alias=parameter.name))
+        self._model = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+        self.parameters = self._model.model_json_schema(schema_generator=_Untitled)
+        del self.parameters["title"]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The function can still be called as it was."""
+        return self.function(*args, **kwargs)
+
+    def _keywords(self, args: Arguments, context: ToolContext) -> dict[str, Any]:
+        try:
+            given = self._model.model_validate(args)
+        except ValidationError as error:
+            raise ToolError(f"Invalid arguments. {explain(error)}") from None
+        keywords = {name.removeprefix("p_"): value for name, value in vars(given).items()}
+        return keywords | dict.fromkeys(self._context_names, context)
+
+    async def execute_synchronous(
+        self, args: Arguments, id: str, call_id: str | None, context: ToolContext
+    ) -> ToolResult | str | None:
+        return _result(await call_without_blocking(self.function, **self._keywords(args, context)))
+
+
+class GeneratorTool(StreamTool, FunctionTool):
+    async def stream(self, args: Arguments, id: str, context: ToolContext) -> AsyncIterator[ToolResult | str]:
+        async with aclosing(self.function(**self._keywords(args, context))) as values:
+            async for value in values:
+                yield _result(value)
+
+
+def _result(value: Any) -> ToolResult | str:
+    if value is None:
+        return "Done."
+    return value if isinstance(value, ToolResult | str) else to_json(value, fallback=str).decode()
+
+
+@overload
+def tool(function: Function, /) -> FunctionTool: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    read_only: bool = False,
+    idempotent: bool = False,
+    destructive: bool = False,
+    passive: bool = False,
+    associative: bool = True,
+) -> Callable[[Function], FunctionTool]: ...
+def tool(
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    read_only: bool = False,
+    idempotent: bool = False,
+    destructive: bool = False,
+    passive: bool = False,
+    associative: bool = True,
+) -> FunctionTool | Callable[[Function], FunctionTool]:
+    """Make a tool of a plain function, an async function, or an async generator, which is a subscription.
+
+    A parameter of type `ToolContext` is filled in by the system. After a crash, only a call that is `read_only` or
+    `idempotent` runs again. A `destructive` one waits for approval.
+    """
+
+    def make(function: Function) -> FunctionTool:
+        if inspect.isgeneratorfunction(function):
+            raise TypeError(f"Tool {function.__name__}: a subscription must be an async generator. Add `async`.")
+        made = (GeneratorTool if inspect.isasyncgenfunction(function) else FunctionTool)(function, name)
+        made.repeatable, made.destructive, made.is_passive = read_only or idempotent, destructive, passive
+        if isinstance(made, GeneratorTool):
+            made.associative = associative
+        return made
+
+    return make(function) if function else make
