@@ -1,0 +1,3 @@
+from infinity_daemon.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,32 @@
+"""The `infinity` command. `main` runs it, and turns every expected failure into one message and an exit code."""
+
+import sys
+
+from infinity_daemon.cli.exits import Exit
+from infinity_daemon.cli.terminal import complain
+from infinity_daemon.errors import InfinityError
+
+
+def main() -> int:
+    try:
+        return _dispatch(sys.argv[1:])
+    except InfinityError as error:
+        complain(str(error))
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+    except KeyboardInterrupt:
+        return Exit.INTERRUPTED
+    return Exit.ERROR
+
+
+def _dispatch(words: list[str]) -> int:
+    # Shell prompts and status bars call this often, and importing click would double its time.
+    if words in (["ls"], ["ls", "--json"]):
+        from infinity_daemon.cli.listing import list_sessions
+
+        list_sessions(as_json="--json" in words)
+        return Exit.OK
+
+    from infinity_daemon.cli.commands import dispatch
+
+    return dispatch(words)

@@ -1,0 +1,137 @@
+"""One HTTP exchange on a Unix socket. Start at `exchange`.
+
+Importing http.client takes longer than all of `infinity ls`. HTTP/1.0 leaves little for it to do: an answer is never
+chunked, and ends when its connection does.
+"""
+
+import json
+import socket
+from collections.abc import Iterable, Iterator
+from io import BufferedReader
+from typing import Any
+
+from infinity_daemon import errors
+from infinity_daemon.errors import InfinityError, Unavailable
+
+
+class NotRunning(Unavailable):
+    """No daemon listens on the socket, so nothing was sent."""
+
+    code = "not_running"
+
+
+class Disconnected(InfinityError):
+    """The daemon gave no whole answer. It may or may not have carried out the request."""
+
+    code = "disconnected"
+
+
+ERRORS: dict[str, type[InfinityError]] = {
+    kind.code: kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, InfinityError)
+}
+
+
+def exchange(path: str, request: str, body: object, timeout_seconds: float) -> bytes:
+    """The body of a 2xx answer to `request`, such as "GET /v1/health". Any other is raised as the error it names."""
+    with _connect(path, timeout_seconds) as connection:
+        try:
+            reader, length = _ask(connection, request, body)
+            with reader:
+                return _read_body(reader, length)
+        except OSError as error:
+            raise _lost(error) from error
+
+
+def stream(path: str, request: str, last_id: int | None, timeout_seconds: float) -> Iterator[tuple[str, Any]]:
+    """The name and data of each server-sent event, until the connection ends."""
+    with _connect(path, timeout_seconds) as connection:
+        try:
+            reader, _ = _ask(connection, request, None, "" if last_id is None else f"Last-Event-ID: {last_id}\r\n")
+            connection.settimeout(None)  # A thread can be silent for months.
+            with reader:
+                yield from parse_events(reader)
+        except OSError as error:
+            raise _lost(error) from error
+
+
+def parse_events(lines: Iterable[bytes]) -> Iterator[tuple[str, Any]]:
+    """An event counts once its blank line has come, so one that a crash cut short is dropped."""
+    name = "message"
+    data: list[bytes] = []
+    for line in lines:
+        field, _, value = line.rstrip(b"\r\n").partition(b":")
+        if field == b"event":
+            name = value.strip().decode()
+        elif field == b"data":
+            data.append(value)
+        elif line in (b"\n", b"\r\n"):
+            if data:
+                yield name, json.loads(b"\n".join(data))
+            name, data = "message", []
+
+
+def _connect(path: str, timeout_seconds: float) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(path)  # Before the timeout is set: with one, a full backlog is an error and not a wait.
+    except OSError as error:
+        connection.close()
+        if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+            message = f"The daemon is not running: nothing listens at {path}. Start it with `infinity serve`."
+            raise NotRunning(message) from error
+        message = f"Cannot open {path}: {error.strerror}. Check INFINITY_HOME, and who owns that folder."
+        raise InfinityError(message) from error
+    connection.settimeout(timeout_seconds)
+    return connection
+
+
+def _ask(connection: socket.socket, request: str, body: object, headers: str = "") -> tuple[BufferedReader, int]:
+    """Returns a reader at the start of a 2xx answer's body, and that body's length, or -1."""
+    data = b"" if body is None else json.dumps(body).encode()
+    head = f"{request} HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(data)}\r\n"
+    try:  # noqa: SIM105 (contextlib would be imported for this alone)
+        connection.sendall(f"{head}{headers}\r\n".encode() + data)
+    except ConnectionError:
+        pass  # A body that is too large is refused before its end, and the answer says so.
+    reader = connection.makefile("rb")
+    try:
+        status, length = _read_head(reader)
+        if status >= 300:
+            raise _refusal(status, _read_body(reader, length))
+    except BaseException:
+        reader.close()
+        raise
+    return reader, length
+
+
+def _read_head(reader: BufferedReader) -> tuple[int, int]:
+    status_line, length = reader.readline(), -1
+    for line in reader:
+        name, _, value = line.partition(b":")
+        if name.lower() == b"content-length":
+            length = int(value)
+        elif line == b"\r\n":
+            return int(status_line.split()[1]), length
+    raise ConnectionResetError
+
+
+def _read_body(reader: BufferedReader, length: int) -> bytes:
+    body = reader.read(length)
+    if len(body) < length:
+        raise ConnectionResetError
+    return body
+
+
+def _refusal(status: int, body: bytes) -> InfinityError:
+    try:
+        found = json.loads(body)["error"]
+    except ValueError:  # The HTTP server itself refuses a request that it cannot parse, in plain text.
+        found = {"code": "bad_input", "message": f"The daemon answered {status}: {body[:200].decode(errors='replace')}"}
+    error = ERRORS.get(found["code"], InfinityError)(found["message"])
+    error.code, error.status = found["code"], status
+    return error
+
+
+def _lost(error: OSError) -> Disconnected:
+    what = "did not answer in time" if isinstance(error, TimeoutError) else "went away before it had answered"
+    return Disconnected(f"The daemon {what}. See `infinity status`, and try again.")
