@@ -24,6 +24,11 @@ def escape(text: str) -> str:
     return text.replace("\r\n", "\n").translate(_ESCAPES)
 
 
+def split_lines(text: str) -> list[str]:
+    """At least one line. Unlike `str.splitlines`, this leaves a lone CR or a U+2028 in place to be spelled out."""
+    return text.replace("\r\n", "\n").strip("\n").split("\n")
+
+
 def columns(text: str) -> int:
     if text.isascii():
         return len(text)

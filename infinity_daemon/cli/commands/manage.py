@@ -1,0 +1,130 @@
+"""The commands that change a session without talking to it."""
+
+from contextlib import closing
+
+import click
+
+from infinity_daemon.cli.asking import confirm
+from infinity_daemon.cli.commands import json_option, yes_option
+from infinity_daemon.cli.exits import Exit
+from infinity_daemon.cli.finding import find_session, find_thread, latest_seq
+from infinity_daemon.cli.terminal import clip, err, out
+from infinity_daemon.cli.words import count
+from infinity_daemon.client import Client
+from infinity_daemon.client.types import Message
+from infinity_daemon.errors import BadInput, InfinityError
+
+
+@click.command()
+@click.argument("name", metavar="[SESSION]", required=False)
+@click.argument("choice", metavar="[PROVIDER/MODEL]", required=False)
+@json_option
+def model(name: str | None, choice: str | None, as_json: bool) -> None:
+    """List models, or print or change a session's.
+
+    A change holds from the next round. To change the model of one thread and those below it, name that thread.
+    """
+    client = Client()
+    if name is None:
+        _list_models(client, as_json)
+        return
+    if "/" in name:
+        raise BadInput(f"Name the session first: `infinity model SESSION {name}`. For new ones, set default_model.")
+    if choice is None:
+        session = find_session(client, name)
+        thread, choice = session["id"], session["model"]
+        if not as_json:
+            out.line(choice)
+    else:
+        _, thread = find_thread(client, name)
+        client.set_model(thread, choice)
+        if not as_json:
+            err.line(f"{thread} uses {choice} from its next round.")
+    if as_json:
+        out.json({"id": thread, "model": choice})
+
+
+def _list_models(client: Client, as_json: bool) -> None:
+    found = client.models()
+    if as_json:
+        out.json(found)
+    elif not found["models"]:
+        err.line(f"No model is set up. Set a provider's key, or add a provider to {client.status()['settings']}.")
+    else:
+        for name in found["models"]:
+            out.line(name, ("  (default)" if name == found["default"] and out.is_terminal else "", "dim"))
+
+
+@click.command()
+@click.argument("name", metavar="SESSION")
+@json_option
+def compact(name: str, as_json: bool) -> None:
+    """Summarise older messages, to free the model's context.
+
+    The history keeps every message. SESSION may be one of its threads.
+    """
+    client = Client()
+    _, thread = find_thread(client, name)
+    after = latest_seq(client, thread)
+    client.compact(thread)
+    summary = _await_summary(client, thread, after)
+    if as_json:
+        out.json({"id": thread, "summary": summary and summary["text"]})
+    else:
+        err.line(f"Compacted {thread}." if summary else f"{thread} has too little to summarise yet.")
+
+
+def _await_summary(client: Client, thread: str, after: int) -> Message | None:
+    with closing(client.events(thread, after)) as events:
+        for event in events:
+            if event[0] == "message" and event[1]["role"] == "summary":
+                return event[1]
+            if event[0] == "status":
+                state = next((other for other in event[1]["threads"] if other["id"] == thread), None)
+                if state and state["status"] == "running":
+                    continue
+                if state and state["error"]:
+                    raise InfinityError(f"{thread} was not compacted. {state['error']}")
+                break
+    return None
+
+
+@click.command()
+@click.argument("names", metavar="SESSION...", nargs=-1, required=True)
+@json_option
+def stop(names: tuple[str, ...], as_json: bool) -> None:
+    """Stop sessions, with all that they have started.
+
+    Cancels their calls, timers, subscriptions and child threads. A message resumes a stopped session.
+    """
+    client = Client()
+    sessions = list({find_session(client, name)["id"]: None for name in names})
+    for session in sessions:
+        client.stop(session)
+        if not as_json:
+            err.line(f"Stopped {session}.")
+    if as_json:
+        out.json({"stopped": sessions})
+
+
+@click.command()
+@click.argument("names", metavar="SESSION...", nargs=-1, required=True)
+@yes_option
+@json_option
+def rm(names: tuple[str, ...], yes: bool, as_json: bool) -> Exit:
+    """Stop sessions, and delete all that they stored."""
+    client = Client()
+    sessions = {session["id"]: session for session in (find_session(client, name) for name in names)}
+    if not yes:
+        titles = "".join(f"{id}  {clip(session['title'] or '', 60)}\n" for id, session in sessions.items())
+        question = f"{titles}Delete {count(len(sessions), 'session')} for good?"
+        if not confirm(question, "Add --yes to delete without asking."):
+            err.line("Nothing was deleted.")
+            return Exit.ERROR
+    for session in sessions:
+        client.delete_session(session)
+        if not as_json:
+            err.line(f"Deleted {session}.")
+    if as_json:
+        out.json({"deleted": list(sessions)})
+    return Exit.OK

@@ -1,0 +1,34 @@
+"""Finds the session or thread that the user means."""
+
+from infinity_daemon.cli.asking import current_folder
+from infinity_daemon.client import Client
+from infinity_daemon.client.types import Session
+from infinity_daemon.errors import BadInput, NotFound
+
+
+def find_thread(client: Client, name: str) -> tuple[Session, str]:
+    """The session and the full id of a thread whose root's part may be cut short."""
+    root, dot, rest = name.partition(".")
+    if not root:
+        raise BadInput(f"'{name}' is not a session's id. `infinity ls` lists them.")
+    session = client.session(root)
+    return session, session["id"] + dot + rest
+
+
+def find_session(client: Client, name: str) -> Session:
+    session, thread = find_thread(client, name)
+    if thread != session["id"]:
+        raise BadInput(f"{thread} is a thread. Name its whole session: {session['id']}.")
+    return session
+
+
+def latest_here(client: Client) -> Session:
+    folder = current_folder()
+    for session in client.all_sessions():
+        if session["cwd"] == folder:
+            return session
+    raise NotFound("No session was started in this folder. `infinity ls` lists the others.")
+
+
+def latest_seq(client: Client, thread: str) -> int:
+    return max((message["seq"] for message in client.history(thread, limit=1)), default=0)

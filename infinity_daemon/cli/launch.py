@@ -1,0 +1,88 @@
+"""Starts the daemon in the background for a command that needs it. Start at `started_client`."""
+
+import fcntl
+import os
+import subprocess
+import sys
+import time
+
+from infinity_daemon import __version__
+from infinity_daemon.cli.terminal import err, warning
+from infinity_daemon.client import Client, Disconnected
+from infinity_daemon.errors import InfinityError, Unavailable
+from infinity_daemon.paths import Paths
+
+START_SECONDS = 60
+POLL_SECONDS = 0.02
+REASON_LINES = 20
+
+
+def started_client() -> Client:
+    paths = Paths.find()
+    client = Client(paths.socket)
+    version = _version(client) or _start(paths, client)
+    if version != __version__:
+        text = f"The daemon is version {version} and this command is {__version__}. Restart it: `infinity shutdown`."
+        err.lines([warning(text)])
+    return client
+
+
+def _version(client: Client) -> str | None:
+    try:
+        return client.health()["version"]
+    except (Unavailable, Disconnected):
+        return None
+
+
+def _start(paths: Paths, client: Client) -> str:
+    os.makedirs(paths.runtime, mode=0o700, exist_ok=True)
+    os.makedirs(paths.logs, mode=0o700, exist_ok=True)
+    folder = os.open(paths.logs, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)  # Of several commands at once, the first starts it and the others wait.
+        return _version(client) or _start_alone(paths, client)
+    finally:
+        os.close(folder)
+
+
+def _start_alone(paths: Paths, client: Client) -> str:
+    deadline = time.monotonic() + START_SECONDS
+    daemon, log_start = _spawn(paths)
+    while (version := _version(client)) is None:
+        if time.monotonic() > deadline:
+            raise InfinityError(f"The daemon has not answered in {START_SECONDS} seconds. See {paths.log}.")
+        if daemon.poll() is not None:
+            reason = _log_since(paths, log_start) or f"It exited with code {daemon.returncode}."
+            if "already running" not in reason:
+                raise InfinityError(f"The daemon did not start. {reason}")
+            daemon, log_start = _spawn(paths)  # Another holds the lock, on its way up or on its way down.
+        time.sleep(POLL_SECONDS)
+    if err.is_terminal:
+        err.line(("Started the daemon. `infinity shutdown` stops it.", "dim"))
+    return version
+
+
+def _spawn(paths: Paths) -> tuple[subprocess.Popen[bytes], int]:
+    """Also returns where its output starts in the log."""
+    home = {"INFINITY_HOME": paths.config} if os.environ.get("INFINITY_HOME") else {}  # Ours may be relative.
+    with open(paths.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+        start = log.tell()
+        daemon = subprocess.Popen(
+            [sys.executable, "-P", "-m", "infinity_daemon", "serve"],
+            cwd="/",
+            env=os.environ | home,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    return daemon, start
+
+
+def _log_since(paths: Paths, start: int) -> str:
+    with open(paths.log, "rb") as log:
+        log.seek(start)
+        text = f"\n{log.read().decode(errors='replace')}"
+    # `serve` ends with one message of its own, unless it has crashed.
+    _, found, message = text.rpartition("\nerror: ")
+    return message.strip() if found else "\n".join(text.strip().split("\n")[-REASON_LINES:])
