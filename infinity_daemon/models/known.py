@@ -92,7 +92,17 @@ def make_provider(
     headers: Mapping[str, str] | None = None,
 ) -> "ModelProvider":
     """A provider that speaks this API. It connects to nothing until it is used."""
+    if name == "ollama" and base_url:
+        base_url = _ollama_address(base_url)
     module, kind = _CLASSES[api]
     make = getattr(import_module(f"infinity_daemon.models.{module}"), kind)
     provider: ModelProvider = make(base_url=base_url, api_key=api_key, name=name, headers=headers)
     return provider
+
+
+def _ollama_address(host: str) -> str:
+    """OLLAMA_HOST may leave out the scheme and the port, and has no path."""
+    scheme, _, rest = host.strip().rstrip("/").rpartition("://")
+    if not scheme and "/" not in rest and not rest.rpartition(":")[2].isdigit():
+        rest += ":11434"
+    return f"{scheme or 'http'}://{rest}{'' if '/' in rest else '/v1'}"
