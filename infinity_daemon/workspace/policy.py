@@ -1,7 +1,9 @@
 """What needs the user's consent. The daemon asks by `approval`, and the server refuses by the same `Boundary`."""
 
 import os
+import shutil
 import subprocess
+import sys
 import unicodedata
 from collections.abc import Collection
 from functools import cache
@@ -15,7 +17,7 @@ PROTECTED_NAMES = (".git", ".infinity", ".mcp.json")
 APPROVED_PATH = "approved_path"
 """The argument that carries the real path which the user allowed. No schema offers it, so no model can give it."""
 
-ISOLATION = ("bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--ro-bind", "/", "/")
+ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--ro-bind", "/", "/")
 OWN_DEVICES_AND_PROCESSES = ("--dev", "/dev", "--proc", "/proc")
 
 
@@ -35,12 +37,31 @@ def within_any(path: str, folders: Collection[str]) -> bool:
     return any(within(folded(path), folded(folder)) for folder in folders)
 
 
+@cache
+def _program_folders() -> list[str]:
+    return [os.path.realpath(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
+
+
+@cache
+def find_program(name: str) -> str | None:
+    """Looked up once, and never in the working folder."""
+    return shutil.which(name, path=os.pathsep.join(_program_folders()))
+
+
+@cache
+def _own_programs() -> list[str]:
+    """What the server runs unasked and outside any sandbox. A project's virtual environment may hold all of it."""
+    found_first = [os.path.join(folder, name) for folder in _program_folders() for name in ("bwrap", "rg")]
+    return [os.path.realpath(sys.prefix), os.path.realpath(f"{__file__}/../.."), *found_first]
+
+
 class Boundary:
     """A folder, without its `hidden` paths, and with its `protected` ones for reading only."""
 
     def __init__(self, folder: str, protected: Collection[str] = (), hidden: Collection[str] = ()) -> None:
         self.folder = os.path.realpath(folder)
         self.protected = [*map(os.path.abspath, protected), *(os.path.join(self.folder, n) for n in PROTECTED_NAMES)]
+        self.protected += [path for path in _own_programs() if within(path, self.folder) and path != self.folder]
         self.hidden = [os.path.realpath(path) for path in hidden]
         self.hidden_inside = [path for path in self.hidden if within_any(path, [self.folder])]
 
@@ -89,10 +110,22 @@ def approval(
 @cache
 def sandbox_works() -> bool:
     """Whether bubblewrap is installed, new enough, and allowed to make namespaces. The first call runs it."""
+    if not (bubblewrap := find_program("bwrap")):
+        return False
     try:
         root = os.open("/", os.O_RDONLY)
         try:
-            probe = [*ISOLATION, "--ro-bind-fd", str(root), "/", *OWN_DEVICES_AND_PROCESSES, "true"]
+            probe = [
+                bubblewrap,
+                *ISOLATION,
+                "--ro-bind-fd",
+                str(root),
+                "/",
+                *OWN_DEVICES_AND_PROCESSES,
+                "/bin/sh",
+                "-c",
+                "",
+            ]
             return subprocess.run(probe, capture_output=True, pass_fds=[root], timeout=10).returncode == 0
         finally:
             os.close(root)

@@ -15,7 +15,7 @@ from pydantic import Field
 from infinity_daemon.core.values import clip
 from infinity_daemon.tools.base import ToolError
 from infinity_daemon.workspace.access import MAX_OUTPUT_CHARACTERS, Place, reach
-from infinity_daemon.workspace.policy import Boundary, within_any
+from infinity_daemon.workspace.policy import Boundary, find_program, within_any
 
 MAX_LINES = 500
 MAX_COLUMNS = 300
@@ -58,6 +58,7 @@ async def grep(
 ) -> str:
     """Find lines in files."""
     options = ["--with-filename", "--line-number", "--crlf", f"--max-columns={MAX_COLUMNS}", "--max-columns-preview"]
+    options += [f"--max-count={MAX_LINES + 1}"]  # ripgrep holds all of one file's matches in memory.
     options += [f"--context={context}", "--no-context-separator", "-i" if ignore_case else "-s", "--regexp", pattern]
     with reach(boundary, path, approved_path) as place:
         output, folder, cut = await _ripgrep(boundary, place, glob, options, 4 * MAX_OUTPUT_CHARACTERS)
@@ -77,7 +78,7 @@ async def _ripgrep(
     boundary: Boundary, place: Place, glob: str, options: list[str], most_bytes: int
 ) -> tuple[str, str, bool]:
     """Its output, what to put in place of the ./ that starts each path, and whether it was cut at `most_bytes`."""
-    program = shutil.which("rg", path=sysconfig.get_path("scripts")) or shutil.which("rg")
+    program = shutil.which("rg", path=sysconfig.get_path("scripts")) or find_program("rg")
     if not program:
         raise ToolError("ripgrep (rg) is missing. The user must install infinity again.")
     if any("\0" in text for text in (glob, *options)):

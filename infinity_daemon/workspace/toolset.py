@@ -5,14 +5,18 @@ from typing import Any
 
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.function import Function, tool
+from infinity_daemon.workspace.commands import RunCommand
 from infinity_daemon.workspace.policy import APPROVED_PATH, Boundary
 from infinity_daemon.workspace.reading import read_file
 from infinity_daemon.workspace.searching import grep, list_files
+from infinity_daemon.workspace.writing import edit_file, write_file
 
 
 def workspace_tools(boundary: Boundary, *, sandbox: bool = False) -> list[Tool]:
     return [
-        *(_bound(function, boundary, repeatable=True) for function in (read_file, list_files, grep)),
+        *(_bound(function, boundary, repeatable=True) for function in (read_file, list_files, grep, write_file)),
+        _bound(edit_file, boundary, repeatable=False),
+        RunCommand(boundary, sandbox=sandbox),
     ]
 
 

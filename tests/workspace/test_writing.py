@@ -1,0 +1,90 @@
+import asyncio
+import os
+import random
+import subprocess
+
+import pytest
+
+
+async def test_a_new_file_gets_its_folders_and_nothing_else_is_left(workspace, folder):
+    result = await workspace.result("write_file", path="a/b/c.txt", content="é\n")
+    assert result["text"] == "Wrote 3 bytes to a/b/c.txt."
+    patch = "--- a/a/b/c.txt\n+++ b/a/b/c.txt\n@@ -0,0 +1 @@\n+é\n"
+    assert result["display_as"] == [{"type": "diff", "content": {"path": "a/b/c.txt", "patch": patch}}]
+    assert [path.read_text() for path in (folder / "a/b").iterdir()] == ["é\n"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("write_file", {"content": "one\n2\n\\1\n"}),
+        ("edit_file", {"old_text": "two\nthree", "new_text": "2\n\\1"}),
+        ("edit_file", {"old_text": "\ntwo\r\nthree", "new_text": "\n2\r\n\\1"}),
+    ],
+)
+async def test_a_change_keeps_mode_line_ends_bom_and_links(workspace, folder, tool, arguments):
+    workspace.create({"a": "\ufeffone\r\ntwo\r\nthree\r\n"})
+    (folder / "a").chmod(0o751)
+    (folder / "link").symlink_to("a")
+    await workspace(tool, path="link", **arguments)
+    assert (folder / "a").read_bytes() == "\ufeffone\r\n2\r\n\\1\r\n".encode()
+    assert (folder / "a").stat().st_mode & 0o777 == 0o751 and (folder / "link").is_symlink()
+
+
+async def test_an_edit_leaves_every_other_byte_alone(workspace, folder):
+    workspace.create({"a": b"caf\xe9\r\nx\ny x\n"})
+    assert (
+        await workspace("edit_file", path="a", old_text="x", new_text="", replace_all=True) == "Edited a in 2 places."
+    )
+    assert (folder / "a").read_bytes() == b"caf\xe9\r\n\ny \n"
+
+
+@pytest.mark.parametrize(
+    ("path", "old_text", "why"),
+    [
+        ("a", "y", "is not in a"),
+        ("a", "x", "more than once"),
+        ("a", "", "old_text"),
+        ("locked", "x", "read-only"),
+        ("binary", "x", "not a text file"),
+        ("pipe", "x", "is a pipe"),
+        ("no/file", "x", "does not exist"),
+    ],
+)
+async def test_an_edit_that_cannot_be_made_changes_nothing(workspace, folder, path, old_text, why):
+    files = {"a": "x x", "locked": "x", "binary": "x\0"}
+    workspace.create(files)
+    (folder / "locked").chmod(0o444)
+    os.mkfifo(folder / "pipe")
+    assert why in await workspace("edit_file", path=path, old_text=old_text, new_text="z")
+    assert {path.name: path.read_text() for path in folder.iterdir() if not path.is_fifo()} == files
+
+
+async def test_a_write_that_fails_leaves_the_old_file(workspace, folder, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    workspace.create({"a": "old"})
+    monkeypatch.setattr(os, "fsync", full)
+    assert "No space left" in await workspace("write_file", path="a", content="new")
+    assert [path.read_text() for path in folder.iterdir()] == ["old"]
+
+
+async def test_edits_made_at_once_all_land(workspace, folder):
+    workspace.create({"a": "".join(f"<{n}>" for n in range(20))})
+    await workspace.serve()
+    await asyncio.gather(*(workspace("edit_file", path="a", old_text=f"<{n}>", new_text=".") for n in range(20)))
+    assert (folder / "a").read_text() == "." * 20
+
+
+async def test_git_can_undo_a_change_with_its_diff(workspace, folder):
+    chance = random.Random(1)
+    for _ in range(30):
+        old = chance.choices(["a\n", "b\n", "@@ -1\n", "\f\n"], k=chance.choice([2, 10, 20_000]))
+        new, at = old.copy(), chance.randrange(len(old))
+        new[at : at + chance.randrange(3)] = ["new\n"] * chance.randrange(3)
+        old, new = "".join(old) + "end", "".join(new) + "end"
+        workspace.create({"a": old})
+        for diff in (await workspace.result("write_file", path="a", content=new))["display_as"]:
+            subprocess.run(["git", "apply", "-R"], input=diff["content"]["patch"].encode(), cwd=folder, check=True)
+        assert (folder / "a").read_text() == old
