@@ -27,8 +27,9 @@ class LiveView:
         self._troubles: set[str] = set()
         self._streamed = 0
         """How many characters of the reply that is being written have come."""
-        self._blanks: str | None = None
-        """White space that is held back until more text follows it. None before the reply's first word."""
+        self._blanks = ""
+        """White space that is held back until more text follows it."""
+        self._in_reply = False
         self._has_hint = False
 
     def draw(self, event: Event) -> None:
@@ -42,13 +43,12 @@ class LiveView:
             case ("status", session):
                 self._status(session)
             case ("discard", _):
-                if self._blanks is not None:
+                if self._streamed:
                     self.note([[("That reply was cut off, and does not count.", "yellow")]])
-                self.end_line()
-                self._streamed = 0
+                self._end_reply()
             case ("disconnected", _):
                 self.note([[("Lost the daemon. Waiting for it to come back…", "yellow")]])
-                self._streamed = 0
+                self._end_reply()
 
     def note(self, lines: Iterable[Line]) -> None:
         if lines := list(lines):
@@ -57,7 +57,7 @@ class LiveView:
 
     def hint(self, text: str) -> None:
         """Say what is going on, on a line that the next output replaces."""
-        if self._screen and self._notes.can_redraw and self._blanks is None:
+        if self._screen and self._notes.can_redraw and not self._in_reply:
             self.end_line()
             self._notes.write((clip(text, (self._notes.width or PIPE_WIDTH) - 3), "dim"))
             self._has_hint = True
@@ -66,29 +66,31 @@ class LiveView:
         """Leave the cursor at the start of an empty line."""
         if self._has_hint:
             self._notes.erase_line()
-        if self._screen and self._blanks is not None:
+        if self._screen and self._in_reply:
             self._screen.line()
-        self._has_hint, self._blanks = False, None
+        self._has_hint = self._in_reply = False
+
+    def _end_reply(self) -> None:
+        self.end_line()
+        self._streamed, self._blanks = 0, ""
 
     def _stream(self, text: str) -> None:
         if not self._screen:
             return
         self._streamed += len(text)
-        text = text.lstrip("\r\n") if self._blanks is None else self._blanks + text
+        text = self._blanks + text
         words = text.rstrip()
-        if self._blanks is None:
-            if not words:
-                return
-            self.end_line()
-        self._screen.write(words)
         self._blanks = text[len(words) :]
+        if words and not self._in_reply:
+            self.end_line()
+            words, self._in_reply = words.lstrip("\r\n"), True
+        self._screen.write(words)
 
     def _message(self, message: Message) -> None:
         if message["role"] == "assistant":
             if self._screen:
                 self._stream(message["text"][self._streamed :])
-                self.end_line()
-                self._streamed = 0
+                self._end_reply()
             elif self._answers and is_answer(message):
                 self._answers.line(message["text"].strip("\r\n"))
         self._transcript.width = self._notes.width or PIPE_WIDTH

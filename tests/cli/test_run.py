@@ -1,0 +1,171 @@
+import asyncio
+import json
+import os
+import stat
+from subprocess import PIPE
+
+import psutil
+
+from tests.model_server import Call, Cut, Fail, Stall
+
+
+async def test_a_pipe_gets_only_the_answers(infinity, model):
+    model.queue(["Let me see.", Call("echo", text="hi")], Cut("half an ans"), Call("patch"), "all done")
+    run = await infinity.ok("run", "greet", "them")
+    assert run.out == "all done\n"
+    assert '  → echo text="hi"\n  ← echo echoed hi\n' in run.err
+    assert "  ← patch a.txt\n    @@ -1 +1 @@\n    -old\n    +new\n" in run.err
+    assert run.err.count("retrying: ") == 1
+    assert "\x1b" not in run.err
+
+
+async def test_two_runs_at_once_share_one_detached_daemon(infinity):
+    infinity.env["INFINITY_HOME"] = "../home"
+    runs = await asyncio.gather(infinity.ok("run", "one"), infinity.ok("run", "two"))
+    assert [run.out for run in runs] == ["ok\n", "ok\n"]
+    assert len(infinity.client.sessions()["sessions"]) == 2
+    pid = infinity.client.status()["pid"]
+    assert (os.getsid(pid), psutil.Process(pid).cwd()) == (pid, "/")
+    assert stat.S_IMODE(os.stat(infinity.paths.logs).st_mode) == 0o700
+
+
+async def test_a_daemon_that_cannot_start_says_why(infinity):
+    infinity.settings.with_name("data").write_text("a file in the way")
+    run = await infinity("run", "hello")
+    assert run.code == 1
+    assert run.err.startswith("error: The daemon did not start.") and infinity.paths.data in run.err
+
+
+async def test_an_unknown_model_is_one_message_and_leaves_no_session(infinity):
+    run = await infinity("run", "--model", "nobody/one", "hello")
+    assert (run.code, run.out, run.err.count("\n")) == (1, "", 1)
+    assert "nobody" in run.err
+    assert infinity.client.sessions()["sessions"] == []
+
+
+async def test_piped_input_is_appended_even_if_it_is_not_utf8(infinity, model):
+    await infinity.ok("run", "explain", input=b"caf\xe9")
+    assert infinity.client.history(infinity.newest)[0]["text"] == "explain\n\ncaf\ufffd"
+
+
+async def test_a_session_goes_on_with_only_its_new_answers(infinity, model):
+    model.queue("first", "second", "third")
+    first = await infinity.json("run", "one")
+    assert (first["answers"], first["status"]) == (["first"], "idle")
+    assert (await infinity.ok("run", "--session", first["id"][:4], "two")).out == "second\n"
+    assert (await infinity.ok("run", "--continue", "--model", "test/two", "three")).out == "third\n"
+    assert model.requests[-1].model == "two"
+
+
+async def test_a_detached_run_can_be_picked_up(infinity, model):
+    model.queue(stall := Stall("later"))
+    session = (await infinity.ok("run", "--detach", "work")).out.strip()
+    stall.go.set()
+    assert (await infinity.ok("run", "--session", session)).out == "later\n"
+
+
+async def test_a_short_sleep_is_waited_out_and_a_long_one_is_left(infinity, model):
+    model.queue(Call("sleep", seconds=0.2), ["Good night.", Call("sleep", seconds=7200)])
+    run = await infinity.ok("run", "rest")
+    assert len(model.requests) == 2
+    assert "waits for a timer in 2h" in run.err
+    assert f"infinity run --session {infinity.newest} --follow" in run.err
+
+
+async def test_following_stays_until_the_session_is_stopped(infinity, model):
+    model.queue("first", "second")
+    run = await infinity.spawn("run", "--follow", "--json", "one")
+    assert json.loads(await run.stdout.readline())["answers"] == ["first"]
+    await infinity.ok("send", infinity.newest, "two")
+    assert json.loads(await run.stdout.readline())["answers"] == ["second"]
+    await infinity.ok("stop", infinity.newest)
+    assert await run.wait() == 7
+
+
+async def test_a_failure_a_pause_and_a_provider_that_is_down_each_have_an_exit_code(infinity, model):
+    infinity.settings.write_text(infinity.settings.read_text() + "[limits]\nrounds_per_turn = 2\n")
+    model.queue(Fail(401, "bad key"))
+    failed = await infinity("run", "one")
+    assert (failed.code, failed.out, failed.err.count("bad key")) == (5, "", 1)
+
+    model.queue(Fail(429, "slow down", {"Retry-After": "3600"}))
+    down = await infinity("run", "two")
+    assert down.code == 6 and "slow down" in down.err and "waits for the provider" in down.err
+
+    model.default = Call("echo", text="again")
+    paused = await infinity("run", "three")
+    assert paused.code == 4 and "rounds_per_turn" in paused.err
+
+
+async def test_without_a_terminal_a_prompt_is_left_for_the_answer_command(infinity, model):
+    model.queue(Call("deploy", version="v1"), "it is live")
+    run = await infinity("run", "ship")
+    session = infinity.newest
+    assert run.code == 3 and "1. Allow once" in run.err and f"infinity answer {session} NUMBER" in run.err
+    assert (await infinity("answer", session)).code == 3
+    assert "Give a number from 1 to" in (await infinity("answer", session, "9")).err
+    await infinity.ok("answer", session, "1")
+    assert (await infinity.ok("run", "--session", session)).out == "it is live\n"
+    assert "no open prompt" in (await infinity("answer", session, "1")).err
+
+
+async def test_a_terminal_streams_text_and_shows_it_once(infinity, model):
+    model.queue(stall := Stall("so far so good"))
+    run = await infinity.terminal("run", "hello")
+    await run.shows("so far so good")
+    stall.go.set()
+    assert await run.exit() == 0
+    assert run.text == "Started the daemon. `infinity shutdown` stops it.\nso far so good\n"
+
+
+async def test_a_terminal_asks_prompts_even_with_piped_input(infinity, model):
+    model.queue(Call("deploy", version="v1"), "it is live")
+    run = await infinity.terminal("run", "ship", stdin=PIPE)
+    run.type("1\n")  # Typed before the question, so it approves nothing.
+    run.process.stdin.close()
+    await run.shows("Choose 1-")
+    run.type("maybe\n")
+    await run.shows("does not name one choice")
+    await run.shows("from 1 to 3.\nChoose 1-")
+    run.type("allow once\n")
+    assert await run.exit() == 0
+    assert run.text.endswith("shipped v1\nit is live\n")
+
+
+async def test_a_prompt_that_is_answered_elsewhere_stops_asking(infinity, model):
+    model.queue(Call("deploy", version="v1"), "as you wish")
+    run = await infinity.terminal("run", "ship")
+    await run.shows("Choose 1-")
+    await infinity.ok("answer", infinity.newest, "deny")
+    assert await run.exit() == 0
+    assert "settled elsewhere" in run.text and "shipped" not in run.text
+
+
+async def test_ctrl_d_leaves_a_prompt_open(infinity, model):
+    model.queue(Call("deploy", version="v1"))
+    run = await infinity.terminal("run", "ship")
+    await run.shows("Choose 1-")
+    run.type("\x04")
+    assert await run.exit() == 3
+    assert infinity.client.session(infinity.newest)["status"] == "needs_input"
+
+
+async def test_ctrl_c_leaves_the_session_running_and_says_how_to_come_back(infinity, model):
+    model.queue(Stall("thinking aloud"))
+    run = await infinity.terminal("run", "hello")
+    await run.shows("thinking aloud")
+    run.type("\x03")
+    assert await run.exit() == 130
+    assert f"infinity stop {infinity.newest}" in run.text
+    assert infinity.client.session(infinity.newest)["status"] == "running"
+
+
+async def test_a_run_outlasts_a_crash_of_the_daemon(infinity, model):
+    model.queue(Call("echo", text="hi"), Stall("half an ans"), "the whole answer")
+    await infinity.serve()
+    running = asyncio.create_task(infinity.ok("run", "hello"))
+    await model.sees("echoed hi")
+    await infinity.crash()
+    run = await running
+    assert run.out == "the whole answer\n"
+    assert run.err.count("← echo") == 1
