@@ -6,9 +6,9 @@
         ...
         assert "hi" in model.requests[-1].text
 
-A reply is text, a `Call`, a list of those, `Fail`, `Cut`, `Stall`, `Raw`, or a function from the `Request` to one of
-them. With nothing queued, the reply is `model.default`. A request that a real provider would refuse gets a 400, and
-leaving the block then fails the test.
+A reply is text, a `Call`, a list of those, `Fail`, `Cut`, `Stall`, `HangUp`, `Raw`, or a function from the `Request`
+to one of them. With nothing queued, the reply is `model.default`. A request that a real provider would refuse gets a
+400, and leaving the block then fails the test.
 """
 
 import asyncio
@@ -56,6 +56,10 @@ class Stall:
 
     text: str = ""
     go: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class HangUp:
+    """The connection closes with no answer at all."""
 
 
 class Raw:
@@ -167,6 +171,9 @@ class ModelServer:
         reply = reply(request) if callable(reply) else reply
         async with self._arrival:
             self._arrival.notify_all()
+        if isinstance(reply, HangUp):
+            http.transport.close()
+            return web.Response()
         return _refuse(reply) if isinstance(reply, Fail) else await _stream(http, request, write, reply)
 
 

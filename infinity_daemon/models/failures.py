@@ -52,7 +52,8 @@ def classify(failure: Failure, model: str, secrets: Iterable[str]) -> ProviderEr
     """The message has the provider's own words, on one line and without any of the secrets."""
     words, status = _words(failure.body), failure.status
     for secret in secrets:
-        words = re.sub(rf"(?<![A-Za-z]){re.escape(secret)}(?![A-Za-z])", "[key]", words)
+        edge = r"\b" if len(secret) < 8 else ""  # A stand-in such as "x" is also part of many words.
+        words = re.sub(f"{edge}{re.escape(secret)}{edge}", "[key]", words)
     words = clip(" ".join(clean(words).split()), 600).rstrip(".") or "no reason was given"
     said = f"{model} failed{f' ({status})' if status else ''}: {words}."
     if failure.kind:

@@ -4,10 +4,12 @@ import asyncio
 import json
 import os
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any, ClassVar
@@ -30,6 +32,7 @@ from infinity_daemon.models.known import SECRET_VARIABLES
 from infinity_daemon.models.servers import ask_server
 
 CONNECT_SECONDS = 15
+STALE_SECONDS = 1
 REPLY_SECONDS = 3600
 TRAILER_SECONDS = 2
 """How long the usage and the end of the stream may take, once the reply is whole."""
@@ -107,14 +110,7 @@ class StreamingProvider(ABC):
         sdk, stream = sys.modules[self.sdk_name], None
         try:
             async with asyncio.timeout(REPLY_SECONDS) as deadline:
-                stream = await client.post(
-                    path,
-                    content=body,
-                    cast_to=object,
-                    options={"headers": self._withheld},
-                    stream=True,
-                    stream_cls=sdk.AsyncStream[object],
-                )
+                stream = await self._open(sdk, client, path, body)
                 async with stream:
                     await _read(stream, draft, deadline)
         except sdk.APIStatusError as error:
@@ -130,8 +126,20 @@ class StreamingProvider(ABC):
         if not draft.whole:
             raise Failure("the stream ended early", kind=BrokenReply)
 
+    async def _open(self, sdk: ModuleType, client: Any, path: str, body: bytes) -> Any:
+        settings = {"options": {"headers": self._withheld}, "stream": True, "stream_cls": sdk.AsyncStream[object]}
+        send, began = partial(client.post, path, content=body, cast_to=object, **settings), time.monotonic()
+        try:
+            return await send()
+        except sdk.APIConnectionError:
+            if time.monotonic() - began > STALE_SECONDS:
+                raise
+        # A kept connection that the server has closed fails at once. llama.cpp closes one after each stream.
+        return await send()
+
     def _unsent(self, sdk: ModuleType, client: Any, error: Exception) -> Failure:
-        if isinstance(error, sdk.APIConnectionError | OSError) or type(error).__module__.startswith("aiohttp"):
+        network = isinstance(error, sdk.APIConnectionError | OSError) or type(error).__module__.startswith("aiohttp")
+        if network or client is not self._client:  # It may have been closed under this attempt.
             where = client.base_url.netloc.decode()
             return Failure(f"no answer from {where}: {self._trouble(error)}", kind=ProviderUnavailable)
         return Failure(f"no request could be made: {error}. Check its credentials and settings", kind=ProviderError)
@@ -143,6 +151,8 @@ class StreamingProvider(ABC):
             error = error.__cause__
         if type(error).__name__ == "SocketTimeoutError":
             return f"nothing came for {self.silence_seconds:g} seconds"
+        if type(error).__name__ in ("TransferEncodingError", "ContentLengthError"):
+            return "the connection closed before the reply was whole"
         return str(error) or type(error).__name__
 
     async def _connect(self) -> Any:

@@ -12,7 +12,7 @@ from infinity_daemon.core.messages import ModelMessage
 from infinity_daemon.core.values import Image, Usage
 from infinity_daemon.models.base import BrokenReply, ContextOverflow, ProviderError, ProviderUnavailable
 from infinity_daemon.models.encoding import NO_IMAGE
-from tests.model_server import APIS, KEY, Call, Cut, Fail, ModelServer, Raw, Stall
+from tests.model_server import APIS, KEY, Call, Cut, Fail, HangUp, ModelServer, Raw, Stall
 
 PICTURE = Image(media_type="image/png", data="cGljdHVyZQ==")
 
@@ -117,6 +117,15 @@ async def test_an_attempt_can_be_cancelled_and_the_provider_closed_and_used_agai
     assert (await talk.ask(None)).text == "ok"
 
 
+async def test_closing_a_provider_does_not_fail_an_attempt_for_good(server, talk):
+    await talk.ask()
+    attempt = asyncio.create_task(talk.ask())
+    await asyncio.sleep(0)
+    await talk.model.provider.aclose()
+    with pytest.raises(ProviderUnavailable):
+        await attempt
+
+
 async def test_a_rate_limit_is_one_attempt_and_tells_how_long_to_wait(server, talk):
     server.queue(Fail(429, "slow down", {"Retry-After": "172800"}))
     with pytest.raises(ProviderUnavailable, match="slow down") as caught:
@@ -145,6 +154,13 @@ async def test_a_server_that_is_down_is_unavailable(talk_to, api):
     assert type(caught.value) is ProviderUnavailable
     assert await talk.model.provider.describe("small") is None
     await talk.model.provider.aclose()
+
+
+async def test_a_connection_that_was_closed_is_replaced_once(server, talk):
+    server.queue(HangUp(), "here", HangUp(), HangUp())
+    assert (await talk.ask()).text == "here"
+    with pytest.raises(ProviderUnavailable):
+        await talk.ask()
 
 
 async def test_many_threads_share_a_provider(server, talk):
