@@ -20,7 +20,7 @@ from scripts.local_model.prepare import MODEL, Cache, local_settings, prepare
 ROOT = Path(__file__).parent.parent
 FETCH = 'echo "$0" >> "${1%/*}/fetched"; touch "$1"'
 KEY = {"OPENAI_API_KEY": "dummy"}
-FIRST_QUESTION = "Read the file .editorconfig and tell me the maximum line length."
+FIRST_QUESTION = 'Read the file "scripts/local_model/settings.toml" and tell me the context window.'
 
 
 class FakeDaemon:
@@ -72,9 +72,9 @@ def test_with_no_key_and_no_settings_it_says_so_and_sets_up_the_local_model_once
 
 @pytest.mark.parametrize(
     ("options", "environ"),
-    [([], KEY), (["--model", "ollama/x"], {}), (["--model=ollama/x"], {}), (["--help"], {})],
+    [([], KEY), (["--model", "ollama/x"], {}), (["--no-such-option"], {}), (["--help"], {})],
 )
-def test_a_key_a_chosen_model_or_a_call_for_help_sets_up_nothing(machine, capsys, options, environ):
+def test_a_key_a_chosen_model_or_a_call_for_usage_sets_up_nothing(machine, capsys, options, environ):
     machine.run(*options, **environ)
     assert (machine.fetched, machine.settings.exists(), capsys.readouterr().err) == ([], False, "")
 
@@ -212,4 +212,4 @@ def test_the_first_question_gets_a_right_answer_through_read_file(tmp_path):
 
     assert run.returncode == 0, run.stderr
     assert "read_file" in run.stderr
-    assert "120" in run.stdout
+    assert "8192" in run.stdout

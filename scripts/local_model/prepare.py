@@ -10,14 +10,15 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from string import Template
 from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
+import click
 from platformdirs import user_cache_path
 
+from infinity_daemon.cli.commands.talk import run
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.models.known import KNOWN
 from infinity_daemon.paths import Paths
@@ -96,8 +97,12 @@ class Daemon:
 
 
 def prepare(arguments: Sequence[str], environ: Mapping[str, str], settings: Path, cache: Cache, daemon: Daemon) -> None:
-    if not arguments or {"-h", "--help"} & set(arguments):
+    if not arguments:
         return
+    try:
+        asked = run.make_context("run", list(arguments), help_option_names=[]).params
+    except click.UsageError:
+        return  # `infinity run` will show its help, or say what is wrong.
     keys = {name for known in KNOWN.values() for name in known.key_envs if environ.get(name)}
     status = daemon.status()
     if status and status["default_model"] in (None, MODEL) and (new := keys - set(status["keys"])):
@@ -105,7 +110,7 @@ def prepare(arguments: Sequence[str], environ: Mapping[str, str], settings: Path
         daemon.shutdown()
         status = None
 
-    chosen = _model_option(arguments) or (status and status["default_model"])
+    chosen = asked["model"] or (status and status["default_model"])
     if chosen != MODEL and (chosen or keys):
         return
     if not settings.exists():
@@ -126,11 +131,6 @@ def local_settings(server: str | Path, model: Path) -> str:
         return json.dumps(os.path.abspath(path), ensure_ascii=False)
 
     return Template((HERE / "settings.toml").read_text("utf-8")).substitute(server=quoted(server), model=quoted(model))
-
-
-def _model_option(arguments: Sequence[str]) -> str | None:
-    words = [word for argument in arguments for word in argument.split("=", 1)]
-    return dict(pairwise(words)).get("--model")
 
 
 def _fallback_command(settings: Path) -> list[str]:
