@@ -48,6 +48,11 @@ class Paths(namedtuple("Paths", "config data logs runtime")):
         return f"{self.runtime}/daemon.lock"
 
     @property
+    def private(self) -> tuple[str, ...]:
+        """What an agent must not read or write without consent."""
+        return self.data, self.logs, self.socket, self.lock, self.settings, self.tool_servers, f"{self.config}/trusted"
+
+    @property
     def socket(self) -> str:
         path = os.fsencode(f"{self.runtime}/daemon.sock")
         if len(path) <= LONGEST_SOCKET_PATH_BYTES:

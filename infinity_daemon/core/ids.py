@@ -1,4 +1,4 @@
-"""Thread ids. A child's id is its parent's with a number added (`k3f9.2.1`), so an id alone gives its place in a tree."""
+"""Thread ids. A child's id is its parent's with a number added (`k3f9.2.1`), so an id gives its place in a tree."""
 
 import re
 

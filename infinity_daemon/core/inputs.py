@@ -1,6 +1,6 @@
 """Everything that can be sent to a thread. An `InputMessage` is what travels, and it is plain JSON."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
@@ -167,6 +167,7 @@ class Ended(Value):
     child: str
     report: str | None
     spend: Spend
+    descendants: tuple[str, ...] = ()
 
 
 class Resume(Value):
@@ -190,6 +191,8 @@ class Wake(Value):
 
     kind: Literal["wake"] = "wake"
     after_restart: bool = False
+    at: float | None = None
+    """When it was to be delivered. A transport that is early is asked again."""
 
 
 class Later(Value):
@@ -213,6 +216,3 @@ class InputMessage(Value):
     thread_id: Annotated[str, Field(pattern=f"^{THREAD_ID}$")]
     content: Annotated[Input, Field(discriminator="kind")]
     id: Annotated[Text, Field(min_length=1, max_length=200)] | None
-
-
-Metadata = dict[str, Any]

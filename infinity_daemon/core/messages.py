@@ -72,6 +72,8 @@ class Event(Output):
     at: float
     tool: str
     arguments: dict[str, Any] = {}
+    thread: str | None = None
+    """The child that sent it, or that was opened to handle it."""
 
 
 class Summary(Value):

@@ -2,8 +2,10 @@
 
 import json
 import math
+import operator
 import re
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -12,8 +14,18 @@ MAX_NESTING = 64
 _HALF_PAIR = re.compile("[\ud800-\udfff]")
 
 
-class Value(BaseModel):
+class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Value(Frozen):
+    """Fields that hold their default are left out of its JSON, so defaults are part of the stored format."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        for name, field in cls.model_fields.items():
+            if name != "kind" and not field.is_required():
+                field.exclude_if = partial(operator.eq, field.default)
 
 
 def clean(value: Any, depth: int = 0) -> Any:
@@ -55,6 +67,16 @@ def clip(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def shorten(text: str, length: int, how_to_read: str = "") -> str:
+    """The start and the end of a long text."""
+    if len(text) <= length:
+        return text
+    head, tail = length * 2 // 3, length // 3
+    return (
+        f"{text[:head]}\n\n[{len(text) - head - tail:,} characters are left out here.{how_to_read}]\n\n{text[-tail:]}"
+    )
+
+
 def moment(at: float) -> str:
     """A time as models and people are told it."""
     return datetime.fromtimestamp(at, UTC).strftime("%a %Y-%m-%d %H:%M:%S UTC")
@@ -72,7 +94,7 @@ class Image(Value):
     file: str = ""
 
 
-class Usage(Value):
+class Usage(Frozen):
     """`input_tokens` is the whole request; the two cache counts are parts of it. `cost` is in US dollars, if known."""
 
     input_tokens: int = 0

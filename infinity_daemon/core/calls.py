@@ -1,0 +1,108 @@
+"""The life of a call: opened by a reply, perhaps approved, started, and ended by a result, or lost."""
+
+from infinity_daemon.core import records as r
+from infinity_daemon.core.decision import Decision
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.inputs import Answer, Grant, Question, ToolResult
+from infinity_daemon.core.messages import Event
+from infinity_daemon.core.outcomes import Plan
+from infinity_daemon.core.thread import OpenCall
+from infinity_daemon.errors import BadInput, NotFound
+
+MAX_REPEATS = 5
+REMEMBERED_UNKNOWN_CALLS = 20
+
+
+def open_call(d: Decision, call: OpenCall, plan: Plan) -> None:
+    state = r.CallState(
+        call=call.id,
+        stage="approval" if plan.question else "started",
+        passive=plan.passive and not plan.question,
+        repeatable=plan.repeatable,
+        durable=plan.durable,
+        host=d.host,
+        question=plan.question,
+        prompt=_next_prompt(d) if plan.question else None,
+        grant=plan.grant,
+        arguments=plan.arguments,
+    )
+    d.record(state)
+
+
+def _next_prompt(d: Decision) -> str:
+    return f"{d.thread.id}@{d.thread.seq + 1}"
+
+
+def ask(d: Decision, call: OpenCall, question: Question | None) -> None:
+    if call.state.stage != "approval" and call.state.question != question:
+        d.move(call, question=question, prompt=question and _next_prompt(d))
+
+
+def take_answer(d: Decision, answer: Answer) -> None:
+    call = next((call for call in d.thread.calls.values() if call.state.prompt == answer.prompt), None)
+    if call is None or (question := call.state.question) is None:
+        raise NotFound(f"There is no open prompt {answer.prompt}. It may have been answered already.")
+    if question.kind == "oauth":
+        raise BadInput("This prompt has no choices. Open its link and sign in.")
+    selected, last = question.default if answer.selected is None else answer.selected, len(question.choices) - 1
+    if not 0 <= selected <= last:
+        raise BadInput(f"selected must be from 0 to {last}.")
+    if call.state.stage != "approval":
+        d.move(call, question=None, prompt=None)
+        d.record(r.SendAnswer(call=call.id, tool=call.name, selected=selected, reply_to=question.reply_to))
+    elif selected == last:
+        d.answer(call, ToolResult.failure("The user denied this call. Do not try to get around that."))
+    else:
+        if selected > 0 and call.state.grant:
+            d.send(session_of(d.thread.id), Grant(grant=call.state.grant))
+        d.move(call, stage="started", host=d.host, question=None, prompt=None, grant=None)
+
+
+def take_result(d: Decision, call: OpenCall, result: ToolResult) -> None:
+    if not (call.is_running or call.state.stage == "unknown"):
+        return  # A repeat: the first result has won.
+    if not result.subscription:
+        d.answer(call, result)
+    elif refusal := no_more_subscriptions(d):
+        d.record(r.CancelCall(call=call.id, tool=call.name))
+        d.answer(call, ToolResult.failure(refusal))
+    else:
+        d.answer(call, result, goes_on=True)
+        d.move(call, stage="subscribed", passive=False, question=None, prompt=None)
+        for early in d.drop_events(call.id, "early"):
+            if isinstance(early.message, Event) and call.id in d.thread.calls:
+                take_event(d, call, early.message, associative=early.associative, final=early.final)
+
+
+def no_more_subscriptions(d: Decision) -> str | None:
+    if len(d.thread.calls_at("subscribed")) < d.limits.subscriptions:
+        return None
+    return f"This thread has {d.limits.subscriptions} subscriptions (limits.subscriptions). Cancel one first."
+
+
+def take_event(d: Decision, call: OpenCall, event: Event, *, associative: bool, final: bool) -> None:
+    if call.is_running or call.state.stage == "unknown":
+        d.arrive("early", event, associative=associative, final=final)
+    elif call.state.stage == "subscribed":
+        d.arrive("event" if associative or not d.may_spawn else "thread", event)
+        if final:
+            d.forget(call)
+        if d.thread.hold and d.thread.hold.why == "failed":
+            d.record(r.Released())  # One failure must not end a schedule for good.
+
+
+def lose(d: Decision, call: OpenCall, reason: str) -> None:
+    """Whatever had the call is gone. It runs again only if that is harmless."""
+    state = call.state
+    if state.stage == "subscribed":
+        d.answer(call, ToolResult.failure(f"This subscription has ended. {reason}"))
+    elif not call.is_running or d.timers_of(call):
+        return
+    elif state.repeatable and state.repeats < MAX_REPEATS:
+        d.move(call, stage="started", host=d.host, repeats=state.repeats + 1, question=None, prompt=None)
+    else:
+        text = f"Outcome unknown. {reason} The call may or may not have taken effect: check before you repeat it."
+        d.answer(call, ToolResult.failure(text), goes_on=True)
+        d.move(call, stage="unknown", question=None, prompt=None)
+        for oldest in d.thread.calls_at("unknown")[:-REMEMBERED_UNKNOWN_CALLS]:
+            d.forget(oldest)

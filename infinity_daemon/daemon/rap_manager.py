@@ -1,0 +1,162 @@
+"""`SessionRapManager`: gives each thread its session's tools, boots their servers late, and stops them early."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.daemon.bundled import Workspace, WorkspaceServer, files_named_by
+from infinity_daemon.daemon.project import Project, Wishes
+from infinity_daemon.daemon.rap_json import Entry, parse_servers
+from infinity_daemon.daemon.session_servers import SessionServers, Wish
+from infinity_daemon.daemon.settings import Settings
+from infinity_daemon.daemon.user_files import UserFile
+from infinity_daemon.errors import InfinityError
+from infinity_daemon.hosts.base import ToolHost
+from infinity_daemon.hosts.supervisor import Supervisor
+from infinity_daemon.paths import Paths
+from infinity_daemon.rap.client import RapNotifier, RapServer, ToolsetLoader, is_loopback
+from infinity_daemon.rap.command import CommandServer
+from infinity_daemon.system.clock import Timer
+from infinity_daemon.system.handle import ThreadHandle
+from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.tasks import Tasks
+from infinity_daemon.tools.base import Tool
+from infinity_daemon.tools.config import ThreadConfig
+from infinity_daemon.tools.permissions import Permissions
+from infinity_daemon.workspace.policy import sandbox_works
+
+LOOK_AGAIN_SECONDS = 1
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    """In memory from a session's step until it is idle and none of its servers is up."""
+
+    root: ThreadHandle
+    project: Project
+    servers: SessionServers
+    timer: Timer
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    inputs: tuple[Wishes, Settings] | None = None
+    warnings: list[str] = field(default_factory=list)
+    config: ThreadConfig | None = None
+    used: float = 0
+
+
+class SessionRapManager:
+    system: LocalAgentSystem
+
+    def __init__(self, paths: Paths, settings: UserFile[Settings], supervisor: Supervisor) -> None:
+        self._paths, self._settings, self._supervisor = paths, settings, supervisor
+        self.user_servers = UserFile(paths.tool_servers, parse_servers)
+        self.own_tools: Sequence[Tool] = ()
+        self.trigger_tools: Sequence[Tool] = ()
+        """Offered with the workspace's, unless `tools.bundled` is off."""
+        self._loader = ToolsetLoader()
+        self._sessions: dict[str, Session] = {}
+        self._tasks = Tasks()
+
+    async def resolve(self, thread_id: str) -> ThreadConfig:
+        session = self._sessions.get(session_of(thread_id)) or await self._open(session_of(thread_id))
+        session.used = self.system.parts.clock.now()
+        session.timer.no_later_than(session.used + self._settings.get().tools.idle_seconds)
+        async with session.lock:
+            await self._follow_files(session)
+            if await session.servers.load() or session.config is None:
+                session.config = await self._configure(session)
+            return session.config
+
+    def reload(self) -> None:
+        """Stop the servers that an edit has removed, without waiting for their sessions' next rounds."""
+        for session in self._sessions.values():
+            session.timer.no_later_than(0)
+
+    async def forget(self, session_id: str) -> None:
+        if session := self._sessions.pop(session_id, None):
+            session.timer.cancel()
+            await asyncio.gather(*(host.stop() for host in session.servers))
+
+    async def aclose(self) -> None:
+        await self._tasks.cancel()
+        await asyncio.gather(*map(self.forget, list(self._sessions)))
+        await self._loader.__aexit__()
+
+    async def _open(self, session_id: str) -> Session:
+        root = await self.system.thread(session_id)
+        metadata, parts = await root.metadata(), self.system.parts
+        if session_id not in self._sessions:
+            folder = metadata.get("cwd", "/")
+            kept = dict(metadata.get("toolsets", {}))
+            servers = SessionServers(session_id, parts.conversations, partial(self._host, folder), kept)
+            timer = Timer(parts.clock, lambda: self._tasks.start(self._look_after(session_id)))
+            self._sessions[session_id] = Session(root, Project(self._paths, self.user_servers, folder), servers, timer)
+        return self._sessions[session_id]
+
+    async def _follow_files(self, session: Session) -> None:
+        wishes, settings = inputs = session.project.wishes(), self._settings.get()
+        if session.inputs == inputs:
+            return
+        folder, warnings, wanted = session.project.folder, list(wishes.warnings), list[Wish]()
+        if settings.tools.bundled:
+            sandboxed = settings.permissions.sandbox and await asyncio.to_thread(sandbox_works)
+            if settings.permissions.sandbox and not sandboxed:
+                warnings.append("Commands still need approval: bubblewrap is missing or cannot make a sandbox here.")
+            providers = [Entry(name, "mcp_command", p.command, cwd="/") for name, p in settings.providers.items()]
+            protected = tuple(sorted(set(files_named_by([*wishes.servers, *providers], folder))))
+            wanted.append(Workspace(folder, protected, self._paths.private, sandboxed))
+        for entry in wishes.servers:
+            if entry.kind == "rap_url" and not is_loopback(entry.url) and not settings.callbacks.public_url:
+                warnings.append(f"{entry.name} is left out: it is on another host, so it needs callbacks.public_url.")
+            else:
+                wanted.append(entry)
+        session.servers.want(wanted)
+        session.inputs, session.warnings, session.config = inputs, warnings, None
+
+    async def _configure(self, session: Session) -> ThreadConfig:
+        settings = self._settings.get()
+        own = [*self.own_tools, *(self.trigger_tools if settings.tools.bundled else ())]
+        tools, warnings = session.servers.offer({tool.name for tool in [*self.system.parts.builtins, *own]})
+        kept = session.servers.kept if len(session.servers.kept) > 1 else None
+        values = {"warnings": session.warnings + warnings or None, "toolsets": kept}
+        metadata = await session.root.metadata()
+        if any(metadata.get(key) != value for key, value in values.items()):
+            await session.root.set_metadata(**values)
+        prompt, permissions = session.project.wishes().prompt, Permissions(settings.permissions.allow)
+        return ThreadConfig([*own, *tools], prompt, RapNotifier(session.servers), permissions)
+
+    def _host(self, folder: str, wish: Wish) -> ToolHost:
+        if isinstance(wish, Workspace):
+            return WorkspaceServer(self._loader, self._supervisor, wish)
+        if wish.kind == "rap_url":
+            return RapServer(self._loader, wish.url, headers=wish.headers, name=wish.name)
+        command, cwd = ["/bin/sh", "-c", *wish.command], wish.working_folder(folder)
+        return CommandServer(self._loader, self._supervisor, wish.name, command, cwd, wish.env)
+
+    async def _look_after(self, session_id: str) -> None:
+        """Stop what the session no longer needs, and look again later for as long as anything is up."""
+        if (session := self._sessions.get(session_id)) is None:
+            return
+        given = {host: set(host.calls) for host in session.servers}
+        open_calls, active = set[str](), session.used
+        with suppress(InfinityError):
+            status = await session.root.status()
+            open_calls = {wait.id for thread in status.threads for wait in thread.waits}
+            running = any(thread.status == "running" for thread in status.threads)
+            active = max(status.updated, self.system.parts.clock.now() if running else 0)
+        for host, calls in given.items():
+            host.calls -= calls - open_calls
+        if not session.lock.locked():
+            async with session.lock:
+                await self._follow_files(session)
+        now = self.system.parts.clock.now()
+        rests_at = max(active, session.used) + self._settings.get().tools.idle_seconds
+        idle, used = now > rests_at and not session.lock.locked(), session.used
+        await session.servers.stop_unneeded(idle=idle)
+        if idle and session.used == used and not any(host.is_up or host.calls for host in session.servers):
+            await self.forget(session_id)
+        elif not idle or any(host.calls for host in session.servers) or session.used != used:
+            wait = max(self._settings.get().tools.idle_seconds, LOOK_AGAIN_SECONDS)
+            session.timer.no_later_than(max(rests_at, now + 0.1) + 0.001 if now <= rests_at else now + wait)

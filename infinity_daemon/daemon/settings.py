@@ -1,0 +1,137 @@
+"""config.toml. docs/settings.md describes each key."""
+
+import difflib
+import shlex
+import tomllib
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from infinity_daemon.core.spend import Limits
+from infinity_daemon.core.values import Frozen, Json
+from infinity_daemon.errors import BadInput
+from infinity_daemon.models.known import KNOWN, Api
+from infinity_daemon.tools.permissions import Permissions
+
+
+class Section(Frozen):
+    model_config = ConfigDict(allow_inf_nan=False, str_strip_whitespace=True)
+
+
+def _url(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("it must start with http:// or https://")
+    return url
+
+
+def _variable(name: str) -> str:
+    if not name.isidentifier() or (len(name) > 24 and not name.isupper()):
+        raise ValueError("give the name of an environment variable, such as OPENAI_API_KEY, and not the key itself")
+    return name
+
+
+def _model_name(name: str) -> str:
+    if not all(name.partition("/")):
+        raise ValueError("write it as provider/model")
+    return name
+
+
+def _rule(rule: str) -> str:
+    try:
+        Permissions([rule])
+    except BadInput as error:
+        raise ValueError(str(error)) from None
+    return rule
+
+
+Url = Annotated[str, AfterValidator(_url)]
+ModelName = Annotated[str, AfterValidator(_model_name)]
+Command = Annotated[tuple[str, ...], BeforeValidator(lambda c: shlex.split(c) if isinstance(c, str) else c)]
+Positive = Annotated[int, Field(ge=1)]
+
+
+class ModelSettings(Section):
+    context_window: Annotated[int, Field(ge=512)] | None = None
+    images: bool | None = None
+    options: dict[str, Json] = {}
+    tools: frozenset[str] | None = None
+
+
+class ProviderSettings(Section):
+    api: Api | None = None
+    base_url: Url | None = None
+    api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
+    headers: dict[str, str] = {}
+    command: Command = ()
+    env: dict[str, str] = {}
+    models: dict[str, ModelSettings] = {}
+
+
+class ToolSettings(Section):
+    idle_seconds: Annotated[float, Field(ge=0)] = 60
+    bundled: bool = True
+
+
+class PermissionSettings(Section):
+    allow: tuple[Annotated[str, AfterValidator(_rule)], ...] = ()
+    sandbox: bool = False
+
+
+class CallbackSettings(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    public_url: Url | None = None
+
+
+class Settings(Section):
+    default_model: ModelName | None = None
+    providers: dict[str, ProviderSettings] = {}
+    tools: ToolSettings = ToolSettings()
+    permissions: PermissionSettings = PermissionSettings()
+    callbacks: CallbackSettings = CallbackSettings()
+    limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _providers_are_complete(self) -> Self:
+        for name, provider in self.providers.items():
+            if name not in KNOWN and provider.api is None:
+                raise ValueError(f'providers.{name}.api is missing. For most servers, set api = "openai"')
+            has_vendor = name in KNOWN or provider.api == "bedrock" or provider.api_key_env
+            if provider.base_url is None and (provider.command or not has_vendor):
+                raise ValueError(f"providers.{name}.base_url is missing. Give the server's address")
+        if self.default_model and (name := self.default_model.partition("/")[0]) not in self.providers | KNOWN:
+            raise ValueError(f"default_model names the provider {name}. Add [providers.{name}], or correct the name")
+        return self
+
+
+def parse_settings(text: str, path: str) -> Settings:
+    try:
+        return Settings.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        hint = ' Use straight quotes, ".' if set(text) & set("\u201c\u201d\u2018") else ""
+        raise BadInput(f"{path} is not valid TOML: {error}.{hint}") from None
+    except RecursionError:
+        raise BadInput(f"{path} is nested too deeply.") from None
+    except ValidationError as error:
+        raise BadInput(f"{path}: {'; '.join(map(_problem, error.errors()[:5]))}.") from None
+
+
+def _problem(error: Any) -> str:
+    *above, key = [str(part) for part in error["loc"]] or [""]
+    where = ".".join([*above, key])
+    if error["type"] != "extra_forbidden":
+        return f"{where}: ".removeprefix(": ") + str(error["msg"]).removeprefix("Value error, ")
+    known = list(_section_at(above).model_fields)
+    if key in Settings.model_fields:
+        return f"{where} is not a setting. Move {key} to the top of the file, above every [table]"
+    if len(above) == 4:
+        return f"{where} is not a setting. Use {', '.join(known)}, and put a model's name in quotes if it has a dot"
+    close = difflib.get_close_matches(key.lower(), known, 1)
+    return f"{where} is not a setting. " + (f"Write {close[0]}" if close else f"Use one of {', '.join(known)}")
+
+
+def _section_at(path: list[str]) -> type[BaseModel]:
+    if path[:1] == ["providers"]:
+        return ProviderSettings if len(path) == 2 else ModelSettings
+    section: Any = Settings.model_fields[path[0]].annotation if path else Settings
+    return section  # type: ignore[no-any-return]

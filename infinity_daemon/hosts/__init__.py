@@ -1,0 +1,1 @@
+"""The processes and connections behind tools, each opened when it is needed."""

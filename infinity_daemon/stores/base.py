@@ -1,0 +1,118 @@
+"""The two stores. The conversation store alone carries durability; the state store only saves time."""
+
+from contextlib import AbstractAsyncContextManager
+from dataclasses import fields
+from functools import cache
+from typing import NamedTuple, Protocol
+
+from pydantic import TypeAdapter, ValidationError
+
+from infinity_daemon import __version__
+from infinity_daemon.core.records import Commit
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.errors import Conflict, NotFound
+
+
+class Due(NamedTuple):
+    threads: list[str]
+    next: float | None
+    """No deadline that is left comes before this time."""
+
+
+class Listed(NamedTuple):
+    id: str
+    cursor: str
+
+
+class ConversationStore(Protocol):
+    """Each thread's log, an index of the threads that have work or a deadline, and each session's files."""
+
+    async def append(self, thread_id: str, commit: Commit, *, busy: bool) -> None:
+        """Return once the commit would survive a power cut. With `busy`, the thread enters the index first.
+
+        Raises Conflict unless the commit follows the last one, and Unavailable if it could not be stored.
+        """
+
+    async def read(self, thread_id: str, start: int = 0, end: int | None = None) -> list[Commit]:
+        """The commits that hold a record numbered from `start` to `end`. Raises NotFound or Damaged."""
+
+    async def rest(self, thread_id: str, seq: int, wake_at: float | None) -> None:
+        """If `seq` is still its last record, the thread is no longer busy, until `wake_at`."""
+
+    async def busy(self) -> list[str]:
+        """All threads that have work, and perhaps some that have none."""
+
+    async def take_due(self, now: float, limit: int) -> Due:
+        """Make threads whose `wake_at` has come busy again."""
+
+    async def sessions(self, limit: int, cursor: str | None = None) -> list[Listed]:
+        """Newest first, after the one with that cursor."""
+
+    async def find(self, prefix: str) -> list[str]:
+        """The sessions whose ids start so."""
+
+    async def delete(self, session_id: str) -> None:
+        """Remove its threads and its files."""
+
+    async def put_file(self, session_id: str, data: bytes) -> str:
+        """Store bytes durably, and return a name made from them."""
+
+    async def get_file(self, session_id: str, name: str) -> bytes:
+        """Raises NotFound."""
+
+    async def keep(self, name: str, value: str) -> str:
+        """Store the value unless that name has one, and return the one that it has now."""
+
+    def claim(self) -> AbstractAsyncContextManager[None]:
+        """Be the one local system that resumes this store's work. Raises Conflict if there is another."""
+
+
+class StateStore(Protocol):
+    """Checkpoints: a thread's processed ids, metadata, open calls and subscriptions, as of some commit."""
+
+    async def load(self, thread_id: str) -> Thread | None:
+        """Any checkpoint that was saved for it, or None."""
+
+    async def save(self, thread: Thread) -> None:
+        """Copy the thread as it is now, before awaiting anything. The copy need not be durable."""
+
+    async def delete(self, session_id: str) -> None:
+        """Remove the checkpoints of its threads."""
+
+
+class Checkpoint(NamedTuple):
+    shape: str
+    thread: Thread
+
+
+# A checkpoint of another version is ignored, and the log is folded again.
+_SHAPE = f"{__version__}/{len(fields(Thread))}"
+
+
+@cache
+def _checkpoints() -> TypeAdapter[Checkpoint]:
+    return TypeAdapter(Checkpoint)
+
+
+def encode_checkpoint(thread: Thread) -> bytes:
+    return _checkpoints().dump_json(Checkpoint(_SHAPE, thread))
+
+
+def decode_checkpoint(data: bytes) -> Thread | None:
+    try:
+        shape, thread = _checkpoints().validate_json(data)
+    except ValidationError:
+        return None
+    return thread if shape == _SHAPE else None
+
+
+def no_thread(thread_id: str) -> NotFound:
+    return NotFound(f"There is no thread {thread_id[:100]}.")
+
+
+def no_file(name: str) -> NotFound:
+    return NotFound(f"This session has no file {name[:100]}.")
+
+
+def overtaken(thread_id: str) -> Conflict:
+    return Conflict(f"Thread {thread_id} was changed by another step. Deliver its inputs one batch at a time.")

@@ -1,0 +1,164 @@
+"""One thread's log as a JSON Lines file: append a line durably, and read any range without reading the rest."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import BinaryIO, NamedTuple
+
+from pydantic import ValidationError
+
+from infinity_daemon.core.records import FORMAT, Commit, Created
+from infinity_daemon.errors import Damaged
+from infinity_daemon.stores.base import no_thread, overtaken
+from infinity_daemon.stores.disk import Disk
+
+BLOCK_BYTES = 16_384
+_SEQ = re.compile(rb'\{"seq": ?(\d{1,18}),')
+
+
+class End(NamedTuple):
+    size: int
+    seq: int
+
+
+def encode(commit: Commit) -> bytes:
+    return commit.__pydantic_serializer__.to_json(commit) + b"\n"
+
+
+def newer_format(path: str, version: object) -> Damaged:
+    return Damaged(f"{path} has format {version}, and this version reads format {FORMAT}. Upgrade infinity.")
+
+
+class Log:
+    """Not for two workers at once."""
+
+    def __init__(self, disk: Disk, path: str, thread_id: str) -> None:
+        self.disk, self.path, self.thread_id = disk, path, thread_id
+        self._end: End | None = None
+
+    def append(self, commit: Commit, before_writing: Callable[[], None]) -> None:
+        disk, first = self.disk, isinstance(commit.records[0], Created)
+        fd = self._open(create=first)
+        try:
+            end = self._find_end(fd)
+            if end.seq != (0 if first else commit.seq - 1):
+                raise overtaken(self.thread_id)
+            before_writing()
+            if disk.size(fd) != end.size:
+                disk.truncate(fd, end.size)
+                disk.sync(fd)  # Or a power cut could mix the torn line with the new one.
+            line, self._end = encode(commit), None
+            try:
+                disk.write(fd, line, end.size)
+                disk.sync(fd)
+            except OSError:
+                with suppress(OSError):
+                    disk.truncate(fd, end.size)
+                    disk.sync(fd)
+                raise
+            self._end = End(end.size + len(line), commit.last)
+        finally:
+            disk.close(fd)
+
+    def end(self) -> End:
+        fd = self._open(create=False)
+        try:
+            return self._find_end(fd)
+        finally:
+            self.disk.close(fd)
+
+    def read(self, start: int, end: int | None) -> list[Commit]:
+        size = self.end().size
+        if not size:
+            raise no_thread(self.thread_id)
+        commits: list[Commit] = []
+        with self.disk.reader(self.path) as file:
+            file.seek(offset := self._line_holding(file, start, size))
+            while offset < size and not (commits and end is not None and commits[-1].last >= end):
+                line = file.readline()
+                commit = self._parse(file, line, offset)
+                if commits and commit.seq != commits[-1].last + 1:
+                    raise self._damaged(file, offset, "does not follow the line before it")
+                commits.append(commit)
+                offset += len(line)
+        return [commit for commit in commits if commit.last >= start and (end is None or commit.seq <= end)]
+
+    def _open(self, *, create: bool) -> int:
+        try:
+            return self.disk.open(self.path, create=create)
+        except FileNotFoundError:
+            raise no_thread(self.thread_id) from None
+
+    def _find_end(self, fd: int) -> End:
+        size = self.disk.size(fd)
+        if self._end is None or self._end.size != size:
+            with self.disk.reader(self.path) as file:
+                whole = whole_lines(file, size)
+                file.seek(start := _line_start(file, whole - 1))
+                end = End(whole, self._parse(file, file.read(whole - start), start).last if whole else 0)
+            # The writer may have died before its sync, and we are about to act on what it wrote.
+            if size:
+                self.disk.sync(fd)
+            self.disk.sync_folder(os.path.dirname(self.path))
+            self._end = end
+        return self._end
+
+    def _line_holding(self, file: BinaryIO, seq: int, size: int) -> int:
+        """The offset of the last line whose first record is not after `seq`, by bisection."""
+        low, high = 0, size if seq > 1 else 0
+        while high - low > 1:
+            middle = (low + high) // 2
+            file.seek(middle - 1)
+            offset = middle - 1 + len(file.readline())
+            if offset >= high:
+                high = middle
+            elif (found := _SEQ.match(file.read(32))) is None:
+                raise self._damaged(file, offset, "is not a commit")
+            elif int(found[1]) <= seq:
+                low = offset
+            else:
+                high = middle
+        return low
+
+    def _parse(self, file: BinaryIO, line: bytes, offset: int) -> Commit:
+        if not offset and (named := re.search(rb'"format": ?(\d{1,9})', line[:400])) and int(named[1]) > FORMAT:
+            raise newer_format(self.path, int(named[1]))
+        try:
+            commit = Commit.model_validate_json(line)
+        except ValidationError:
+            raise self._damaged(file, offset, "is not a commit") from None
+        if not offset and not isinstance(commit.records[0], Created):
+            raise self._damaged(file, offset, "is not the start of a thread")
+        return commit
+
+    def _damaged(self, file: BinaryIO, offset: int, problem: str) -> Damaged:
+        file.seek(0)
+        line = 1 + sum(file.read(min(2**20, offset - done)).count(b"\n") for done in range(0, offset, 2**20))
+        return Damaged(
+            f"{self.path} is damaged: line {line} {problem}. The file is left as it is. "
+            "`infinity doctor --repair` keeps a copy and saves what can be saved."
+        )
+
+
+def whole_lines(file: BinaryIO, size: int) -> int:
+    """The size without a torn last line.
+
+    Dropping that is safe: a commit is acknowledged, and its effects begin, only after all of it has reached the disk.
+    Blocks reach the disk in any order, so a torn line may have its newline, with zeros before it.
+    """
+    whole = _line_start(file, size)
+    if whole == size:
+        file.seek(start := _line_start(file, size - 1))
+        if b"\0" in file.read(size - start):
+            return start
+    return whole
+
+
+def _line_start(file: BinaryIO, offset: int) -> int:
+    while offset > 0:
+        file.seek(start := max(0, offset - BLOCK_BYTES))
+        if (found := file.read(offset - start).rfind(b"\n")) >= 0:
+            return start + found + 1
+        offset = start
+    return 0

@@ -1,0 +1,161 @@
+"""A step's effects on tools and on other threads. Each runs after the commit that owes it, and returns its outcome."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+
+from infinity_daemon.core import records as r
+from infinity_daemon.core.ids import parent_of
+from infinity_daemon.core.inputs import CallEvent, CallLost, CallResult, Ended, Input, Stop, ToolResult, Wake
+from infinity_daemon.core.outcomes import Accepted, Armed, Delivered
+from infinity_daemon.core.spend import Spend
+from infinity_daemon.core.thread import OpenCall
+from infinity_daemon.errors import Damaged, NotFound
+from infinity_daemon.system.engine import Engine
+from infinity_daemon.system.rounds import describe_failure, is_cancelled
+from infinity_daemon.tools.base import (
+    Arguments,
+    OutcomeUnknown,
+    StreamTool,
+    Tool,
+    ToolContext,
+    ToolError,
+    addressed,
+    as_result,
+)
+from infinity_daemon.tools.config import ThreadConfig
+
+log = logging.getLogger(__name__)
+NOTICE_SECONDS = 5
+RESTARTED = "The system was restarted while it ran."
+
+
+class Effects:
+    def __init__(self, engine: Engine, thread_id: str) -> None:
+        self.engine, self.id = engine, thread_id
+        self.config: ThreadConfig | None = None
+        """That of the latest round, so that a call runs on the tool that it was checked against."""
+
+    async def _config(self) -> ThreadConfig:
+        self.config = self.config or await self.engine.parts.config.resolve(self.id)
+        return self.config
+
+    async def _tool(self, name: str, call_id: str) -> tuple[Tool, ToolContext]:
+        config = await self.engine.patiently(self._config)
+        if (tool := self.engine.parts.toolbox(config).tools.get(name)) is None:
+            raise ToolError(f"The tool {name} is no longer there.")
+        return tool, await self.engine.patiently(partial(self.engine.context, self.id, call_id))
+
+    async def dispatch(self, call: OpenCall) -> Input | Accepted:
+        id, arguments = call.id, call.state.arguments or call.arguments
+        try:
+            if await self.engine.patiently(partial(is_cancelled, self.engine, self.id)):
+                return Stop()
+            tool, context = await self._tool(call.name, id)
+            if isinstance(tool, StreamTool) and self.engine.host is None:
+                raise ToolError(f"{tool.name} would have to outlive a step, so it needs a local system.")
+            if (given := await tool.execute_synchronous(arguments, id, None, context)) is None:
+                await tool.execute(arguments, id, None, context)
+                return Accepted(id)
+            if (result := as_result(given)).subscription:
+                self._start_stream(tool, arguments, id, context)
+            return CallResult(call=id, result=result)
+        except OutcomeUnknown as error:
+            return CallLost(call=id, reason=str(error))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            return CallResult(call=id, result=ToolResult.failure(describe_failure(call.name, error)))
+
+    async def resume(self, call: OpenCall) -> Input | Accepted:
+        """Take up a subscription that an earlier run of the system held."""
+        arguments, reason = call.state.arguments or call.arguments, RESTARTED
+        try:
+            tool, context = await self._tool(call.name, call.id)
+            if await tool.resume(arguments, call.id, context):
+                self._start_stream(tool, arguments, call.id, context)
+                return Accepted(call.id)
+        except Exception as error:
+            reason = f"{reason} {describe_failure(call.name, error)}"
+        return CallLost(call=call.id, reason=reason)
+
+    def _start_stream(self, tool: Tool, arguments: Arguments, call_id: str, context: ToolContext) -> None:
+        if isinstance(tool, StreamTool) and not any(task.get_name() == call_id for task in self.engine.streams):
+            self.engine.streams.start(self._stream(tool, arguments, call_id, context)).set_name(call_id)
+
+    async def _stream(self, tool: StreamTool, arguments: Arguments, call_id: str, context: ToolContext) -> None:
+        async def send(event: CallEvent) -> None:
+            await self.engine.patiently(partial(self.engine.sender.send, addressed(self.id, event)))
+
+        last = ToolResult(text="The subscription has ended.")
+        try:
+            async for value in tool.stream(arguments, call_id, context):
+                await send(CallEvent(call=call_id, result=as_result(value), associative=tool.associative))
+        except Exception as error:
+            last = ToolResult.failure(f"The subscription has ended. {describe_failure(tool.name, error)}")
+        with suppress(NotFound):
+            await send(CallEvent(call=call_id, result=last, associative=True, final=True))
+
+    async def arm(self, at: float) -> Armed:
+        await self.engine.sender.send(addressed(self.id, Wake(at=at)), at)
+        return Armed(at)
+
+    async def pay(self, owed: dict[int, r.Owed]) -> Delivered:
+        """Send these from the outbox, in order."""
+        for item in owed.values():
+            match item:
+                case r.Deliver():
+                    await self.engine.patiently(partial(self._deliver, item))
+                case r.SendAnswer():
+                    await self._answer(item)
+                case r.CancelCall():
+                    for task in self.engine.streams:
+                        if task.get_name() == item.call:
+                            task.cancel()
+                    await asyncio.gather(_at_best(self._cancel(item)), _at_best(self._announce(item)))
+                case r.AnnounceClose():
+                    await _at_best(self._announce(item))
+        return Delivered(tuple(owed))
+
+    async def _deliver(self, item: r.Deliver) -> None:
+        target = item.message.thread_id
+        try:
+            await self.engine.sender.send(item.message)
+        except (NotFound, Damaged) as error:
+            if parent_of(target) == self.id:  # It cannot tell of its own end.
+                ending = Ended(child=target, report=f"The thread failed: {error}", spend=Spend())
+                await self.engine.sender.send(addressed(self.id, ending))
+            elif isinstance(error, Damaged):
+                raise
+
+    async def _answer(self, item: r.SendAnswer) -> None:
+        try:
+            tool, context = await self._tool(item.tool, item.call)
+            await tool.answer(item.call, item.selected, item.reply_to, context)
+        except Exception as error:
+            failure = ToolResult.failure(
+                f"The user's answer did not reach the tool. {describe_failure(item.tool, error)}"
+            )
+            message = addressed(self.id, CallResult(call=item.call, result=failure))
+            await self.engine.patiently(partial(self.engine.sender.send, message))
+
+    async def _cancel(self, item: r.CancelCall) -> None:
+        tool, context = await self._tool(item.tool, item.call)
+        await tool.cancel(item.call, context)
+
+    async def _announce(self, item: r.CancelCall | r.AnnounceClose) -> None:
+        if notifier := (await self._config()).rap_notifier:
+            if isinstance(item, r.CancelCall):
+                await notifier.call_cancelled(self.id, item.call)
+            else:
+                await notifier.thread_closed(self.id)
+
+
+async def _at_best(notice: Awaitable[None]) -> None:
+    try:
+        async with asyncio.timeout(NOTICE_SECONDS):
+            await notice
+    except Exception as error:
+        log.info("A notice was not delivered: %r", error)

@@ -1,0 +1,86 @@
+"""What steps run on: the parts that a builder was given, and the little that steps share."""
+
+import hmac
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from infinity_daemon.core.ids import lineage
+from infinity_daemon.core.spend import Limits
+from infinity_daemon.errors import Damaged, LimitExceeded, Unavailable
+from infinity_daemon.models.base import ModelProvider, ModelSource
+from infinity_daemon.stores.base import ConversationStore, StateStore
+from infinity_daemon.system.clock import Clock
+from infinity_daemon.system.hub import Hub
+from infinity_daemon.system.tasks import Tasks
+from infinity_daemon.system.threads import Threads
+from infinity_daemon.system.toolbox import Toolbox
+from infinity_daemon.tools.base import InputSender, Tool, ToolContext
+from infinity_daemon.tools.config import ThreadConfig, ThreadConfigSource
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+KEPT_TOOLBOXES = 64
+
+
+@dataclass(slots=True)
+class Parts:
+    conversations: ConversationStore
+    states: StateStore
+    model: ModelSource
+    config: ThreadConfigSource = field(default_factory=ThreadConfig)
+    builtins: tuple[Tool, ...] = ()
+    callback_url: str | None = None
+    limits: Limits = field(default_factory=Limits)
+    clock: Clock = field(default_factory=Clock)
+    _key: bytes | None = None
+    _toolboxes: dict[object, Toolbox] = field(default_factory=dict)
+
+    async def token(self, *names: str) -> str:
+        """A secret for exactly these names, the same after a restart and on every machine that shares the store."""
+        if self._key is None:
+            self._key = (await self.conversations.keep("callback-key", secrets.token_hex(32))).encode()
+        return hmac.digest(self._key, "/".join(names).encode(errors="replace"), "sha256").hex()[:32]
+
+    def toolbox(self, config: ThreadConfig, only: frozenset[str] | None = None) -> Toolbox:
+        key = (config.extra_system_prompt, only, *map(id, config.tools))  # A toolbox keeps its tools, and so their ids.
+        if key not in self._toolboxes:
+            if len(self._toolboxes) >= KEPT_TOOLBOXES:
+                del self._toolboxes[next(iter(self._toolboxes))]
+            self._toolboxes[key] = Toolbox([*self.builtins, *config.tools], config.extra_system_prompt, only)
+        return self._toolboxes[key]
+
+
+class Engine:
+    def __init__(self, parts: Parts, sender: InputSender, host: str | None) -> None:
+        self.parts, self.sender = parts, sender
+        self.host = host
+        """Names this run of a local system. None in step mode, where nothing outlives a step."""
+        self.threads = Threads(parts.conversations, parts.states)
+        self.hub = Hub()
+        self.streams = Tasks()
+        self.providers: dict[int, ModelProvider] = {}
+        """Those that rounds have used, whose connections are closed with the system."""
+        self.draining = False
+        """No new rounds start."""
+
+    async def context(self, thread_id: str, call_id: str) -> ToolContext:
+        url = self.parts.callback_url
+        if url is not None:
+            url = f"{url.rstrip('/')}/{thread_id}/{call_id}/{await self.parts.token(thread_id, call_id)}"
+        return ToolContext(url, lineage(thread_id), self.sender)
+
+    async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Try until the stores allow it. In step mode that is left to the transport, which delivers again."""
+        seconds = 0.5
+        while True:
+            try:
+                return await work()
+            except (Unavailable, Damaged, LimitExceeded) as error:
+                if self.host is None:
+                    raise
+                log.warning("Trying again in %g s: %s", seconds, error)
+            await self.parts.clock.sleep(seconds)
+            seconds = min(seconds * 2, 30)

@@ -1,0 +1,117 @@
+"""A thread's events for one reader: what is stored, then what happens, with nothing missed or repeated."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.messages import Entry
+from infinity_daemon.core.records import Commit, Viewed
+from infinity_daemon.core.status import Prompt, SessionStatus
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.errors import InfinityError
+from infinity_daemon.models.base import Delta
+from infinity_daemon.system.engine import Engine
+from infinity_daemon.system.hub import Discarded, Listener
+from infinity_daemon.system.threads import PAGE_RECORDS, entries_of
+
+MAX_BEHIND = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    view_type: str
+    content: Any
+
+
+ThreadEvent = Entry | Delta | Discarded | View | Prompt | SessionStatus
+
+
+class Feed(Listener):
+    def __init__(self, engine: Engine, thread_id: str, after: int) -> None:
+        self._engine, self._id, self._after = engine, thread_id, after
+        self._items: deque[Entry | Delta | Discarded | View] = deque()
+        self._news = asyncio.Event()
+        self._changed = self._behind = False
+        self._error: InfinityError | None = None
+        self._status: SessionStatus | None = None
+
+    def committed(self, thread: Thread, commit: Commit) -> None:
+        self._changed = True
+        if thread.id == self._id:
+            views = [View(r.view_type, r.content) for r in commit.records if isinstance(r, Viewed)]
+            self._add(*entries_of(commit), *views)
+        self._news.set()
+
+    def streamed(self, thread_id: str, piece: Delta | Discarded) -> None:
+        if thread_id == self._id:
+            self._add(piece)
+            self._news.set()
+
+    def ended(self, error: InfinityError) -> None:
+        self._error = error
+        self._news.set()
+
+    def _add(self, *items: Entry | Delta | Discarded | View) -> None:
+        self._items += items
+        if self._behind or len(self._items) > MAX_BEHIND:  # It will catch up from the log.
+            self._items.clear()
+            self._behind = True
+
+    async def events(self) -> AsyncGenerator[ThreadEvent]:
+        with self._engine.hub.listening(self, self._id):
+            while True:
+                async for event in self._replay():
+                    yield event
+                while not self._behind:
+                    self._news.clear()
+                    async for event in self._live():
+                        yield event
+                    if self._error:
+                        raise self._error
+                    if not (self._items or self._changed or self._behind):
+                        await self._news.wait()
+                yield Discarded()
+
+    async def _replay(self) -> AsyncGenerator[ThreadEvent]:
+        threads = self._engine.threads
+        thread = await threads.state(self._id)
+        loaded = threads.loaded.get(self._id)
+        self._items = deque([*(View(*view) for view in thread.views.items()), *(loaded.draft if loaded else ())])
+        self._changed, self._behind, last = True, False, thread.seq
+        for start in range(max(self._after, thread.base) + 1, last + 1, PAGE_RECORDS):
+            for entry in await threads.entries(self._id, start, min(start + PAGE_RECORDS - 1, last)):
+                yield entry
+        self._after = last
+
+    async def _live(self) -> AsyncGenerator[ThreadEvent]:
+        """A status comes after the messages that led to it, and before any later ones."""
+        status, last = None, None
+        if self._changed and not self._error:
+            self._changed = False
+            status = await self._engine.threads.status(session_of(self._id))
+            last = next((thread.seq for thread in status.threads if thread.id == self._id), 0) or None
+        items = []
+        while self._items and not (last and isinstance(next_one := self._items[0], Entry) and next_one.seq > last):
+            items.append(self._items.popleft())
+        for thinking, group in groupby(items, lambda item: item.thinking if isinstance(item, Delta) else None):
+            if thinking is not None:
+                yield Delta("".join(piece.text for piece in group if isinstance(piece, Delta)), thinking)
+                continue
+            for item in group:
+                self._after = item.seq if isinstance(item, Entry) else self._after
+                yield item
+        if status and not self._behind and _essence(status) != _essence(before := self._status):
+            self._status = status
+            for prompt in status.prompts:
+                if before is None or prompt not in before.prompts:
+                    yield prompt
+            yield status
+
+
+def _essence(status: SessionStatus | None) -> object:
+    threads = status and [(thread.id, thread.status, thread.waits) for thread in status.threads]
+    return status and (status.status, status.error, status.metadata, status.prompts, status.usage, threads)

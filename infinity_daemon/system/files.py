@@ -1,0 +1,115 @@
+"""Images and long results: moved into a session's files where they enter, and read back when they are needed."""
+
+import asyncio
+import base64
+import io
+from collections.abc import Iterable
+
+from infinity_daemon.core.context import Context
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.inputs import CallEvent, CallResult, InputMessage, Later, ToolResult, UserMessage
+from infinity_daemon.core.values import Image, shorten
+from infinity_daemon.errors import BadInput, NotFound
+from infinity_daemon.stores.base import ConversationStore
+from infinity_daemon.tools.base import Tool, ToolContext
+from infinity_daemon.tools.function import tool
+
+LONGEST_RESULT = 50_000
+MAX_IMAGES = 20
+MAX_IMAGE_SIDE = 2_000
+MAX_IMAGE_BYTES = 3_700_000  # 5 MB in base64
+MAX_IMAGE_PIXELS = 80_000_000
+
+
+async def set_aside(store: ConversationStore, message: InputMessage) -> InputMessage:
+    """The same input, with what is too large for a log in files."""
+    session, content = session_of(message.thread_id), message.content
+    change: dict[str, object]
+    match content:
+        case UserMessage(images=[_, *_]):
+            images, problems = await _store_images(store, session, content.images)
+            if problems:
+                raise BadInput(f"An image cannot be used: {problems[0]}.")
+            change = {"images": images}
+        case CallResult(result=result) | CallEvent(result=result) if result.images or len(result.text) > LONGEST_RESULT:
+            change = {"result": await _store_result(store, session, result)}
+        case Later():
+            change = {"message": await set_aside(store, content.message)}
+        case _:
+            return message
+    return message.model_copy(update={"content": content.model_copy(update=change)})
+
+
+async def _store_result(store: ConversationStore, session: str, result: ToolResult) -> ToolResult:
+    images, problems = await _store_images(store, session, result.images)
+    text, file = result.text, result.file
+    if len(text) > LONGEST_RESULT:
+        file = await store.put_file(session, text.encode())
+        text = shorten(text, 24_000, f' To read on: read_result(file="{file}", offset=16000)')
+    text += "".join(f"\n[An image is left out: {problem}.]" for problem in problems)
+    return result.model_copy(update={"text": text, "file": file, "images": images})
+
+
+async def _store_images(
+    store: ConversationStore, session: str, images: tuple[Image, ...]
+) -> tuple[tuple[Image, ...], list[str]]:
+    stored, problems = [], [f"only {MAX_IMAGES} fit in one message"] if len(images) > MAX_IMAGES else []
+    for image in images[:MAX_IMAGES]:
+        try:
+            if not image.file:
+                media_type, data = await asyncio.to_thread(_fit, image.data)
+                image = Image(media_type=media_type, file=await store.put_file(session, data))
+            stored.append(image)
+        except ValueError as error:
+            problems.append(str(error))
+    return tuple(stored), problems
+
+
+def _fit(encoded: str) -> tuple[str, bytes]:
+    """An image that every provider accepts, with its true type."""
+    from PIL import Image as Pillow
+    from PIL import ImageOps
+
+    try:
+        data = base64.b64decode(encoded)
+        picture = Pillow.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF"])
+        if picture.width * picture.height > MAX_IMAGE_PIXELS:
+            raise Pillow.DecompressionBombError
+        picture.load()
+    except Pillow.DecompressionBombError:
+        raise ValueError(f"it has over {MAX_IMAGE_PIXELS:,} pixels") from None
+    except (OSError, ValueError, SyntaxError, EOFError):
+        raise ValueError("it is not a whole PNG, JPEG, GIF, WebP, BMP, TIFF or AVIF file") from None
+    plain = picture.format in ("PNG", "JPEG", "GIF", "WEBP") and not getattr(picture, "is_animated", False)
+    if plain and max(picture.size) <= MAX_IMAGE_SIDE and len(data) <= MAX_IMAGE_BYTES:
+        return f"image/{picture.format}".lower(), data
+    picture.thumbnail((MAX_IMAGE_SIDE, MAX_IMAGE_SIDE))
+    upright = ImageOps.exif_transpose(picture).convert("RGBA")
+    flat = Pillow.alpha_composite(Pillow.new("RGBA", upright.size, "white"), upright).convert("RGB")
+    flat.save(output := io.BytesIO(), "JPEG", quality=85)
+    return "image/jpeg", output.getvalue()
+
+
+async def load_images(store: ConversationStore, thread_id: str, context: Context) -> None:
+    async def loaded(images: Iterable[Image]) -> list[Image]:
+        files = [(image, await store.get_file(session_of(thread_id), image.file)) for image in images]
+        return [image.model_copy(update={"data": base64.b64encode(data).decode()}) for image, data in files]
+
+    for message in context.unloaded.copy():
+        try:
+            message.images = tuple(await loaded(message.images))
+        except NotFound:
+            message.images, message.text = (), f"{message.text}\n[Its images are no longer stored.]"
+        context.unloaded = [other for other in context.unloaded if other is not message]
+
+
+def read_result_tool(store: ConversationStore) -> Tool:
+    @tool(read_only=True)
+    async def read_result(file: str, offset: int, context: ToolContext) -> str:
+        """Read on in a long result that was cut short, from that character offset."""
+        text = (await store.get_file(context.thread_stack[0], file)).decode(errors="replace")
+        start = max(offset, 0)
+        end = start + 24_000
+        return text[start:end] + (f"\n\n[Read on from offset {end} of {len(text)}.]" if end < len(text) else "")
+
+    return read_result

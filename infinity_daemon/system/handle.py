@@ -1,0 +1,150 @@
+"""`ThreadHandle`: how a program talks to one thread of a local system. It holds nothing but the thread's id."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any, TypeVar, overload
+
+from pydantic import TypeAdapter, ValidationError
+
+from infinity_daemon.core import inputs
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.messages import Assistant, Entry, User
+from infinity_daemon.core.records import Commit, Held, Rested
+from infinity_daemon.core.status import SessionStatus
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.core.values import Image, explain
+from infinity_daemon.errors import BadInput, InfinityError, NoAnswer
+from infinity_daemon.system.engine import Engine
+from infinity_daemon.system.feed import Feed, ThreadEvent
+from infinity_daemon.system.hub import Listener
+from infinity_daemon.tools.base import addressed, new_id
+
+T = TypeVar("T")
+TRIES_AT_A_TYPED_ANSWER = 3
+
+
+class ThreadHandle:
+    def __init__(self, engine: Engine, id: str) -> None:
+        self._engine, self.id = engine, id
+
+    def __repr__(self) -> str:
+        return f"<ThreadHandle {self.id}>"
+
+    async def send(
+        self, text: str, *, id: str | None = None, interrupt: bool = False, images: Sequence[Image] = ()
+    ) -> None:
+        """Return once the message is stored. One with an `id` that the thread has seen is ignored."""
+        await self._say(id, text=text, interrupt=interrupt, images=images)
+
+    @overload
+    async def ask(self, text: str, *, images: Sequence[Image] = ()) -> str: ...
+    @overload
+    async def ask(self, text: str, *, output: type[T], images: Sequence[Image] = ()) -> T: ...
+    async def ask(self, text: str, *, output: type[T] | None = None, images: Sequence[Image] = ()) -> T | str:
+        """Send a message, and return the first reply after it that makes no call.
+
+        With `output`, a pydantic model or any type that pydantic can check, the reply is parsed as one. Raises
+        NoAnswer if the thread fails, pauses or is stopped first.
+        """
+        if output is None:
+            return await self._ask(text=text, images=images)
+        adapter = TypeAdapter(output)
+        for _ in range(TRIES_AT_A_TYPED_ANSWER):
+            reply = await self._ask(text=text, images=images, output_schema=adapter.json_schema())
+            try:
+                return adapter.validate_json(_json_in(reply))
+            except ValidationError as error:
+                text, images = f"That answer does not fit the schema: {explain(error)}", ()
+        raise NoAnswer(f"Thread {self.id} was asked {TRIES_AT_A_TYPED_ANSWER} times. {text}")
+
+    async def history(self, limit: int | None = None, *, before: int | None = None) -> list[Entry]:
+        """Its own messages, oldest first, compacted ones too: all, or the newest `limit` before that `seq`."""
+        return await self._engine.threads.history(self.id, limit, before)
+
+    def events(self, after: int = 0) -> AsyncGenerator[ThreadEvent]:
+        """The messages after that `seq`, the views, the session's prompts and status; then whatever happens."""
+        return Feed(self._engine, self.id, after).events()
+
+    async def status(self) -> SessionStatus:
+        """Of the whole session."""
+        return await self._engine.threads.status(session_of(self.id))
+
+    async def answer(self, prompt_id: str, selected: int | None) -> None:
+        """Answer one of the session's prompts with the index of a choice, or with None for its default."""
+        thread_id = prompt_id.partition("@")[0]
+        await self._engine.threads.state(thread_id)
+        await self._engine.sender.send(addressed(thread_id, inputs.Answer(prompt=prompt_id, selected=selected)))
+
+    async def interrupt(self) -> None:
+        """Cancel the round and the calls. Subscriptions and children go on."""
+        await self._post(inputs.Interrupt())
+
+    async def cancel(self, call_id: str) -> None:
+        """Cancel one call, sleep or subscription."""
+        await self._post(inputs.Cancel(call=call_id))
+
+    async def stop(self) -> None:
+        """Cancel all work here and below. A message resumes a root; a child closes."""
+        await self._post(inputs.Stop())
+
+    async def compact(self) -> None:
+        """Have the older history summarised, whatever its length."""
+        await self._post(inputs.Compact())
+
+    async def set_metadata(self, **values: Any) -> None:
+        """Store JSON values with the thread. None removes one."""
+        await self._post(inputs.SetMetadata(values=values))
+
+    async def metadata(self) -> dict[str, Any]:
+        return dict((await self._engine.threads.state(self.id)).metadata)
+
+    async def _post(self, content: inputs.Input, id: str | None = None) -> None:
+        await self._engine.sender.send(inputs.InputMessage(thread_id=self.id, content=content, id=id))
+
+    async def _say(self, id: str | None, **fields: Any) -> None:
+        try:
+            await self._post(inputs.UserMessage(**fields), id)
+        except ValidationError as error:
+            raise BadInput(f"That message cannot be sent: {explain(error)}.") from None
+
+    async def _ask(self, **fields: Any) -> str:
+        asking = _Asking(self.id)
+        with self._engine.hub.listening(asking, self.id):
+            await self._say(asking.message_id, **fields)
+            answer = await asking.answer
+        if isinstance(answer, InfinityError):
+            raise answer
+        return answer
+
+
+class _Asking(Listener):
+    def __init__(self, thread_id: str) -> None:
+        self.thread_id, self.message_id, self.heard = thread_id, new_id(), False
+        self.answer: asyncio.Future[str | InfinityError] = asyncio.get_running_loop().create_future()
+
+    def committed(self, thread: Thread, commit: Commit) -> None:
+        for record in commit.records if thread.id == self.thread_id else ():
+            if not self.heard:
+                self.heard = isinstance(record, User) and record.id == self.message_id
+            elif isinstance(record, Assistant) and not record.calls:
+                self._give(record.text)
+            elif isinstance(record, Held) and record.why in ("paused", "failed"):
+                self._give(NoAnswer(f"Thread {thread.id} has {record.why}. {record.reason}"))
+            elif isinstance(record, Rested):
+                reason = thread.hold and thread.hold.reason
+                self._give(NoAnswer(f"Thread {thread.id} was stopped before it answered. {reason or ''}".strip()))
+
+    def ended(self, error: InfinityError) -> None:
+        self._give(error)
+
+    def _give(self, answer: str | InfinityError) -> None:
+        if not self.answer.done():
+            self.answer.set_result(answer)
+
+
+def _json_in(reply: str) -> str:
+    """Models like to put JSON in a code fence, with a sentence around it."""
+    before, fence, rest = reply.partition("```")
+    if not fence or before.lstrip().startswith(("{", "[", '"')):
+        return reply
+    return rest.removeprefix("json").rpartition("```")[0]

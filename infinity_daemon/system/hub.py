@@ -1,0 +1,52 @@
+"""Who is told of commits and of replies being written."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.records import Commit
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.errors import InfinityError
+from infinity_daemon.models.base import Delta
+
+
+@dataclass(frozen=True, slots=True)
+class Discarded:
+    """The deltas so far will not become a message."""
+
+
+class Listener:
+    """Called inside a step, so it must return at once, raise nothing and change nothing."""
+
+    def committed(self, thread: Thread, commit: Commit) -> None: ...
+
+    def streamed(self, thread_id: str, piece: Delta | Discarded) -> None: ...
+
+    def ended(self, error: InfinityError) -> None:
+        """Nothing more will come: the system has stopped, or the session is gone or broken."""
+
+
+class Hub:
+    def __init__(self) -> None:
+        self._listeners: dict[str | None, list[Listener]] = {}
+
+    @contextmanager
+    def listening(self, listener: Listener, thread_id: str | None = None) -> Iterator[None]:
+        """To all threads of that thread's session, or of every session."""
+        key = thread_id and session_of(thread_id)
+        self._listeners.setdefault(key, []).append(listener)
+        try:
+            yield
+        finally:
+            self._listeners[key].remove(listener)
+            if not self._listeners[key]:
+                del self._listeners[key]
+
+    def of(self, thread_id: str) -> list[Listener]:
+        return [*self._listeners.get(None, ()), *self._listeners.get(session_of(thread_id), ())]
+
+    def end(self, error: InfinityError, thread_id: str | None = None) -> None:
+        for key in [session_of(thread_id)] if thread_id else list(self._listeners):
+            for listener in list(self._listeners.get(key, ())):
+                listener.ended(error)

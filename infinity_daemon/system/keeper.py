@@ -1,0 +1,128 @@
+"""A local system's housekeeping: waking threads when their time comes, and putting quiet ones away."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.errors import InfinityError
+from infinity_daemon.system.clock import Timer
+from infinity_daemon.system.engine import Engine
+from infinity_daemon.system.step import Step
+from infinity_daemon.system.tasks import Tasks
+from infinity_daemon.system.threads import Loaded
+
+log = logging.getLogger(__name__)
+CACHED_THREADS = 256
+CACHED_SECONDS = 30
+WOKEN_AT_ONCE = 64
+DUE_AT_ONCE = 512
+
+
+class Keeper:
+    """A deadline is kept here while its thread is in the store's busy index, and by the store once it has left."""
+
+    def __init__(self, engine: Engine, tasks: Tasks, wake: Callable[[str, bool], Step]) -> None:
+        self._engine, self._threads, self._store = engine, engine.threads, engine.parts.conversations
+        self._clock, self._tasks, self._wake = engine.parts.clock, tasks, wake
+        self._deadlines: dict[str, float] = {}
+        self._unused: dict[str, float] = {}
+        """Loaded threads that nothing is using, and since when, oldest first."""
+        self._near = Timer(self._clock, self._wake_near)
+        self._far = Timer(self._clock, lambda: tasks.start(self._wake_far()))
+        self._sweep = Timer(self._clock, self._start_sweeping)
+        self._room = asyncio.Semaphore(WOKEN_AT_ONCE)
+        self._taking = asyncio.Lock()
+        self._sweeping = self._closed = False
+        self._threads.on_unused = self._note_unused
+
+    async def resume(self, busy: list[str]) -> None:
+        self._far.no_later_than(self._clock.now())
+        for thread_id in busy:
+            await self._wake_in_turn(thread_id, after_restart=True)
+
+    def note_deadline(self, thread: Thread) -> None:
+        if thread.alarm.at is None:
+            self._deadlines.pop(thread.id, None)
+        else:
+            self._deadlines[thread.id] = thread.alarm.at
+            self._near.no_later_than(thread.alarm.at)
+
+    def _wake_near(self) -> None:
+        now = self._clock.now()
+        for thread_id in [id for id, at in self._deadlines.items() if at <= now]:
+            del self._deadlines[thread_id]
+            self._wake(thread_id, False)
+        self._near.no_later_than(min(self._deadlines.values(), default=None))
+
+    async def _wake_far(self) -> None:
+        async with self._taking:
+            due = await self._engine.patiently(lambda: self._store.take_due(self._clock.now(), DUE_AT_ONCE))
+            for thread_id in due.threads:
+                await self._wake_in_turn(thread_id, after_restart=False)
+            self._far.no_later_than(due.next)
+
+    async def _wake_in_turn(self, thread_id: str, *, after_restart: bool) -> None:
+        """However many threads are due, only so many are in memory and waiting for a model."""
+
+        async def make_room(step: Step) -> None:
+            await step.lull.wait()
+            self._room.release()
+
+        await self._room.acquire()
+        self._tasks.start(make_room(self._wake(thread_id, after_restart)))
+
+    def _note_unused(self, loaded: Loaded) -> None:
+        self._unused.pop(loaded.id, None)
+        if self._closed or not (loaded.indexed or (loaded.thread and loaded.thread.seq)):
+            self._threads.drop(loaded)
+            return
+        self._unused[loaded.id] = now = self._clock.now()
+        self._sweep.no_later_than(now + CACHED_SECONDS)
+        if len(self._unused) > CACHED_THREADS:
+            self._start_sweeping()
+
+    def _start_sweeping(self) -> None:
+        if not self._sweeping:
+            self._sweeping = True
+            self._tasks.start(self._sweep_old())
+
+    async def _sweep_old(self) -> None:
+        try:
+            while old := self._old():
+                await asyncio.gather(*map(self._put_away, old))
+        finally:
+            self._sweeping = False
+        if self._unused:
+            self._sweep.no_later_than(next(iter(self._unused.values())) + CACHED_SECONDS)
+
+    def _old(self) -> list[str]:
+        surplus, now = len(self._unused) - CACHED_THREADS * 3 // 4, self._clock.now()
+        return [
+            id for n, (id, since) in enumerate(self._unused.items()) if n < surplus or since + CACHED_SECONDS <= now
+        ]
+
+    async def _put_away(self, thread_id: str) -> None:
+        self._unused.pop(thread_id, None)
+        if (loaded := self._threads.loaded.get(thread_id)) is None or loaded.users:
+            return
+        async with loaded.lock:
+            with suppress(InfinityError):  # It then stays in the index, which costs a look at the next start.
+                await self._threads.checkpoint(loaded)
+                if (thread := loaded.thread) and loaded.indexed and not thread.is_busy:
+                    await self._store.rest(thread_id, thread.seq, thread.alarm.at)
+                    loaded.indexed = False
+                    if self._deadlines.pop(thread_id, None) is not None or thread.alarm.at is not None:
+                        self._far.no_later_than(thread.alarm.at)
+        if not loaded.users:
+            self._threads.drop(loaded)
+
+    def stop_waking(self) -> None:
+        self._wake = lambda thread_id, after_restart: Step(self._engine, thread_id)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self._put_away, list(self._threads.loaded)))
+        self._closed = True
+        for timer in (self._near, self._far, self._sweep):
+            timer.cancel()

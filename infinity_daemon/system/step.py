@@ -1,0 +1,216 @@
+"""The step, which both modes share: take inputs, decide, commit, and only then act; until nothing is left to do.
+
+What is to be done is always read off the thread's state, so resuming after a crash is the ordinary path.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from functools import partial
+
+from infinity_daemon.core import decide
+from infinity_daemon.core import records as r
+from infinity_daemon.core.decision import Decision
+from infinity_daemon.core.inputs import CallLost, Input, InputMessage
+from infinity_daemon.core.messages import Assistant
+from infinity_daemon.core.outcomes import Outcome
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.errors import InfinityError, Unavailable
+from infinity_daemon.system.effects import RESTARTED, Effects
+from infinity_daemon.system.engine import Engine
+from infinity_daemon.system.files import set_aside
+from infinity_daemon.system.rounds import Round, discard_draft
+from infinity_daemon.system.tasks import Tasks
+from infinity_daemon.system.threads import Loaded
+
+log = logging.getLogger(__name__)
+Work = Callable[[], Awaitable[Input | Outcome]]
+RETRY_SECONDS = 1
+CHECKPOINT_WHILE_RUNNING_RECORDS = 5_000
+
+
+@dataclass(slots=True, eq=False)
+class Posted:
+    """If its commit fails, one with an `ack` is refused, and any other is kept for the next try."""
+
+    item: InputMessage | Outcome | Exception
+    ack: asyncio.Future[None] | None = None
+    effect: Hashable = None
+    refusal: Exception | None = None
+
+    def settle(self, error: Exception | None) -> None:
+        if self.ack is None or self.ack.done():
+            return
+        if error is None:
+            self.ack.set_result(None)
+        else:
+            self.ack.set_exception(error)
+
+
+class Step:
+    def __init__(self, engine: Engine, thread_id: str) -> None:
+        self.engine, self.id = engine, thread_id
+        self.lull = asyncio.Event()
+        """Set once the step has first been without need of the model."""
+        self.is_over = False
+        self._effects = Effects(engine, thread_id)
+        self._mailbox: list[Posted] = []
+        self._mail = asyncio.Event()
+        self._running: dict[Hashable, asyncio.Task[None]] = {}
+        """Effects by key, each from its start until its outcome is committed."""
+        self._tasks = Tasks()
+        self._round: Hashable = None
+        self._lost: list[InputMessage] | None = None
+
+    def post(self, posted: Posted) -> None:
+        self._mailbox.append(posted)
+        self._mail.set()
+
+    async def run(self, loaded: Loaded, after_commit: Callable[[Thread], object] = lambda _: None) -> None:
+        try:
+            while self._mailbox or self._running:
+                await self._mail.wait()
+                self._mail.clear()
+                try:
+                    async with loaded.lock:
+                        thread = await self._commit(loaded, self._mailbox.copy())
+                        self._act(loaded, thread)
+                        after_commit(thread)
+                        await self.engine.threads.checkpoint(loaded, CHECKPOINT_WHILE_RUNNING_RECORDS)
+                except Unavailable as trouble:
+                    if self.engine.host is None:
+                        raise
+                    self._try_later(trouble)
+        except Exception as error:
+            self.end(error)
+            raise
+        finally:
+            self.end()
+            discard_draft(self.engine, loaded)
+            await self._tasks.cancel()
+
+    def end(self, error: Exception | None = None) -> None:
+        self.is_over = True
+        self.lull.set()
+        for posted in self._mailbox:
+            posted.settle(error or Unavailable("The system is stopping. Send this again later, with the same id."))
+
+    def _try_later(self, trouble: Unavailable) -> None:
+        log.warning("Thread %s could not be stored: %s", self.id, trouble)
+        for posted in self._mailbox:
+            posted.settle(trouble)
+        self._mailbox = [posted for posted in self._mailbox if posted.ack is None]
+        clock = self.engine.parts.clock
+        clock.call_at(clock.now() + RETRY_SECONDS, self._mail.set)
+
+    async def _commit(self, loaded: Loaded, batch: list[Posted]) -> Thread:
+        engine, parts = self.engine, self.engine.parts
+        thread = await engine.threads.load(loaded)
+        if self._lost is None:
+            self._lost = self._find_lost(thread)
+        for posted in batch:
+            if isinstance(posted.item, Exception):
+                raise posted.item
+            if isinstance(posted.item, InputMessage):
+                try:
+                    posted.item = await set_aside(parts.conversations, posted.item)
+                except InfinityError as error:
+                    if isinstance(error, Unavailable):
+                        raise
+                    posted.refusal = error
+        # From here until the append returns, the state is ahead of the log, and is kept only if all goes well.
+        context, loaded.thread, loaded.context = loaded.context, None, None
+        d = Decision(thread, parts.clock.now(), parts.limits, engine.host)
+        decide.begin(d)
+        for posted in batch:
+            try:
+                if posted.refusal is None and not isinstance(posted.item, Exception):
+                    decide.take(d, posted.item)
+            except InfinityError as error:
+                posted.refusal = error
+        for lost in self._lost:  # After the inputs, one of which may be the result.
+            decide.take(d, lost)
+        if commit := decide.finish(d):
+            busy = thread.is_busy or thread.alarm.at is not None
+            loaded.indexed |= busy
+            await parts.conversations.append(self.id, commit, busy=busy)
+        loaded.thread, loaded.context, self._lost = thread, context, []
+        if commit:
+            self._publish(loaded, thread, commit)
+        del self._mailbox[: len(batch)]
+        for posted in batch:
+            posted.settle(posted.refusal)
+            self._running.pop(posted.effect, None)
+        return thread
+
+    def _find_lost(self, thread: Thread) -> list[InputMessage]:
+        """A call that is being handed over has a task in a step. This step is new, so any such call was cut off."""
+        return [
+            InputMessage(thread_id=self.id, content=CallLost(call=call.id, reason=RESTARTED), id=None)
+            for call in thread.calls.values()
+            if call.is_running and call.needs_host
+            if call.state.stage == "started" or call.state.host != self.engine.host
+        ]
+
+    def _publish(self, loaded: Loaded, thread: Thread, commit: r.Commit) -> None:
+        for seq, record in commit.numbered():
+            if isinstance(record, Assistant):
+                loaded.draft.clear()
+            if loaded.context:
+                loaded.context.apply(seq, commit.at, record)
+        if self._round != ("round", thread.cue) or not thread.needs_model:
+            discard_draft(self.engine, loaded)
+        for listener in self.engine.hub.of(self.id):
+            listener.committed(thread, commit)
+
+    def _act(self, loaded: Loaded, thread: Thread) -> None:
+        """Start each effect that is owed and not under way, and cancel those that are out of date."""
+        effects, host = self._effects, self.engine.host
+        current = ("round", thread.cue) if thread.needs_model else None
+        if self._round != current:
+            self._stop(self._round)
+        self._round = current
+        if current is None:
+            self.lull.set()
+        elif not self.engine.draining:
+            self._start(current, partial(self._ask, loaded, thread.cue))
+        for call in thread.calls.values():
+            state = call.state
+            if state.stage == "started":
+                self._start((call.id, state.repeats), partial(effects.dispatch, call))
+            elif state.stage == "subscribed" and not state.durable and state.host != host:
+                self._start((call.id, None), partial(effects.resume, call))
+        lanes: dict[Hashable, dict[int, r.Owed]] = {}
+        for seq, owed in thread.outbox.items():
+            lane = owed.message.thread_id if isinstance(owed, r.Deliver) else seq
+            lanes.setdefault(("outbox", lane), {})[seq] = owed
+            if isinstance(owed, r.CancelCall):
+                for key in [key for key in self._running if isinstance(key, tuple) and key[0] == owed.call]:
+                    self._stop(key)
+        for lane_key, owed_in_lane in lanes.items():
+            self._start(lane_key, partial(effects.pay, owed_in_lane))
+        if host is None and thread.alarm.at is not None and not thread.alarm.armed:
+            self._start(("alarm", thread.alarm.at), partial(effects.arm, thread.alarm.at))
+
+    async def _ask(self, loaded: Loaded, cue: int) -> Input | Outcome:
+        round = Round(self.engine, loaded, cue)
+        outcome = await round.run()
+        self._effects.config = round.config or self._effects.config
+        return outcome
+
+    def _start(self, key: Hashable, work: Work) -> None:
+        if key not in self._running:
+            self._running[key] = self._tasks.start(self._perform(key, work))
+
+    def _stop(self, key: Hashable) -> None:
+        if task := self._running.pop(key, None):
+            task.cancel()
+
+    async def _perform(self, key: Hashable, work: Work) -> None:
+        try:
+            done = await work()
+            item = done if isinstance(done, Outcome) else InputMessage(thread_id=self.id, content=done, id=None)
+            self.post(Posted(item, effect=key))
+        except Exception as error:
+            self.post(Posted(error, effect=key))

@@ -1,0 +1,73 @@
+"""The tools and the prompt of a round, in the form that providers accept."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from infinity_daemon.core.builtins import Builtin
+from infinity_daemon.core.context import estimate
+from infinity_daemon.core.messages import EVENT_TOOL
+from infinity_daemon.core.values import clean
+from infinity_daemon.errors import BadInput
+from infinity_daemon.models.base import ToolSpec
+from infinity_daemon.tools.base import Tool
+from infinity_daemon.tools.schema import alias, checker, portable
+
+log = logging.getLogger(__name__)
+
+SYSTEM_PROMPT = "You are a helpful agent. Each message starts with the time at which it arrived."
+
+
+class BuiltinTool(Tool):
+    """How a decision of the core is offered to the model."""
+
+    def __init__(self, builtin: Builtin) -> None:
+        self.name, self.description, self.parameters = builtin.name, builtin.description, builtin.parameters
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    spec: ToolSpec
+    check: Callable[[Any], str | None]
+    text: str
+
+
+def prepare(tool: Tool) -> Prepared:
+    """Worked out once for each tool. Raises BadInput if it cannot be offered."""
+    if not isinstance(tool, Tool):
+        raise BadInput(f"{tool!r} is not a tool. Put @tool above the function, or subclass Tool.")
+    prepared: Prepared | None = vars(tool).get("_prepared")
+    if prepared is None:
+        try:
+            if tool.name == EVENT_TOOL:
+                raise ValueError("that name is reserved")
+            check = checker(schema := clean(tool.parameters))
+        except ValueError as error:
+            raise BadInput(f"The tool {tool.name} cannot be used: {error}") from None
+        offered = alias(tool.name), clean(tool.description), portable(schema)
+        prepared = vars(tool)["_prepared"] = Prepared(ToolSpec(*offered), check, json.dumps(offered))
+    return prepared
+
+
+class Toolbox:
+    """Tools by the names that the model sees, in a stable order. Of two with one name, the first is kept."""
+
+    def __init__(self, tools: Sequence[Tool], extra_prompt: str | None, only: frozenset[str] | None) -> None:
+        self.given = tools
+        self.system_prompt = clean(f"{SYSTEM_PROMPT}\n\n{extra_prompt or ''}".strip())
+        self.tools: dict[str, Tool] = {}
+        for tool in tools:
+            try:
+                name = prepare(tool).spec.name
+            except BadInput as error:
+                log.warning("%s", error)
+            else:
+                if only is None or name in only or tool.name in only:
+                    self.tools.setdefault(name, tool)
+        self.specs = tuple(prepare(tool).spec for tool in self.tools.values())
+        text = "".join([self.system_prompt, *(prepare(tool).text for tool in self.tools.values())])
+        self.digest = hashlib.sha256(text.encode()).hexdigest()[:12]
+        self.tokens = estimate(text)
