@@ -20,7 +20,7 @@ from scripts.local_model.prepare import MODEL, Cache, local_settings, prepare
 ROOT = Path(__file__).parent.parent
 FETCH = 'echo "$0" >> "${1%/*}/fetched"; touch "$1"'
 KEY = {"OPENAI_API_KEY": "dummy"}
-FIRST_QUESTION = 'Read the file "scripts/local_model/settings.toml" and tell me the context window.'
+FIRST_QUESTION = 'Read the file "scripts/local_model/settings.toml" and tell me the context window in tokens.'
 
 
 class FakeDaemon:
