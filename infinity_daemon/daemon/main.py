@@ -103,6 +103,7 @@ class Daemon:
             exits.callback(Disk().remove, self.paths.socket)
             tasks.start(self._watch_settings())
             exits.push_async_callback(tasks.cancel)
+            exits.callback(self.stopping.set)
             log.info("infinity %s is listening at %s", __version__, self.paths.socket)
             yield
 
@@ -111,7 +112,11 @@ class Daemon:
         files = {self.paths.settings, self.paths.tool_servers}
         with suppress(OSError):
             async for _ in watchfiles.awatch(
-                self.paths.config, watch_filter=lambda _, path: path in files, recursive=False, step=300
+                self.paths.config,
+                watch_filter=lambda _, path: path in files,
+                recursive=False,
+                step=200,
+                stop_event=self.stopping,
             ):
                 self.reload()
 

@@ -7,9 +7,11 @@ import signal
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cache
+from subprocess import PIPE, Popen
 
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.models.known import SECRET_VARIABLES
+from infinity_daemon.tools.function import call_without_blocking
 
 STOP_SECONDS = 2
 LOG_BYTES = 2**20
@@ -35,65 +37,98 @@ def _lifeline() -> int:
     return os.pipe()[0]
 
 
-class Child(asyncio.SubprocessProtocol):
+class _Lines(asyncio.Protocol):
+    def __init__(self, take: Callable[[list[bytes]], None]) -> None:
+        self._take, self.partial, self.closed = take, bytearray(), asyncio.Event()
+
+    def itself(self) -> "_Lines":
+        return self
+
+    def data_received(self, data: bytes) -> None:
+        self.partial += data
+        if b"\n" in data or len(self.partial) > LONGEST_LINE_BYTES:
+            end = self.partial.rfind(b"\n") + 1 or len(self.partial)
+            lines = bytes(self.partial[:end]).removesuffix(b"\n").split(b"\n")
+            del self.partial[:end]
+            self._take(lines)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self.partial:
+            self.data_received(b"\n")
+        self.closed.set()
+
+
+class Child:
     """Both of its pipes are always drained. Lines that `on_line` does not take go to a capped log."""
 
-    def __init__(self, name: str, log: str | None, secrets: Collection[str], on_line: Callable[[bytes], bool]) -> None:
-        self.name, self._log, self._on_line = name, log, on_line
+    def __init__(self, name: str, process: "Popen[bytes]", log: str | None, secrets: Collection[str]) -> None:
+        self.name, self.pid, self._process, self._log = name, process.pid, process, log
         self._secrets = [os.fsencode(secret) for secret in secrets if len(secret) >= 12]
-        self._partial = {1: bytearray(), 2: bytearray()}
         self._tail = b""
-        self.exited, self.silent = asyncio.Event(), asyncio.Event()
-        self.transport: asyncio.SubprocessTransport
+        self._outputs: list[_Lines] = []
+        self._pipes: list[asyncio.BaseTransport] = []
+        self._exit = asyncio.ensure_future(call_without_blocking(process.wait))
 
-    @property
-    def pid(self) -> int:
-        return self.transport.get_pid()
+    async def connect(self, on_line: Callable[[bytes], bool]) -> None:
+        loop, process = asyncio.get_running_loop(), self._process
+        self._outputs = [_Lines(lambda lines: self._keep([x for x in lines if not on_line(x)])), _Lines(self._keep)]
+        self._input, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
+        self._pipes.append(self._input)
+        for pipe, lines in zip((process.stdout, process.stderr), self._outputs, strict=True):
+            self._pipes.append((await loop.connect_read_pipe(lines.itself, pipe))[0])
 
     def write(self, data: bytes) -> None:
-        pipe: asyncio.WriteTransport = self.transport.get_pipe_transport(0)  # type: ignore[assignment]
-        pipe.write(data)
+        """To its standard input, unless that is closed."""
+        if not self._input.is_closing():
+            self._input.write(data)
 
     def last_words(self) -> str:
-        tail = self._redact(self._tail + b"".join(part[-TAIL_BYTES:] for part in self._partial.values()))
-        return (
-            f" Its output ends with:\n{text}" if (text := tail[-TAIL_BYTES:].decode(errors="replace").strip()) else ""
-        )
+        tail = self._redact(self._tail + b"".join(lines.partial[-TAIL_BYTES:] for lines in self._outputs))
+        text = tail[-TAIL_BYTES:].decode(errors="replace").strip()
+        return text and f" Its output ends with:\n{text}"
 
     async def ending(self) -> str:
         """Wait until it has exited, and say how."""
-        await self.exited.wait()
-        await _within(self.silent, 0.2)
-        code = self.transport.get_returncode() or 0
-        return f"{self.name} {f'exited with status {code}' if code >= 0 else f'got signal {-code}'}.{self.last_words()}"
+        code = await asyncio.shield(self._exit)
+        await self._gone_within(0.2)
+        how = f"exited with status {code}" if code >= 0 else f"was ended by signal {-code}"
+        return f"{self.name} {how}.{self.last_words()}"
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        partial = self._partial[fd]
-        partial += data
-        if b"\n" in data or len(partial) > LONGEST_LINE_BYTES:
-            end = partial.rfind(b"\n") + 1 or len(partial)
-            lines = bytes(partial[:end]).removesuffix(b"\n").split(b"\n")
-            del partial[:end]
-            self._keep(b"".join(line + b"\n" for line in lines if fd == 2 or not self._on_line(line)))
+    async def stop(self) -> None:
+        try:
+            for pipe in self._pipes[:1]:
+                pipe.close()
+            for polite in (signal.SIGINT, signal.SIGTERM):
+                self._signal(polite)
+                if await self._gone_within(STOP_SECONDS):
+                    break
+        finally:
+            self._signal(signal.SIGKILL)
+            for pipe in self._pipes:
+                pipe.close()
+            await asyncio.wait([self._exit], timeout=STOP_SECONDS)
 
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd in self._partial:
-            if self._partial[fd]:
-                self.pipe_data_received(fd, b"\n")
-            del self._partial[fd]
-            if not self._partial:
-                self.silent.set()
+    async def _gone_within(self, seconds: float) -> bool:
+        """Once nothing holds its pipes, what ran behind `sh -c` or `npx` has gone too."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await asyncio.shield(self._exit)
+                for lines in self._outputs:
+                    await lines.closed.wait()
+            return True
+        return False
 
-    def process_exited(self) -> None:
-        self.exited.set()
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
 
     def _redact(self, output: bytes) -> bytes:
         for secret in self._secrets:
             output = output.replace(secret, b"[secret]")
         return _CALLBACK_TOKEN.sub(rb"\1[token]", output)
 
-    def _keep(self, output: bytes) -> None:
-        output = self._redact(output[-LOG_BYTES:])
+    def _keep(self, lines: list[bytes]) -> None:
+        output = self._redact(b"".join(line + b"\n" for line in lines)[-LOG_BYTES:])
         self._tail = (self._tail + output)[-TAIL_BYTES:]
         if output and self._log:
             with suppress(OSError), open(self._log, "ab") as file:
@@ -124,45 +159,28 @@ class Supervisor:
     ) -> AsyncIterator[Child]:
         """Start a program. On leaving, its whole group gets SIGINT, then SIGTERM, then SIGKILL."""
         hidden = {*SECRET_VARIABLES, *self.secret_variables, "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"}
-        inherited = {key: value for key, value in os.environ.items() if key not in hidden}
-        secrets = [value for key, value in (env or {}).items() if not value.startswith("/")]
-        child = Child(name, self.log_of(name), secrets, on_line)
-        launcher = ["/bin/sh", "-c", _LAUNCHER % _lifeline(), "sh", *command]
-        options = {
-            "cwd": cwd,
-            "env": {**inherited, **(env or {})},
-            "pass_fds": [_lifeline()],
-            "start_new_session": True,
-        }
+        given = env or {}
         try:
-            child.transport, _ = await asyncio.get_running_loop().subprocess_exec(lambda: child, *launcher, **options)  # type: ignore[arg-type]
+            # Not the event loop's own way: uvloop copies our whole address space, and leaks the pipes to the watcher.
+            process = Popen(
+                ["/bin/sh", "-c", _LAUNCHER % _lifeline(), "sh", *command],
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                cwd=cwd,
+                env={**{key: value for key, value in os.environ.items() if key not in hidden}, **given},
+                pass_fds=[_lifeline()],
+                start_new_session=True,
+            )
         except (OSError, ValueError) as error:
-            raise BootFailed(f"{name} could not be started in {cwd or 'this folder'}: {error}") from None
+            raise BootFailed(f"{name} could not be started: {error}") from None
+        child = Child(name, process, self.log_of(name), [value for value in given.values() if value[:1] != "/"])
         self.children.append(child)
         try:
+            await child.connect(on_line)
             yield child
         finally:
             try:
-                if stdin := child.transport.get_pipe_transport(0):
-                    stdin.close()
-                for polite in (signal.SIGINT, signal.SIGTERM):
-                    _signal(child, polite)
-                    # Once nothing holds its pipes, what ran behind `sh -c` or `npx` has gone too.
-                    if await _within(child.exited, STOP_SECONDS) and await _within(child.silent, STOP_SECONDS):
-                        break
+                await child.stop()
             finally:
-                _signal(child, signal.SIGKILL)
                 self.children.remove(child)
-                await _within(child.exited, STOP_SECONDS)
-                child.transport.close()
-
-
-def _signal(child: Child, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.pid, number)
-
-
-async def _within(event: asyncio.Event, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
-    return event.is_set()
