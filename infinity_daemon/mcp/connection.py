@@ -1,0 +1,322 @@
+"""`Connection`: one conversation with an MCP server through the SDK, of any protocol version and over any transport."""
+
+import asyncio
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+from mcp import Client, types
+from mcp.client import Transport
+from mcp.client.subscriptions import ResourceUpdated, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.message import SessionMessage
+from pydantic import BaseModel
+
+from infinity_daemon import __version__
+from infinity_daemon.core.values import clip, explain
+from infinity_daemon.errors import InfinityError
+from infinity_daemon.hosts.on_demand import BOOT_SECONDS, first
+from infinity_daemon.hosts.supervisor import BootFailed
+from infinity_daemon.mcp import forms
+from infinity_daemon.mcp.call import Call
+from infinity_daemon.mcp.failures import NotDelivered, NotUnderstood
+from infinity_daemon.system.tasks import Tasks
+from infinity_daemon.tools.base import OutcomeUnknown, ToolError
+
+T = TypeVar("T")
+MAX_PAGES = 200
+MAX_UNREAD_UPDATES = 1_000
+GLANCE_SECONDS = 3
+_caller: ContextVar[Call | None] = ContextVar("caller", default=None)
+
+
+class Connection:
+    """A subclass gives the transport. `open` belongs to one task; any task may `run` requests meanwhile."""
+
+    client: Client
+
+    def __init__(self, name: str, *, probe: bool) -> None:
+        self.name, self._probe = name, probe
+        self.root: str | None = None
+        self.tools_changed: Callable[[], None] = lambda: None
+        self.cause: str | None = None
+        """Why it ended."""
+        self._ended, self._quiet = asyncio.Event(), asyncio.Event()
+        self._running: list[Call | None] = []
+        self._watches: dict[asyncio.Event, tuple[str, dict[str, None]]] = {}
+        self._offers_resources = True
+        self._tasks = Tasks()
+        # For a transport that hands the server's messages on itself.
+        self._received, self._inbox = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
+
+    def _transport(self) -> Transport:
+        raise NotImplementedError
+
+    def _last_words(self) -> str:
+        return ""
+
+    @property
+    def is_modern(self) -> bool:
+        """Of protocol 2026-07-28 or later, which has no sessions and its own kind of subscription."""
+        return self.client.session.discover_result is not None
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        client = Client(
+            self._transport(),
+            mode="auto" if self._probe else "legacy",
+            client_info=types.Implementation(name="infinity", version=__version__),
+            elicitation_callback=self._elicit,
+            list_roots_callback=self._roots if self.root else None,
+            message_handler=self._notice,
+            middleware=[_keep_tools_unchecked],
+            validate_tool_results=False,  # The call has had its effect, so the model gets whatever came back.
+            cache=None,
+        )
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self._inbox)
+            stack.callback(self._stop)
+            try:
+                async with asyncio.timeout(BOOT_SECONDS):
+                    self.client = await stack.enter_async_context(client)
+            except Exception as error:
+                raise self._boot_failure(_innermost(error)) from None
+            stack.push_async_callback(self._tasks.cancel)
+            stack.callback(self._stop)
+            if self.is_modern:
+                await self._listen_for_new_tools()
+            yield
+
+    def end(self, cause: str) -> None:
+        """The first cause stands."""
+        self.cause = self.cause or cause
+        self._ended.set()
+        self._received.close()
+        for call in filter(None, self._running):
+            call.drop_questions()
+        for changed in self._watches:
+            changed.set()
+
+    async def ending(self) -> str:
+        await self._ended.wait()
+        return str(self.cause)
+
+    async def run(self, work: Callable[["Connection"], Awaitable[T]], call: Call | None) -> T:
+        """Whatever goes wrong is raised as an InfinityError. The server's questions go to that call's user."""
+        if self.cause:
+            raise NotDelivered(self.cause)
+        self._running.append(call)
+        self._quiet.clear()
+        before = _caller.set(call)
+        try:
+            return await work(self)
+        except Exception as error:
+            raise self.failure(error) from None
+        finally:
+            _caller.reset(before)
+            self._running.remove(call)
+            if not self._running:
+                self._quiet.set()
+
+    async def retire(self, cause: str) -> None:
+        """End it, once requests that were sent together have each learnt that they were not delivered."""
+        if not self.cause:
+            await first(self._quiet.wait(), asyncio.sleep(GLANCE_SECONDS))
+        self.end(cause)
+
+    def failure(self, error: BaseException) -> InfinityError:
+        match error := _innermost(error):
+            case InfinityError():
+                return error
+            case ConnectionClosedError() | SubscriptionLost():
+                return OutcomeUnknown(self.cause or f"The connection to {self.name} broke.")
+            case MCPError():
+                return ToolError(f"{self.name} answered with an error: {clip(error.message, 4_000)}")
+            case ValueError():
+                return ToolError(f"{self.name} gave an answer that is not valid MCP: {explain(error)}")
+            case TimeoutError():
+                return ToolError(f"{self.name} did not answer within {BOOT_SECONDS} s.{self._last_words()}")
+            case RuntimeError():
+                return ToolError(f"{self.name} cannot be used: {clip(str(error), 500)}")
+        return OutcomeUnknown(f"The connection to {self.name} failed: {type(error).__name__}.")
+
+    def _boot_failure(self, error: BaseException) -> InfinityError:
+        if isinstance(error, InfinityError | TimeoutError):
+            return BootFailed(str(self.failure(error)))
+        return NotUnderstood(self.cause or f"{self.failure(error)}{self._last_words()}")
+
+    def _stop(self) -> None:
+        self.end(f"{self.name} was stopped.")
+
+    # Requests, each for `run`
+
+    async def definitions(self) -> dict[str, Any]:
+        async with asyncio.timeout(BOOT_SECONDS):
+            tools, self._offers_resources = await self._tools(), await self._has_resources()
+        resources = self.client.server_capabilities.resources
+        subscribe = bool(self._offers_resources and resources and resources.subscribe)
+        return {"tools": tools, "resources": self._offers_resources, "subscribe": subscribe}
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], call: Call) -> dict[str, Any]:
+        try:
+            return _json(await self.client.call_tool(name, arguments, progress_callback=call.progress))
+        except MCPError as error:
+            if error.code != types.URL_ELICITATION_REQUIRED:
+                raise
+            for link in types.ElicitationRequiredErrorData.model_validate(error.data).elicitations:
+                if (await forms.elicit(call, self.name, _json(link)))["action"] != "accept":
+                    raise ToolError(f"{self.name} needs the user to open a link first, and they declined.") from None
+        return _json(await self.client.call_tool(name, arguments, progress_callback=call.progress))
+
+    async def list_resources(self, cursor: str | None) -> dict[str, Any]:
+        """One page. The first has the templates too."""
+        page = _json(await self.client.list_resources(cursor=cursor))
+        if cursor is None:
+            with suppress(MCPError):  # Many servers lack this method.
+                pages = await self._pages(self.client.list_resource_templates)
+                page["resources"] += [_json(template) for one in pages for template in one.resource_templates]
+        return page
+
+    async def read_resource(self, uri: str) -> dict[str, Any]:
+        return _json(await self.client.read_resource(uri))
+
+    async def updates(self, uri: str) -> AsyncGenerator[str]:
+        """Yields `uri` once it is subscribed to, and then each URI that changes, until the server ends it."""
+        if self.is_modern:
+            async with self.client.listen(resource_subscriptions=[uri]) as subscription:
+                if not subscription.honored.resource_subscriptions:
+                    raise ToolError(f"{self.name} does not report changes of that resource.")
+                yield uri
+                async for event in subscription:
+                    if isinstance(event, ResourceUpdated):
+                        yield event.uri
+            return
+        changed, unread = asyncio.Event(), dict[str, None]()
+        self._watches[changed] = uri, unread
+        try:
+            await self._request(types.SubscribeRequest(params=types.SubscribeRequestParams(uri=uri)))
+            yield uri
+            while await changed.wait() and not self.cause:
+                changed.clear()
+                while unread:
+                    del unread[oldest := next(iter(unread))]
+                    yield oldest
+            raise OutcomeUnknown(self.cause)
+        finally:
+            del self._watches[changed]
+            if not self.cause:
+                self._tasks.start(self._unsubscribe(uri))
+
+    async def _unsubscribe(self, uri: str) -> None:
+        if all(uri != watched for watched, _ in self._watches.values()):
+            with suppress(Exception):  # At worst, it sends updates that nobody reads.
+                await self._request(types.UnsubscribeRequest(params=types.UnsubscribeRequestParams(uri=uri)))
+
+    async def _request(self, request: types.SubscribeRequest | types.UnsubscribeRequest) -> None:
+        await self.client.session.send_request(request, types.EmptyResult)
+
+    async def _tools(self) -> list[Any]:
+        try:
+            pages = await self._pages(self.client.list_tools)
+        except MCPError as error:  # It is asked in any case, since some servers forget to declare their tools.
+            if type(error) is not MCPError or self.client.server_capabilities.tools:
+                raise
+            return []
+        return [tool.meta["given"] for page in pages for tool in page.tools]
+
+    async def _has_resources(self) -> bool:
+        """Some frameworks declare resources for every server."""
+        if self.client.server_capabilities.resources is None:
+            return False
+        with suppress(TimeoutError, MCPError, ValueError):
+            async with asyncio.timeout(GLANCE_SECONDS):
+                page = await self.list_resources(None)
+            return bool(page["resources"] or page.get("nextCursor"))
+        return True
+
+    async def _pages(self, get: Callable[..., Awaitable[Any]]) -> list[Any]:
+        pages, cursor = dict[str | None, Any](), None
+        while cursor not in pages:
+            if len(pages) == MAX_PAGES:
+                raise ToolError(f"{self.name} has a list of over {MAX_PAGES} pages.")
+            page = pages[cursor] = await get(cursor=cursor)
+            cursor = page.next_cursor or None
+        return list(pages.values())
+
+    # What the server starts
+
+    async def _listen_for_new_tools(self) -> None:
+        """Such a server sends notices only to those who ask. They then reach `_notice` like any other."""
+
+        async def listen() -> None:
+            while True:
+                with suppress(Exception):
+                    async with self.client.listen(tools_list_changed=True, resources_list_changed=True) as notices:
+                        listening.set()
+                        async for _ in notices:
+                            pass
+                listening.set()
+                await asyncio.sleep(BOOT_SECONDS)
+                self.tools_changed()  # A notice may have been missed.
+
+        listening, tools = asyncio.Event(), self.client.server_capabilities.tools
+        if tools and tools.list_changed:
+            self._tasks.start(listen())
+            await first(listening.wait(), asyncio.sleep(GLANCE_SECONDS))
+
+    async def _notice(self, message: object) -> None:
+        match message:
+            case types.ToolListChangedNotification():
+                self.tools_changed()
+            case types.ResourceListChangedNotification() if not self._offers_resources:
+                self.tools_changed()
+            case types.ResourceUpdatedNotification(params=update):
+                for changed, (uri, unread) in self._watches.items():
+                    if f"{update.uri}/".startswith(uri.removesuffix("/") + "/") and len(unread) < MAX_UNREAD_UPDATES:
+                        unread[update.uri] = None
+                        changed.set()
+
+    async def _roots(self, context: object) -> types.ListRootsResult:
+        root = Path(str(self.root)).absolute()
+        return types.ListRootsResult.model_validate({"roots": [{"uri": root.as_uri(), "name": root.name}]})
+
+    async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult | types.ErrorData:
+        call = _caller.get()
+        if call is None or call not in self._running:
+            # An older server on one shared stream does not say which call it asks for. The newest is the likeliest.
+            call = min(filter(None, reversed(self._running)), key=lambda one: one.asking.locked(), default=None)
+        if call is None:
+            return types.ElicitResult(action="cancel")
+        try:
+            return types.ElicitResult.model_validate(await forms.elicit(call, self.name, _json(params)))
+        except ValueError as error:
+            return types.ErrorData(code=types.INVALID_PARAMS, message=f"That cannot be asked: {explain(error)}")
+
+
+async def _keep_tools_unchecked(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """The SDK would refuse a whole list for one bad tool. It gets only what it needs to make a call's headers."""
+    result = await call_next(message)
+    if message.method != "tools/list" or not isinstance(result.get("tools"), list):
+        return result
+
+    def stand_in(tool: Any) -> dict[str, Any]:
+        match tool:
+            case {"name": str(name), "inputSchema": {"properties": dict(fields)}}:
+                fields = {key: field for key, field in fields.items() if isinstance(field, dict)}
+            case _:
+                name, fields = "", {}
+        return {"name": name, "inputSchema": {"type": "object", "properties": fields}, "_meta": {"given": tool}}
+
+    return result | {"tools": [stand_in(tool) for tool in result["tools"]]}
+
+
+def _json(value: BaseModel) -> dict[str, Any]:
+    return value.model_dump(by_alias=True, exclude_none=True)
+
+
+def _innermost(error: BaseException) -> BaseException:
+    return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
