@@ -36,6 +36,10 @@ class Damaged(InfinityError):
     code = "damaged"
 
 
+class NewerFormat(Damaged):
+    """A later version wrote it."""
+
+
 class Unavailable(InfinityError):
     """Nothing was stored, and the same request may work later: the disk is full, or the system is stopping."""
 

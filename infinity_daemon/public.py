@@ -8,6 +8,7 @@ from infinity_daemon.core.status import Prompt, SessionStatus, ThreadStatus
 from infinity_daemon.core.values import Image, Usage
 from infinity_daemon.errors import InfinityError, NoAnswer
 from infinity_daemon.hosts.supervisor import Supervisor
+from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
 from infinity_daemon.models.base import Delta, ModelProvider, ModelSource, ResolvedModel, StaticModel
 from infinity_daemon.models.openai_chat import OpenAIProvider
@@ -26,7 +27,16 @@ from infinity_daemon.system.hub import Discarded
 from infinity_daemon.system.local import LocalAgentSystem
 from infinity_daemon.system.observers import ThreadObserver
 from infinity_daemon.system.step_mode import AgentSystem
-from infinity_daemon.tools.base import Approval, InputSender, StreamTool, Tool, ToolContext, ToolError, addressed
+from infinity_daemon.tools.base import (
+    Approval,
+    InputSender,
+    StreamEvent,
+    StreamTool,
+    Tool,
+    ToolContext,
+    ToolError,
+    addressed,
+)
 from infinity_daemon.tools.config import ThreadConfig, ThreadConfigSource
 from infinity_daemon.tools.function import tool
 from infinity_daemon.tools.permissions import Permissions
@@ -53,6 +63,7 @@ __all__ = [
     "JsonStores",
     "Limits",
     "LocalAgentSystem",
+    "McpServer",
     "ModelMessage",
     "ModelProvider",
     "ModelSource",
@@ -67,6 +78,7 @@ __all__ = [
     "SessionStatus",
     "StateStore",
     "StaticModel",
+    "StreamEvent",
     "StreamTool",
     "Supervisor",
     "ThreadConfig",

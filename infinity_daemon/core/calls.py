@@ -44,16 +44,19 @@ def take_answer(d: Decision, answer: Answer) -> None:
         raise NotFound(f"There is no open prompt {answer.prompt}. It may have been answered already.")
     if question.kind == "oauth":
         raise BadInput("This prompt has no choices. Open its link and sign in.")
-    selected, last = question.default if answer.selected is None else answer.selected, len(question.choices) - 1
-    if not 0 <= selected <= last:
-        raise BadInput(f"selected must be from 0 to {last}.")
+    default = "" if question.kind == "input" else question.default
+    selected, last = default if answer.selected is None else answer.selected, len(question.choices) - 1
+    if question.kind == "input" and not isinstance(selected, str):
+        raise BadInput("This prompt asks for text, so selected must be a string.")
+    if question.kind != "input" and selected not in range(last + 1):
+        raise BadInput(f"selected must be a number from 0 to {last}.")
     if call.state.stage != "approval":
         d.move(call, question=None, prompt=None)
         d.record(r.SendAnswer(call=call.id, tool=call.name, selected=selected, reply_to=question.reply_to))
     elif selected == last:
         d.answer(call, ToolResult.failure("The user denied this call. Do not try to get around that."))
     else:
-        if selected > 0 and call.state.grant:
+        if selected != 0 and call.state.grant:
             d.send(session_of(d.thread.id), Grant(grant=call.state.grant))
         d.move(call, stage="started", host=d.host, question=None, prompt=None, grant=None)
 

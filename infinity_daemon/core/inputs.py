@@ -34,11 +34,11 @@ class UserMessage(Value):
 
 
 class Answer(Value):
-    """To a prompt. None dismisses it, which takes its default."""
+    """To a prompt: the index of a choice, or the text that an "input" asks for. None takes the default."""
 
     kind: Literal["answer"] = "answer"
     prompt: Text
-    selected: int | None
+    selected: int | Text | None
 
 
 class Interrupt(Value):
@@ -116,7 +116,7 @@ class CallLost(Value):
 class Question(Value):
     """What a prompt asks. The answer to a choice goes to the tool that asked."""
 
-    kind: Literal["choice", "approval", "oauth"]
+    kind: Literal["choice", "approval", "oauth", "input"]
     text: Text
     choices: tuple[Text, ...] = ()
     default: int = 0

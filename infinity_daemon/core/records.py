@@ -130,7 +130,7 @@ class SendAnswer(Value):
     kind: Literal["send_answer"] = "send_answer"
     call: str
     tool: str
-    selected: int
+    selected: int | str
     reply_to: str | None
 
 
@@ -193,10 +193,16 @@ class Restarted(Value):
     kind: Literal["restarted"] = "restarted"
 
 
+class Gap(Value):
+    """Holds the number of a record that was lost to damage."""
+
+    kind: Literal["gap"] = "gap"
+
+
 Record = (
     Message
     | (Created | Noted | Viewed | Granted | CallState | Queued | Later | Dequeued | Child | ChildEnded)
-    | (Owed | Sent | Held | Released | Rested | WillClose | SummaryWanted | Alarm | Restarted)
+    | (Owed | Sent | Held | Released | Rested | WillClose | SummaryWanted | Alarm | Restarted | Gap)
 )
 
 

@@ -21,7 +21,7 @@ class Wait(Frozen):
 class Prompt(Frozen):
     id: str
     thread_id: str
-    kind: Literal["choice", "approval", "oauth"]
+    kind: Literal["choice", "approval", "oauth", "input"]
     text: str
     choices: tuple[str, ...]
     default: int

@@ -198,6 +198,8 @@ class Thread:
                 self.alarm = record
             case r.Restarted():
                 self.restarts += 1
+            case r.Gap():
+                pass
             case _:
                 assert_never(record)
 

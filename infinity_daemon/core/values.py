@@ -11,6 +11,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 MAX_NESTING = 64
+MAX_VALUES = 200_000
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _HALF_PAIR = re.compile("[\ud800-\udfff]")
 
 
@@ -49,8 +51,11 @@ def clean(value: Any, depth: int = 0) -> Any:
 
 def parse_json(data: bytes | str) -> Any:
     """Read JSON from outside. Raises ValueError, whatever is wrong with it."""
+    text = data.decode("utf-8-sig", "replace") if isinstance(data, bytes) else data
+    if text.count(",") > MAX_VALUES and _STRING.sub("", text).count(",") > MAX_VALUES:
+        raise ValueError(f"it has over {MAX_VALUES:,} values")
     try:
-        return clean(json.loads(data.decode("utf-8-sig", "replace") if isinstance(data, bytes) else data))
+        return clean(json.loads(text))
     except RecursionError:
         raise ValueError(f"nested more than {MAX_NESTING} deep") from None
 

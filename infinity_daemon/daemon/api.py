@@ -14,7 +14,8 @@ from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.status import Prompt, SessionStatus
 from infinity_daemon.core.values import explain, parse_json
 from infinity_daemon.daemon import shapes
-from infinity_daemon.errors import BadInput, Damaged, InfinityError, NotFound
+from infinity_daemon.daemon.repair import check_stores
+from infinity_daemon.errors import BadInput, Damaged, InfinityError, LimitExceeded, NotFound
 from infinity_daemon.models.base import Delta
 from infinity_daemon.rap.callbacks import json_errors
 from infinity_daemon.rap.protocol import MAX_BODY_BYTES
@@ -28,12 +29,14 @@ if TYPE_CHECKING:
 
 Body = TypeVar("Body", bound=BaseModel)
 SLOW_CLIENT_SECONDS = 30
+MAX_STREAMS = 1_000
 
 
 class Api:
     def __init__(self, daemon: "Daemon") -> None:
         self._daemon, self._system = daemon, daemon.system
         self._store = daemon.system.parts.conversations
+        self._streams = asyncio.Semaphore(MAX_STREAMS)
         self.app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[json_errors])
         self.app.add_routes(
             [
@@ -41,6 +44,9 @@ class Api:
                 web.get("/v1/status", self.status),
                 web.post("/v1/shutdown", self.shutdown),
                 web.get("/v1/models", self.models),
+                web.get("/v1/usage", self.usage),
+                web.get("/v1/stores", self.check_stores),
+                web.post("/v1/stores/repair", self.check_stores),
                 web.post("/v1/sessions", self.create),
                 web.get("/v1/sessions", self.list),
                 web.get("/v1/sessions/{id}", self.session),
@@ -71,6 +77,14 @@ class Api:
     async def models(self, request: web.Request) -> web.Response:
         names = self._daemon.models.names()
         return _json({"default": next(iter(names), None), "models": names})
+
+    async def usage(self, request: web.Request) -> web.Response:
+        days = _parse(shapes.UsageQuery, dict(request.query)).days
+        return _json((await asyncio.to_thread(self._daemon.ledger.report, days)).model_dump())
+
+    async def check_stores(self, request: web.Request) -> web.Response:
+        report = await check_stores(self._daemon.stores, self._system, mend=request.method == "POST")
+        return _json(report.model_dump())
 
     async def create(self, request: web.Request) -> web.Response:
         body, models = await _body(request, shapes.NewSession), self._daemon.models
@@ -147,8 +161,10 @@ class Api:
         thread, after = await self._thread(request), request.headers.get("Last-Event-ID", "").strip() or "0"
         if not (after.isascii() and after.isdigit() and len(after) < 19):
             raise BadInput("Last-Event-ID must be the id of a message event.")
+        if self._streams.locked():
+            raise LimitExceeded(f"The daemon serves at most {MAX_STREAMS:,} event streams. Close some.")
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
-        async with aclosing(thread.events(int(after))) as events:
+        async with self._streams, aclosing(thread.events(int(after))) as events:
             first = await anext(events)  # So that damage is reported as an error.
             await response.prepare(request)
             with suppress(InfinityError, TimeoutError, ConnectionError):

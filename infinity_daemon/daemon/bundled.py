@@ -12,7 +12,9 @@ from infinity_daemon.daemon.rap_json import Entry
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.rap.client import RapTool, ToolsetLoader
 from infinity_daemon.rap.command import CommandServer
+from infinity_daemon.rap.protocol import Invocation
 from infinity_daemon.tools.base import Approval, Arguments, ToolContext
+from infinity_daemon.triggers.own_changes import OwnChanges
 from infinity_daemon.workspace import policy
 
 
@@ -30,13 +32,23 @@ class WorkspaceServer(CommandServer):
     _definitions: ClassVar[dict[bool, Any]] = {}
     """The same for every folder, so that only the first session boots a server just to ask for them."""
 
-    def __init__(self, loader: ToolsetLoader, supervisor: Supervisor, workspace: Workspace) -> None:
+    def __init__(
+        self, loader: ToolsetLoader, supervisor: Supervisor, workspace: Workspace, own_changes: OwnChanges
+    ) -> None:
         command = [sys.executable, "-P", "-m", "infinity_daemon.workspace", workspace.folder]
         command += [f"--protect={path}" for path in workspace.protected] + [
             f"--hide={path}" for path in workspace.hidden
         ]
         super().__init__(loader, supervisor, workspace.name, command + ["--sandbox"] * workspace.sandboxed, cwd="/")
-        self._workspace = workspace
+        self._workspace, self._own_changes = workspace, own_changes
+
+    async def invoke(self, invocation: Invocation, context: ToolContext) -> None:
+        await super().invoke(invocation, context)
+        session, args = context.thread_stack[0], invocation.arguments
+        if invocation.operation in policy.WRITING_TOOLS and "\0" not in args["path"]:
+            self._own_changes.wrote(session, os.path.join(self._workspace.folder, os.path.expanduser(args["path"])))
+        elif "command" in args:
+            self._own_changes.ran(session, args["command"])
 
     async def fetch(self) -> Any:
         if (sandboxed := self._workspace.sandboxed) not in self._definitions:

@@ -19,6 +19,7 @@ from aiohttp import web
 
 from infinity_daemon import __version__
 from infinity_daemon.daemon.api import Api
+from infinity_daemon.daemon.ledger import Ledger
 from infinity_daemon.daemon.models import SelectedModels
 from infinity_daemon.daemon.own_tools import own_tools
 from infinity_daemon.daemon.rap_manager import SessionRapManager
@@ -30,9 +31,10 @@ from infinity_daemon.paths import Paths
 from infinity_daemon.rap.callbacks import CallbackServer
 from infinity_daemon.stores.disk import Disk
 from infinity_daemon.stores.json_files import JsonStores
-from infinity_daemon.system.builder import AgentSystemBuilder
+from infinity_daemon.system.builder import BUILTIN_TOOLS, AgentSystemBuilder
 from infinity_daemon.system.clock import Clock
 from infinity_daemon.system.tasks import Tasks
+from infinity_daemon.triggers.webhook import CreateWebhook
 
 log = logging.getLogger(__name__)
 GRACE_SECONDS = 5
@@ -47,17 +49,20 @@ class Daemon:
         if self.settings.problem:
             raise BadInput(self.settings.problem)
         self.supervisor = Supervisor(f"{paths.logs}/servers")
-        self.models = SelectedModels(self.settings, self.supervisor)
+        clock = clock or Clock()
+        self.ledger = Ledger(f"{paths.data}/usage", clock)
+        self.models = SelectedModels(self.settings, self.supervisor, self.ledger)
         self.tools = SessionRapManager(paths, self.settings, self.supervisor)
-        stores = JsonStores(paths.data)
+        self.stores = stores = JsonStores(paths.data)
         builder = AgentSystemBuilder.new_local(stores.conversations, stores.state, self.models)
-        builder.thread_config(self.tools).with_sleep_tools().clock(clock or Clock())
+        builder.thread_config(self.tools).with_sleep_tools().clock(clock).observer(self.ledger)
         if settings.callbacks.public_url:
             builder.callback_url(settings.callbacks.public_url)
         self.system = self.models.system = self.tools.system = builder.build_local()
         self.system.grace_seconds = GRACE_SECONDS
         self.callbacks = CallbackServer(self.system, host=settings.callbacks.host, port=settings.callbacks.port)
         self.tools.own_tools = own_tools(self.system)
+        self.tools.trigger_tools = [BUILTIN_TOOLS["schedule"], CreateWebhook(self.system, self.callbacks)]
         self.settings.on_change = self.reload
         self.reload()
 

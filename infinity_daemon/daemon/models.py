@@ -1,18 +1,23 @@
 """The daemon's `ModelSource`: each thread's selection, looked up in the settings and the catalog."""
 
 import asyncio
+import logging
 import os
+from dataclasses import replace
 
 from infinity_daemon.core.ids import lineage
 from infinity_daemon.daemon.booted_provider import BootedProvider
+from infinity_daemon.daemon.ledger import Ledger
 from infinity_daemon.daemon.settings import ModelSettings, ProviderSettings, Settings
 from infinity_daemon.daemon.user_files import UserFile
 from infinity_daemon.errors import BadInput
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.models.base import ModelInfo, ModelProvider, ProviderUnavailable, ResolvedModel
 from infinity_daemon.models.known import KNOWN, make_provider
+from infinity_daemon.models.sharing import SharedProvider
 from infinity_daemon.system.local import LocalAgentSystem
 
+log = logging.getLogger(__name__)
 NO_PROVIDER_SETTINGS = ProviderSettings()
 NO_MODEL_SETTINGS = ModelSettings()
 
@@ -24,9 +29,9 @@ class UnknownModel(BadInput):
 class SelectedModels:
     system: LocalAgentSystem
 
-    def __init__(self, settings: UserFile[Settings], supervisor: Supervisor) -> None:
-        self._settings, self._supervisor = settings, supervisor
-        self._providers: dict[str, tuple[ProviderSettings, ModelProvider]] = {}
+    def __init__(self, settings: UserFile[Settings], supervisor: Supervisor, ledger: Ledger) -> None:
+        self._settings, self._supervisor, self._ledger = settings, supervisor, ledger
+        self._providers: dict[str, tuple[ProviderSettings, SharedProvider]] = {}
         self._described: dict[tuple[ModelProvider, str], ModelInfo] = {}
 
     def key_variables(self) -> list[str]:
@@ -56,7 +61,7 @@ class SelectedModels:
     async def check(self, name: str) -> str:
         """Raises BadInput unless that model can be used. Boots nothing."""
         provider, _ = self._find(name)
-        if not isinstance(provider, BootedProvider):
+        if not isinstance(provider.provider, BootedProvider):
             await self._resolve(name)
         return name
 
@@ -67,10 +72,21 @@ class SelectedModels:
         return self.default()
 
     async def resolve(self, thread_id: str) -> ResolvedModel:
-        try:
-            return await self._resolve(await self.selection(thread_id))
-        except UnknownModel as error:  # It was known when it was selected, so its server is likely to be down.
-            raise ProviderUnavailable(str(error)) from None
+        settings, selected = self._settings.get(), await self.selection(thread_id)
+        await self._ledger.check(settings.limits)
+        chain = None
+        for name in reversed(dict.fromkeys([selected, *settings.fallback_models])):
+            try:
+                chain = replace(await self._resolve(name), fallback=chain)
+            except BadInput as error:
+                if name != selected:
+                    log.warning("The fallback %s cannot be used: %s", name, error)
+                elif not isinstance(error, UnknownModel):
+                    raise
+                elif chain is None:  # It was known when it was selected, so its server is likely to be down.
+                    raise ProviderUnavailable(str(error)) from None
+        assert chain is not None
+        return chain
 
     async def _resolve(self, name: str) -> ResolvedModel:
         (provider, given), model_id = self._find(name), name.partition("/")[2]
@@ -88,7 +104,7 @@ class SelectedModels:
         images = bool(known and known.images) if given.images is None else given.images
         return ResolvedModel(provider, model_id, window, images, given.options, given.tools)
 
-    def _find(self, name: str) -> tuple[ModelProvider, ModelSettings]:
+    def _find(self, name: str) -> tuple[SharedProvider, ModelSettings]:
         provider, _, model_id = name.partition("/")
         providers = self._settings.get().providers
         if not model_id or (provider not in providers and provider not in KNOWN):
@@ -99,7 +115,7 @@ class SelectedModels:
         given = providers.get(provider, NO_PROVIDER_SETTINGS)
         made = self._providers.get(provider)
         if made is None or (made[0] is not given and _connection(made[0]) != _connection(given)):
-            made = given, self._make(provider, given)
+            made = given, SharedProvider(self._make(provider, given), given.max_requests)
         self._providers[provider] = given, made[1]
         return made[1], given.models.get(model_id, NO_MODEL_SETTINGS)
 

@@ -13,9 +13,10 @@ from infinity_daemon.daemon.rap_json import Entry, parse_servers
 from infinity_daemon.daemon.session_servers import SessionServers, Wish
 from infinity_daemon.daemon.settings import Settings
 from infinity_daemon.daemon.user_files import UserFile
-from infinity_daemon.errors import InfinityError
+from infinity_daemon.errors import BadInput, InfinityError
 from infinity_daemon.hosts.base import ToolHost
 from infinity_daemon.hosts.supervisor import Supervisor
+from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.paths import Paths
 from infinity_daemon.rap.client import RapNotifier, RapServer, ToolsetLoader, is_loopback
 from infinity_daemon.rap.command import CommandServer
@@ -26,7 +27,9 @@ from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.permissions import Permissions
-from infinity_daemon.workspace.policy import sandbox_works
+from infinity_daemon.triggers.own_changes import OwnChanges
+from infinity_daemon.triggers.watch import WatchFiles
+from infinity_daemon.workspace.policy import Boundary, sandbox_works
 
 LOOK_AGAIN_SECONDS = 1
 
@@ -54,7 +57,8 @@ class SessionRapManager:
         self.user_servers = UserFile(paths.tool_servers, parse_servers)
         self.own_tools: Sequence[Tool] = ()
         self.trigger_tools: Sequence[Tool] = ()
-        """Offered with the workspace's, unless `tools.bundled` is off."""
+        """Offered with the workspace's and `watch_files`, unless `tools.bundled` is off."""
+        self._own_changes = OwnChanges()
         self._loader = ToolsetLoader()
         self._sessions: dict[str, Session] = {}
         self._tasks = Tasks()
@@ -88,7 +92,8 @@ class SessionRapManager:
         root = await self.system.thread(session_id)
         metadata, parts = await root.metadata(), self.system.parts
         if session_id not in self._sessions:
-            folder = metadata.get("cwd", "/")
+            if (folder := metadata.get("cwd")) is None:
+                raise BadInput("This session has no folder, so it can be read but not continued. Start a new one.")
             kept = dict(metadata.get("toolsets", {}))
             servers = SessionServers(session_id, parts.conversations, partial(self._host, folder), kept)
             timer = Timer(parts.clock, lambda: self._tasks.start(self._look_after(session_id)))
@@ -117,7 +122,10 @@ class SessionRapManager:
 
     async def _configure(self, session: Session) -> ThreadConfig:
         settings = self._settings.get()
-        own = [*self.own_tools, *(self.trigger_tools if settings.tools.bundled else ())]
+        own = list(self.own_tools)
+        if settings.tools.bundled:
+            boundary = Boundary(session.project.folder, hidden=self._paths.private)
+            own += [WatchFiles(boundary, f"{self._paths.data}/watches", self._own_changes), *self.trigger_tools]
         tools, warnings = session.servers.offer({tool.name for tool in [*self.system.parts.builtins, *own]})
         kept = session.servers.kept if len(session.servers.kept) > 1 else None
         values = {"warnings": session.warnings + warnings or None, "toolsets": kept}
@@ -129,11 +137,18 @@ class SessionRapManager:
 
     def _host(self, folder: str, wish: Wish) -> ToolHost:
         if isinstance(wish, Workspace):
-            return WorkspaceServer(self._loader, self._supervisor, wish)
+            return WorkspaceServer(self._loader, self._supervisor, wish, self._own_changes)
         if wish.kind == "rap_url":
             return RapServer(self._loader, wish.url, headers=wish.headers, name=wish.name)
-        command, cwd = ["/bin/sh", "-c", *wish.command], wish.working_folder(folder)
-        return CommandServer(self._loader, self._supervisor, wish.name, command, cwd, wish.env)
+        supervisor, cwd = self._supervisor, wish.working_folder(folder)
+        if wish.kind == "rap_command":
+            return CommandServer(self._loader, supervisor, wish.name, ["/bin/sh", "-c", *wish.command], cwd, wish.env)
+        if wish.kind == "mcp_command":
+            return McpServer.command(wish.name, wish.command, cwd=cwd, env=wish.env, supervisor=supervisor, root=folder)
+        tokens, root = f"{self._paths.data}/tokens", folder if is_loopback(wish.url) else None
+        return McpServer.url(
+            wish.name, wish.url, headers=wish.headers, sse=wish.kind == "mcp_sse", tokens=tokens, root=root
+        )
 
     async def _look_after(self, session_id: str) -> None:
         """Stop what the session no longer needs, and look again later for as long as anything is up."""

@@ -62,6 +62,7 @@ class ProviderSettings(Section):
     base_url: Url | None = None
     api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
     headers: dict[str, str] = {}
+    max_requests: Positive = 32
     command: Command = ()
     env: dict[str, str] = {}
     models: dict[str, ModelSettings] = {}
@@ -83,13 +84,19 @@ class CallbackSettings(Section):
     public_url: Url | None = None
 
 
+class DaemonLimits(Limits):
+    daemon_cost_per_day: Annotated[float, Field(gt=0)] = 250
+    daemon_tokens_per_day: Positive = 150_000_000
+
+
 class Settings(Section):
     default_model: ModelName | None = None
+    fallback_models: tuple[ModelName, ...] = ()
     providers: dict[str, ProviderSettings] = {}
     tools: ToolSettings = ToolSettings()
     permissions: PermissionSettings = PermissionSettings()
     callbacks: CallbackSettings = CallbackSettings()
-    limits: Limits = Limits()
+    limits: DaemonLimits = DaemonLimits()
 
     @model_validator(mode="after")
     def _providers_are_complete(self) -> Self:
@@ -99,8 +106,12 @@ class Settings(Section):
             has_vendor = name in KNOWN or provider.api == "bedrock" or provider.api_key_env
             if provider.base_url is None and (provider.command or not has_vendor):
                 raise ValueError(f"providers.{name}.base_url is missing. Give the server's address")
-        if self.default_model and (name := self.default_model.partition("/")[0]) not in self.providers | KNOWN:
-            raise ValueError(f"default_model names the provider {name}. Add [providers.{name}], or correct the name")
+        for key, model in [
+            ("default_model", self.default_model),
+            *(("fallback_models", m) for m in self.fallback_models),
+        ]:
+            if model and (name := model.partition("/")[0]) not in self.providers | KNOWN:
+                raise ValueError(f"{key} names the provider {name}. Add [providers.{name}], or correct the name")
         return self
 
 

@@ -34,7 +34,7 @@ class ModelChoice(Frozen):
 
 
 class Selection(Frozen):
-    selected: StrictInt | None
+    selected: StrictInt | str | None
 
 
 class SessionsQuery(Frozen):
@@ -45,6 +45,10 @@ class SessionsQuery(Frozen):
 class HistoryQuery(Frozen):
     limit: Annotated[int, Field(ge=1, le=10_000)] = 500
     before: int | None = None
+
+
+class UsageQuery(Frozen):
+    days: Annotated[int, Field(ge=1, le=3_660)] = 30
 
 
 class Session(Frozen):

@@ -46,7 +46,7 @@ async def json_errors(request: web.Request, handler: Handler) -> web.StreamRespo
         status, code, message = 413, "too_large", "A request's body has at most 32 MB."
     except web.HTTPClientError as error:
         status, code = error.status, error.reason.lower().replace(" ", "_")
-        message = f"{error.reason}: {request.method} {request.path[:100]}"
+        message = f"{error.reason}: {request.method} {request.path[:40]}"
     except ConnectionError:
         status, code, message = 400, "bad_input", "The request was cut off."
     except Exception:
@@ -109,7 +109,8 @@ class CallbackServer:
 
     async def _take(self, request: web.Request) -> web.Response:
         thread_id, call_id = request.match_info["thread"], request.match_info["call"]
-        check_token(request, await self._parts.token(thread_id, call_id))
+        if not same_secret(request.match_info["token"], await self._parts.token(thread_id, call_id)):
+            raise Forbidden("This URL's token is wrong.")
         try:
             callback = _callbacks().validate_python(parse_json(await request.read()))
             content = _as_input(callback)
@@ -125,9 +126,8 @@ class CallbackServer:
         return web.json_response({})
 
 
-def check_token(request: web.Request, token: str) -> None:
-    if not hmac.compare_digest(request.match_info["token"].encode(errors="replace"), token.encode()):
-        raise Forbidden("This URL's token is wrong.")
+def same_secret(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
 def delivery_id(call_id: str, kind: str, key: str | None) -> str | None:

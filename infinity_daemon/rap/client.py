@@ -110,6 +110,9 @@ class RapServer(ToolHost):
     async def connect(self) -> Address:
         return self._address
 
+    async def invoke(self, invocation: Invocation, context: ToolContext) -> None:
+        self.accepted(await self.hand_over(invocation.model_dump_json().encode()), invocation.id, context)
+
     def accepted(self, address: Address, call_id: str, context: ToolContext) -> None:
         """The server at that address has taken this call."""
 
@@ -216,9 +219,9 @@ class RapTool(Tool):
             group_id=context.thread_id,
             thread_ancestors=context.thread_stack[:-1],
         )
-        self.server.accepted(await self.server.hand_over(invocation.model_dump_json().encode()), id, context)
+        await self.server.invoke(invocation, context)
 
-    async def answer(self, id: str, selected: int, reply_to: str | None, context: ToolContext) -> None:
+    async def answer(self, id: str, selected: int | str, reply_to: str | None, context: ToolContext) -> None:
         if reply_to and is_loopback(reply_to) and not is_loopback((await self.server.connect()).base):
             raise ToolError(f"{self.server.name} is on another host, and asked for the answer to go to this one.")
         await self.server.hand_over(json.dumps({"id": id, "selected": selected}).encode(), reply_to)

@@ -14,7 +14,7 @@ from infinity_daemon.core.inputs import CallEvent, CallQuestion, CallResult, Inp
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.rap.protocol import Invocation
 from infinity_daemon.rap.server_callbacks import callback_for, deliver
-from infinity_daemon.tools.base import StreamTool, Tool, ToolContext, as_result, new_id
+from infinity_daemon.tools.base import StreamEvent, StreamTool, Tool, ToolContext, as_result, new_id
 
 CALLBACK_SECONDS = 60
 CLEAN_UP_SECONDS = 3
@@ -71,7 +71,7 @@ class Call:
             events = tool.stream(args, id, context)
             try:
                 async for event in events:
-                    await context.send_event(id, event, associative=tool.associative)
+                    await context.send_event(id, StreamEvent.of(event).result, associative=tool.associative)
             finally:
                 if close := getattr(events, "aclose", None):
                     await close()

@@ -8,21 +8,27 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from typing import BinaryIO, TypeVar
 
 T = TypeVar("T")
 WORKERS = 8
 
 
+@cache
+def _workers() -> list[ThreadPoolExecutor]:
+    return [ThreadPoolExecutor(1, "infinity-disk") for _ in range(WORKERS + 1)]
+
+
+os.register_at_fork(after_in_child=_workers.cache_clear)
+
+
 class Disk:
     """Nothing is durable until it is synced: a file's bytes by `sync`, and its name by `sync_folder`."""
 
-    def __init__(self) -> None:
-        self._workers = [ThreadPoolExecutor(1, "infinity-disk") for _ in range(WORKERS + 1)]
-
     async def run(self, key: str | None, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop, in order with all other work that has this key."""
-        worker = self._workers[WORKERS if key is None else hash(key) % WORKERS]
+        worker = _workers()[WORKERS if key is None else hash(key) % WORKERS]
         return await asyncio.get_running_loop().run_in_executor(worker, work)
 
     def reader(self, path: str) -> BinaryIO:
@@ -72,7 +78,7 @@ class Disk:
     def names(self, path: str) -> list[str]:
         try:
             return os.listdir(path)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def exists(self, path: str) -> bool:

@@ -37,6 +37,9 @@ class Timeline:
         self.disk.touch(f"{self.path}/{bucket}/{entry}")
         self.disk.sync_folder(f"{self.path}/{bucket}")
 
+    def has(self, entry: str) -> bool:
+        return self.disk.exists(f"{self.path}/{self.bucket(entry)}/{entry}")
+
     def remove(self, entry: str) -> None:
         self.disk.remove(f"{self.path}/{self.bucket(entry)}/{entry}")
 
@@ -55,6 +58,11 @@ class Timeline:
                 yield from (e for e in entries if (before is None or e < before) and _ENTRY.fullmatch(e))
 
 
+def _due_entry(thread_id: str, wake_at: float) -> str:
+    # Rounded up, or the thread would be woken just too early to see that its time has come.
+    return Timeline.entry(math.ceil(wake_at * 1000) / 1000 + 0.0001, thread_id)
+
+
 class WorkIndex:
     """A thread with work to resume is in `busy`; one that only has a deadline is there or in `due`."""
 
@@ -66,8 +74,14 @@ class WorkIndex:
     def busy(self) -> list[str]:
         return sorted(filter(is_thread_id, self.disk.names(self._busy)))
 
-    def enter(self, *thread_ids: str) -> None:
-        if new := [id for id in thread_ids if id not in self._marked]:
+    def has(self, thread_id: str, *, busy: bool, wake_at: float | None) -> bool:
+        """Whether a thread in that state would be woken."""
+        with self._moving:
+            timed = wake_at is None or self._due.has(_due_entry(thread_id, wake_at))
+            return (timed and not busy) or self.disk.exists(f"{self._busy}/{thread_id}")
+
+    def enter(self, *thread_ids: str, again: bool = False) -> None:
+        if new := [id for id in thread_ids if again or id not in self._marked]:
             for id in new:
                 self.disk.touch(f"{self._busy}/{id}")
             self.disk.sync_folder(self._busy)
@@ -76,8 +90,7 @@ class WorkIndex:
     def leave(self, thread_id: str, wake_at: float | None) -> None:
         with self._moving:
             if wake_at is not None:
-                # Rounded up, or the thread would be woken just too early to see that its time has come.
-                self._due.add(Timeline.entry(wake_at + 0.001, thread_id))
+                self._due.add(_due_entry(thread_id, wake_at))
             self._marked.discard(thread_id)
             self.disk.remove(f"{self._busy}/{thread_id}")
 

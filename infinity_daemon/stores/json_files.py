@@ -69,11 +69,14 @@ class DataFolder:
             if known := self.disk.exists(marker):
                 self._check_format(marker)
             self._make(self.path)
-            for name in ("sessions", "kept", "trash", "index", "index/busy", "index/due", "index/sessions"):
-                self.disk.add_folder(f"{self.path}/{name}")
+            self.add_folders()
             if not known:
                 self.disk.replace(marker, b'{"format": %d}\n' % FORMAT)
             self._ready = True
+
+    def add_folders(self) -> None:
+        for name in ("sessions", "kept", "trash", "index", "index/busy", "index/due", "index/sessions"):
+            self.disk.add_folder(f"{self.path}/{name}")
 
     def _make(self, path: str) -> None:
         if not self.disk.exists(parent := os.path.dirname(path)):
@@ -160,7 +163,7 @@ class JsonConversationStore:
             if created is not None:
                 self._sessions.remove(Timeline.entry(created, session_id))
             self._disk.remove_folder(trash)
-            self._log.cache_clear()
+            self.forget_logs()
 
         await self._folder.run(session_id, delete)
 
@@ -198,6 +201,31 @@ class JsonConversationStore:
                 self._disk.close(lock)
 
         return await self._folder.run(None, keep)
+
+    def forget_logs(self) -> None:
+        """Files have been replaced or removed."""
+        self._log.cache_clear()
+
+    async def is_indexed(self, thread: Thread) -> bool:
+        def look() -> bool:
+            if parent_of(thread.id) is None and not self._sessions.has(Timeline.entry(thread.created, thread.id)):
+                return False
+            moved_on = self._log(thread.id).end().seq != thread.seq
+            return moved_on or self._work.has(thread.id, busy=thread.is_busy, wake_at=thread.alarm.at)
+
+        return await self._folder.run(thread.id, look)
+
+    async def reindex(self, thread: Thread, *, busy: bool) -> None:
+        def reindex() -> None:
+            self._folder.add_folders()
+            self._sessions.latest_bucket = None
+            if parent_of(thread.id) is None:
+                self._sessions.add(Timeline.entry(thread.created, thread.id))
+            if busy:
+                self._work.enter(thread.id, again=True)
+
+        if not await self.is_indexed(thread):
+            await self._folder.run(thread.id, reindex)
 
     @asynccontextmanager
     async def claim(self) -> AsyncIterator[None]:

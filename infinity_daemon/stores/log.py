@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 from pydantic import ValidationError
 
 from infinity_daemon.core.records import FORMAT, Commit, Created
-from infinity_daemon.errors import Damaged
+from infinity_daemon.errors import Damaged, NewerFormat
 from infinity_daemon.stores.base import no_thread, overtaken
 from infinity_daemon.stores.disk import Disk
 
@@ -26,8 +26,8 @@ def encode(commit: Commit) -> bytes:
     return commit.__pydantic_serializer__.to_json(commit) + b"\n"
 
 
-def newer_format(path: str, version: object) -> Damaged:
-    return Damaged(f"{path} has format {version}, and this version reads format {FORMAT}. Upgrade infinity.")
+def newer_format(path: str, version: object) -> NewerFormat:
+    return NewerFormat(f"{path} has format {version}, and this version reads format {FORMAT}. Upgrade infinity.")
 
 
 class Log:

@@ -85,6 +85,11 @@ class AgentSystemBuilder:
         self._timed += builtins.SLEEP_TOOLS
         return self
 
+    def with_schedule_tool(self) -> Self:
+        """Add `schedule`, a subscription to a cron schedule."""
+        self._timed.append(builtins.schedule)
+        return self
+
     def limits(self, **limits: Any) -> Self:
         """Change some of the `Limits`."""
         try:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import partial
 
 from infinity_daemon.core import records as r
@@ -18,6 +18,7 @@ from infinity_daemon.system.rounds import describe_failure, is_cancelled
 from infinity_daemon.tools.base import (
     Arguments,
     OutcomeUnknown,
+    StreamEvent,
     StreamTool,
     Tool,
     ToolContext,
@@ -86,13 +87,16 @@ class Effects:
             self.engine.streams.start(self._stream(tool, arguments, call_id, context)).set_name(call_id)
 
     async def _stream(self, tool: StreamTool, arguments: Arguments, call_id: str, context: ToolContext) -> None:
-        async def send(event: CallEvent) -> None:
-            await self.engine.patiently(partial(self.engine.sender.send, addressed(self.id, event)))
+        async def send(event: CallEvent, id: str | None = None) -> None:
+            await self.engine.patiently(partial(self.engine.sender.send, addressed(self.id, event, id)))
 
         last = ToolResult(text="The subscription has ended.")
         try:
-            async for value in tool.stream(arguments, call_id, context):
-                await send(CallEvent(call=call_id, result=as_result(value), associative=tool.associative))
+            async with aclosing(tool.stream(arguments, call_id, context)) as values:  # type: ignore[type-var]
+                async for value in values:
+                    event = StreamEvent.of(value)
+                    result = as_result(event.result)
+                    await send(CallEvent(call=call_id, result=result, associative=tool.associative), event.id)
         except Exception as error:
             last = ToolResult.failure(f"The subscription has ended. {describe_failure(tool.name, error)}")
         with suppress(NotFound):

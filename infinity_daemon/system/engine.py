@@ -1,6 +1,7 @@
 """What steps run on: the parts that a builder was given, and the little that steps share."""
 
 import hmac
+import json
 import logging
 import secrets
 from collections.abc import Awaitable, Callable
@@ -42,7 +43,7 @@ class Parts:
         """A secret for exactly these names, the same after a restart and on every machine that shares the store."""
         if self._key is None:
             self._key = (await self.conversations.keep("callback-key", secrets.token_hex(32))).encode()
-        return hmac.digest(self._key, "/".join(names).encode(errors="replace"), "sha256").hex()[:32]
+        return hmac.digest(self._key, json.dumps(names).encode(), "sha256").hex()[:32]
 
     def toolbox(self, config: ThreadConfig, only: frozenset[str] | None = None) -> Toolbox:
         key = (config.extra_system_prompt, only, *map(id, config.tools))  # A toolbox keeps its tools, and so their ids.

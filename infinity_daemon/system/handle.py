@@ -69,8 +69,8 @@ class ThreadHandle:
         """Of the whole session."""
         return await self._engine.threads.status(session_of(self.id))
 
-    async def answer(self, prompt_id: str, selected: int | None) -> None:
-        """Answer one of the session's prompts with the index of a choice, or with None for its default."""
+    async def answer(self, prompt_id: str, selected: int | str | None) -> None:
+        """Answer one of the session's prompts with the index of a choice, the text that it asks for, or None."""
         thread_id = prompt_id.partition("@")[0]
         await self._engine.threads.state(thread_id)
         await self._engine.sender.send(addressed(thread_id, inputs.Answer(prompt=prompt_id, selected=selected)))

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Self
 
 from infinity_daemon.core.ids import is_thread_id, session_of
 from infinity_daemon.core.inputs import InputMessage, Later, Start, Stop, Wake
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import BadInput, Conflict, Damaged, InfinityError, Unavailable
+from infinity_daemon.errors import BadInput, Conflict, Damaged, InfinityError, NotFound, Unavailable
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.system.engine import Engine, Parts
 from infinity_daemon.system.handle import ThreadHandle
@@ -38,7 +38,7 @@ class LocalAgentSystem:
         self._tasks = Tasks()
         self._keeper = Keeper(self.engine, self._tasks, self._wake)
         self._started, self._stopped = asyncio.Event(), False
-        self._deleting: set[str] = set()
+        self._suspended: set[str] = set()
         self._commits = 0
         self._exits = AsyncExitStack()
 
@@ -102,8 +102,8 @@ class LocalAgentSystem:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._started.wait(), START_SECONDS)
         self._check_started()
-        if session_of(message.thread_id) in self._deleting:
-            raise no_thread(message.thread_id)
+        if session_of(message.thread_id) in self._suspended:
+            raise Unavailable("This session is being repaired or deleted. Try again in a moment.")
         if at is not None:
             later = Later(at=at, message=message.model_copy(update={"id": None}))
             message = InputMessage(thread_id=message.thread_id, content=later, id=message.id)
@@ -113,31 +113,39 @@ class LocalAgentSystem:
 
     async def delete(self, session_id: str) -> None:
         """Stop a session, and remove all that it has stored."""
-
-        def steps() -> list[asyncio.Task[None]]:
-            return [task for id, (_, task) in self._steps.items() if session_of(id) == session_id]
-
         if session_id != session_of(session_id):
             raise BadInput(f"{session_id} is a child thread. Delete its session, {session_of(session_id)}.")
-        with suppress(Damaged, Unavailable, TimeoutError):  # Deleting is how people make room on a full disk.
+        with suppress(Damaged, Unavailable, NotFound, TimeoutError):  # Deleting is how people make room on a full disk.
             await self.send(InputMessage(thread_id=session_id, content=Stop(), id=None))
             async with asyncio.timeout(self.grace_seconds):
-                while steps():
-                    await asyncio.wait(steps())
-        self._deleting.add(session_id)
-        try:
-            while steps():
-                for task in steps():
-                    task.cancel()
-                await asyncio.wait(steps())
+                while running := self._steps_of(session_id):
+                    await asyncio.wait(running.values())
+        async with self.suspended(session_id):
             await self.parts.conversations.delete(session_id)
             await self.parts.states.delete(session_id)
+        self.engine.hub.end(no_thread(session_id), session_id)
+
+    @asynccontextmanager
+    async def suspended(self, session_id: str) -> AsyncIterator[None]:
+        """For changing a session in the stores: its steps are cut off as by a crash, and resume afterwards."""
+        self._suspended.add(session_id)
+        cut_off = self._steps_of(session_id)
+        try:
+            while running := self._steps_of(session_id):
+                for task in running.values():
+                    task.cancel()
+                await asyncio.wait(running.values())
+            yield
+        finally:
             for loaded in [t for id, t in self.engine.threads.loaded.items() if session_of(id) == session_id]:
                 async with loaded.lock:
                     loaded.thread, loaded.context, loaded.saved = None, None, 0
-            self.engine.hub.end(no_thread(session_id), session_id)
-        finally:
-            self._deleting.discard(session_id)
+            self._suspended.discard(session_id)
+            for thread_id in cut_off:
+                self._wake(thread_id, after_restart=False)
+
+    def _steps_of(self, session_id: str) -> dict[str, asyncio.Task[None]]:
+        return {id: task for id, (_, task) in self._steps.items() if session_of(id) == session_id}
 
     async def settle(self, patience_seconds: float | None = None) -> None:
         """Wait until every thread is idle or waiting, or until a model or tool has held things up for that long."""

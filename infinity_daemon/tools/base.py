@@ -112,12 +112,24 @@ class Tool:
     async def cancel(self, id: str, context: ToolContext) -> None:
         """The call or subscription is no longer wanted."""
 
-    async def answer(self, id: str, selected: int, reply_to: str | None, context: ToolContext) -> None:
-        """The user has answered this call's choice. After a crash, the same answer may come again."""
+    async def answer(self, id: str, selected: int | str, reply_to: str | None, context: ToolContext) -> None:
+        """The user has answered this call's question. After a crash, the same answer may come again."""
 
     async def resume(self, args: Arguments, id: str, context: ToolContext) -> bool:
         """After a restart, take up a subscription that is not durable. False ends it, with an event that says so."""
         return False
+
+
+@dataclass(frozen=True, slots=True)
+class StreamEvent:
+    """An event with an id of its own, so that a stream which starts anew can repeat it without harm."""
+
+    result: ToolResult | str
+    id: str | None = None
+
+    @classmethod
+    def of(cls, value: "StreamEvent | ToolResult | str") -> "StreamEvent":
+        return value if isinstance(value, StreamEvent) else cls(value)
 
 
 class StreamTool(Tool):
@@ -126,7 +138,7 @@ class StreamTool(Tool):
     associative = True
     """Events go into the subscribing thread. If False, each gets a child thread."""
 
-    def stream(self, args: Arguments, id: str, context: ToolContext) -> AsyncIterator[ToolResult | str]:
+    def stream(self, args: Arguments, id: str, context: ToolContext) -> AsyncIterator[StreamEvent | ToolResult | str]:
         """Yield events. Each is stored by the time that the generator is resumed."""
         raise NotImplementedError
 

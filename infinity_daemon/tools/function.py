@@ -15,7 +15,7 @@ from pydantic_core import to_json
 
 from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.core.values import explain
-from infinity_daemon.tools.base import Arguments, StreamTool, Tool, ToolContext, ToolError
+from infinity_daemon.tools.base import Arguments, StreamEvent, StreamTool, Tool, ToolContext, ToolError
 
 Function = Callable[..., Any]
 
@@ -84,10 +84,12 @@ class FunctionTool(Tool):
 
 
 class GeneratorTool(StreamTool, FunctionTool):
-    async def stream(self, args: Arguments, id: str, context: ToolContext) -> AsyncIterator[ToolResult | str]:
+    async def stream(
+        self, args: Arguments, id: str, context: ToolContext
+    ) -> AsyncIterator[StreamEvent | ToolResult | str]:
         async with aclosing(self.function(**self._keywords(args, context))) as values:
             async for value in values:
-                yield _result(value)
+                yield value if isinstance(value, StreamEvent) else _result(value)
 
 
 def _result(value: Any) -> ToolResult | str:

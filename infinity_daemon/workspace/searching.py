@@ -49,7 +49,7 @@ async def list_files(
 
 async def grep(
     boundary: Boundary,
-    pattern: Annotated[str, Field(description="A regular expression", max_length=10_000)],
+    pattern: Annotated[str, Field(description="A regular expression", max_length=1_000)],
     path: str = ".",
     glob: Glob = "",
     ignore_case: bool = False,
