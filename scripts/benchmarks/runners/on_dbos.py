@@ -1,0 +1,67 @@
+"""DBOS on SQLite in WAL mode: a workflow for each turn, and a step for each round and each call.
+
+The history stays in memory and is no argument of any workflow, so each turn stores only what is new. A real program
+would rebuild it from the stored workflows after a restart; this one is spared that.
+"""
+
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Any
+
+from dbos import DBOS, SetWorkflowID
+
+from scripts.benchmarks.runners import Runner
+from scripts.benchmarks.runners.remote import connect
+from scripts.benchmarks.workload import SYSTEM, Turn, chat_reply
+
+SCHEMA = {"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]}
+TOOLS = [{"type": "function", "function": {"name": "look_up", "description": "Look a key up.", "parameters": SCHEMA}}]
+
+
+@asynccontextmanager
+async def start(folder: Path, url: str | None) -> AsyncIterator[Runner]:
+    histories: dict[str, list[Any]] = defaultdict(lambda: [{"role": "system", "content": SYSTEM}])
+
+    @DBOS.step()
+    async def model(messages: list[Any]) -> dict[str, Any]:
+        if client is None:
+            return chat_reply(messages)
+        completion = await client.chat.completions.create(model="model", messages=messages, tools=TOOLS)
+        return completion.choices[0].message.to_dict()
+
+    @DBOS.step()
+    async def call_tool(call: dict[str, Any]) -> dict[str, Any]:
+        content = await look_up(**json.loads(call["function"]["arguments"]))
+        return {"role": "tool", "tool_call_id": call["id"], "content": content}
+
+    @DBOS.workflow()
+    async def take_turn(conversation: str, question: str) -> str:
+        messages = histories[conversation]
+        messages.append({"role": "user", "content": question})
+        while True:
+            messages.append(said := await model(messages))
+            if not said.get("tool_calls"):
+                return said["content"]
+            messages.append(await call_tool(said["tool_calls"][0]))
+
+    async def ask(turn: Turn) -> str:
+        with SetWorkflowID(turn.key):
+            return await take_turn(turn.conversation, turn.question)
+
+    async def seed(turns: list[Turn]) -> None:
+        histories[turns[0].conversation] += [message for turn in turns for message in turn.messages()]
+
+    with closing(sqlite3.connect(path := folder / "db.sqlite")) as database:
+        database.execute("PRAGMA journal_mode=WAL")
+    settings = {"enable_otlp": False, "log_level": "ERROR"}
+    DBOS(config={"name": "bench", "system_database_url": f"sqlite:///{path}", **settings})
+    async with connect(url) as (client, look_up):
+        DBOS.launch()
+        try:
+            yield Runner(ask, seed)
+        finally:
+            DBOS.destroy()
