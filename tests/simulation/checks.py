@@ -1,0 +1,217 @@
+"""The promises, held against the logs once the faults have ended and the world has come to rest."""
+
+from collections import Counter, defaultdict
+
+from infinity_daemon.core import records as r
+from infinity_daemon.core.ids import lineage, parent_of, session_of
+from infinity_daemon.core.messages import Assistant, Event, Result, Summary, User
+from infinity_daemon.core.thread import Thread
+from tests.simulation.model import REFUSAL, TAG
+
+SLACK_SECONDS = 60
+"""What slow storage and retries may add to anything."""
+
+
+class Log:
+    """One thread's commits, folded from the start."""
+
+    def __init__(self, id, commits):
+        self.id, self.commits, self.thread = id, commits, Thread(id)
+        self.by_kind = defaultdict(list)
+        for commit in commits:
+            self.thread.replay(commit)
+            for seq, record in commit.numbered():
+                self.by_kind[type(record)].append((seq, commit.at, record))
+        self.taken = {id: commit.at for commit in commits for id in commit.inputs}
+        self.halts = [at for _, at, held in self.by_kind[r.Held] if held.why in ("stopped", "closing")]
+        self.cancelled = {record.call: at for _, at, record in reversed(self.by_kind[r.CancelCall])}
+        self.disowned = {child.id: at for _, at, child in self.by_kind[r.Child] if child.cancelled}
+        self.opened = {call.id: at for _, at, reply in self.by_kind[Assistant] for call in reply.calls}
+        queued = [queued.message.text for queue in self.thread.queues.values() for queued in queue.values()]
+        self.queued = {tag for text in queued for tag in TAG.findall(text)}
+
+    def all(self, kind):
+        return [record for _, _, record in self.by_kind[kind]]
+
+    def gave_up(self, call):
+        """Whether the thread has stopped listening to that call."""
+        return call in self.cancelled or any(at >= self.opened[call] for at in self.halts)
+
+
+class Audit:
+    def __init__(self, world, logs):
+        self.world, self.facts, self.require, self.logs = world, world.facts, world.require, logs
+        self.heard = defaultdict(list)
+        """Where each tag has entered a history: the thread, the record's number and its time."""
+        for log in logs.values():
+            for seq, at, message in (*log.by_kind[User], *log.by_kind[Result], *log.by_kind[Event]):
+                for tag in TAG.findall(message.text):
+                    self.heard[tag].append((log.id, seq, at))
+
+    def run(self):
+        for tag, places in self.heard.items():
+            self.require(len(places) == 1, "an input takes effect once", tag, places)
+        self.inputs()
+        self.runs()
+        for log in self.logs.values():
+            twice = [id for id, n in Counter(id for c in log.commits for id in c.inputs).items() if n > 1]
+            self.require(not twice, "an input takes effect once", log.id, twice)
+            for check in (self.calls, self.children, self.replies, self.not_stuck, self.punctual):
+                check(log)
+
+    def inputs(self):
+        places, settings = {}, {}
+        for message, at, acknowledged in self.facts.acknowledged:
+            content, log = message.content, self.logs.get(message.thread_id)
+            self.require(log, "acknowledged means stored", message.id, "has no thread")
+            if log is None or (self.world.transport and log.thread.is_closed and message.id not in log.taken):
+                continue
+            order = None
+            match content.kind:
+                case "user_message" if at is None:
+                    tag, order, excused = TAG.search(content.text)[0], (log.id,), False
+                case "user_message":
+                    tag, excused = (
+                        TAG.search(content.text)[0],
+                        any(h >= log.taken.get(message.id, 1e99) for h in log.halts),
+                    )
+                    self.require(all(p[2] >= at for p in self.heard.get(tag, ())), "no timer is early", tag)
+                case "call_result" | "call_event":
+                    tag = TAG.search(content.result.text)[0]
+                    excused = (
+                        log.gave_up(content.call) or tag in log.queued or self._ended(log, content.call, acknowledged)
+                    )
+                    order = (content.call, content.associative) if content.kind == "call_event" else None
+                case "stop" | "interrupt" | "compact" | "answer" | "cancel":
+                    refusable = self.world.transport and content.kind in ("answer", "cancel")
+                    self.require(message.id in log.taken or refusable, "acknowledged means stored", message)
+                    continue
+                case "set_metadata":
+                    settings[log.id] = content.values
+                    continue
+                case _:
+                    continue
+            self.require(tag in self.heard or excused, "an acknowledged input takes effect", log.id, tag)
+            if order and tag in self.heard:
+                thread_id, seq, _ = self.heard[tag][0]
+                place = [int(n) for n in thread_id.split(".")[1:]], seq
+                self.require(places.get(order, place) <= place, "inputs take effect in order", log.id, tag)
+                places[order] = place
+        for id, values in settings.items():
+            self.require(self.logs[id].thread.metadata == values, "inputs take effect in order", id, values)
+
+    def _ended(self, log, call, before):
+        """The model was told that this subscription had ended, so that it expects nothing more of it."""
+        told = log.by_kind[Event]
+        return any(e.call == call and "subscription has ended" in e.text and at <= before for _, at, e in told)
+
+    def runs(self):
+        for thread_id, call, tool, at in self.facts.runs:
+            log = self.logs.get(thread_id)
+            self.require(log and call in log.opened, "a call is stored before it runs", call)
+            if not log:
+                continue
+            ends = [log.cancelled.get(call), *(self.logs[parent_of(id)].disowned.get(id) for id in lineage(log.id)[1:])]
+            self.require(all(at < end + SLACK_SECONDS for end in ends if end), "no call runs once cancelled", call)
+            if tool.destructive:
+                self.require(self._approved(log, call, tool, at), "no call runs without its approval", call)
+        for thread_id, call, process in self.facts.returned:
+            kept = f"<result:{call}>" in self.heard or f"<result:{call}>" in self.logs[thread_id].queued
+            lost = process is not self.world.process or self.world.transport
+            self.require(kept or lost or self.logs[thread_id].gave_up(call), "a result reaches its thread", call)
+
+    def _approved(self, log, call, tool, at):
+        if prompts := [state.prompt for state in log.all(r.CallState) if state.call == call and state.prompt]:
+            return self.facts.answers.get(prompts[0]) in (0, 1)
+        return any(
+            state.grant == tool.name and self.facts.answers.get(state.prompt) == 1 and asked <= at
+            for other in self.logs.values()
+            if session_of(other.id) == session_of(log.id)
+            for _, asked, state in other.by_kind[r.CallState]
+        )
+
+    def calls(self, log):
+        results = Counter(result.call for result in log.all(Result))
+        waiting = {call.id for call in log.thread.unanswered}
+        for call in log.opened:
+            self.require(results[call] == (call not in waiting), "a call has one result", call, results[call])
+        for _, at, state in log.by_kind[r.CallState]:
+            if state.stage == "unknown" and not self.world.transport and state.call not in self.facts.unconfirmed:
+                crashed = any(log.opened[state.call] - SLACK_SECONDS <= death <= at for death in self.facts.deaths)
+                self.require(crashed, "an outcome is unknown only after a crash", state.call)
+            if (selected := self.facts.chosen.get(state.call)) is not None and state.prompt in self.facts.answers:
+                self.require(self.facts.answers[state.prompt] == selected, "a choice has one answer", state.call)
+
+    def children(self, log):
+        endings = Counter(ending.id for ending in log.all(r.ChildEnded))
+        for id in dict.fromkeys(child.id for child in log.all(r.Child)):
+            child = self.logs.get(id)
+            self.require(child, "a spawned child starts", id)
+            closed = bool(child and child.thread.is_closed)
+            self.require(endings[id] == closed, "a child's ending reaches its parent once", id, endings[id])
+            self.require(closed or id not in log.disowned, "a cancelled child ends", id)
+        for sent in (item.message for item in log.all(r.Deliver)):
+            text = getattr(sent.content, "text", None) or getattr(sent.content, "report", None)
+            if text and (target := self.logs.get(sent.thread_id)):
+                excused = log.id in target.disowned or target.thread.is_closed
+                waiting = [queued.message for queue in target.thread.queues.values() for queued in queue.values()]
+                told = any(getattr(event, "text", None) == text for event in [*target.all(Event), *waiting])
+                self.require(told or excused, "what a thread sends arrives", sent.id, text)
+
+    def replies(self, log):
+        """Whatever came before a reply was shown to a model, if only for a summary."""
+        last = max((seq for seq, _, _ in log.by_kind[Assistant]), default=0)
+        for seq, _, message in (*log.by_kind[User], *log.by_kind[Result], *log.by_kind[Event]):
+            for tag in TAG.findall(message.text) if seq < last else ():
+                self.require((log.id, tag) in self.facts.shown, "the model is shown every input", log.id, tag)
+        for held in log.all(r.Held):
+            if held.why == "failed" or (held.reason or "").startswith("The thread failed"):
+                caused = REFUSAL in held.reason or "times in a row" in held.reason
+                self.require(caused, "no input ruins a thread", log.id, held.reason)
+        usage = sum(message.usage.input_tokens for message in (*log.all(Assistant), *log.all(Summary)))
+        usage += sum(ending.spend.usage.input_tokens for ending in log.all(r.ChildEnded))
+        self.require(log.thread.spend.usage.input_tokens == usage, "usage is counted once", log.id)
+
+    def not_stuck(self, log):
+        thread, world = log.thread, self.world
+        why = thread.hold and thread.hold.why
+        streams = {call for id, call, process in self.facts.streams if id == log.id and process is world.process}
+        hosted = {call.id for call in thread.calls_at("subscribed") if not call.state.durable}
+        asking = [call for call in thread.calls.values() if call.state.prompt]
+        handlers = sum(child.for_event for child in thread.children.values())
+        held_up = why in ("paused", "parked", "failed") or (thread.will_close and asking)
+        problems = {
+            "owes a round": thread.needs_model,
+            "owes a send": thread.outbox,
+            "missed its deadline": (thread.alarm.at or 1e99) < world.loop.now - SLACK_SECONDS,
+            "waits for a call": [c.id for c in thread.calls.values() if c.is_running and not c.state.prompt],
+            "has a stream and no subscription, or the reverse": streams ^ hosted,
+            "has a prompt that was answered": [c.id for c in asking if self._answered(c.state.prompt)],
+            "leaves a message unread": "user" in thread.queues and not thread.will_close,
+            "leaves an event unread": "event" in thread.queues and not held_up,
+            "leaves an event unhandled": "thread" in thread.queues and not held_up and not handlers,
+            "has an event that waits for nothing": any(
+                queued.message.call not in thread.calls for queued in thread.queues.get("early", {}).values()
+            ),
+            "does not finish closing": why == "closing" or (thread.will_close and not why and not asking),
+            "is closed with work open": why in ("closed", "stopped") and (thread.calls or thread.children),
+            "is a child with nothing to wait for": (
+                thread.is_child and not (why or thread.calls or thread.children or thread.timers)
+            ),
+        }
+        for problem, found in problems.items():
+            self.require(not found, f"no thread is stuck: it {problem}", log.id, found)
+
+    def _answered(self, prompt):
+        return any(getattr(message.content, "prompt", None) == prompt for message, _, _ in self.facts.acknowledged)
+
+    def punctual(self, log):
+        """A deadline that was lost must not pass for kept because something else woke the thread later."""
+        due, since = None, 0
+        for commit in log.commits:
+            if due is not None and not self.world.transport:
+                late = commit.at - max(due, since, self.world.calm_since)
+                self.require(late < SLACK_SECONDS, "a deadline is kept", log.id, f"{late:.0f} s late")
+            since = commit.at
+            for record in commit.records:
+                due = record.at if isinstance(record, r.Alarm) else due

@@ -1,0 +1,213 @@
+"""One run: a plan drawn from the seed, the real system in a world that follows it, and then the checks."""
+
+import asyncio
+import logging
+import random
+import secrets
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from unittest.mock import patch
+
+from infinity_daemon.errors import InfinityError, NotFound
+from infinity_daemon.models.base import Reply, RequestedCall
+from infinity_daemon.stores import log as log_files
+from infinity_daemon.stores.json_files import JsonStores
+from infinity_daemon.system import keeper, step
+from infinity_daemon.system.builder import AgentSystemBuilder
+from infinity_daemon.system.threads import Threads
+from tests.simulation import tools
+from tests.simulation.checks import Audit, Log
+from tests.simulation.drive import FOLDER
+from tests.simulation.loop import OWNER, Spinning
+from tests.simulation.model import Provider
+from tests.simulation.person import Person
+from tests.simulation.trace import features, render
+from tests.simulation.transport import Transport
+from tests.simulation.world import Process, World
+
+FAULTS = ("kill -9", "power loss", "power loss", "clean stop", "full disk", "failed sync", "no file handles")
+HABITS = (
+    *("picture", "message_later", "message_any_thread", "interrupt", "stop", "disturb_any_thread"),
+    *("cancel", "compact", "switch_model", "pull_the_plug"),
+)
+THREAD_TOOLS = ("spawn_thread", "spawn_thread", "send_message_to_child", "cancel_subscription")
+TIME_TOOLS = ("sleep", "sleep", "sleep_until", "sleep_until_event_or_input", "schedule")
+QUIET_SECONDS = 400
+
+
+@dataclass
+class Plan:
+    """Each seed uses only a few features, so that those meet each other often."""
+
+    step_mode: bool = False
+    sessions: int = 1
+    actions: int = 0
+    habits: tuple = ()
+    calls: int = 0
+    tools: tuple = ()
+    model: str = "large"
+    pace: tuple = (0.01,)
+    wordiness: tuple = (0,)
+    provider_trouble: float = 0
+    faults: list = field(default_factory=list)
+    limits: dict = field(default_factory=dict)
+    cached_threads: int = 256
+    checkpoint_records: int = 100
+    woken_at_once: int = 64
+    aftermath_seconds: float = 0
+
+    @property
+    def answers(self):
+        return any(name.endswith(("destructive", "choice")) for name in self.tools)
+
+    @classmethod
+    def draw(cls, rng):
+        pick, step_mode = rng.choice, rng.random() < 0.2
+        names = [tool.name for tool in tools.ANYWHERE + (() if step_mode else tools.LOCAL_ONLY)]
+        kinds, faults, point = rng.sample(FAULTS, rng.randint(1, 4)), [], 15
+        for _ in range(pick((0, 1, 2, 3, 4, 6, 8))):
+            faults.append((point := point + rng.randint(1, pick((4, 30, 80, 80, 200))), pick(kinds)))
+        limits = {"event_threads": 1, "thread_depth": 1, "open_threads": 2, "subscriptions": 1, "rounds_per_turn": 3}
+        limits |= {"session_tokens_per_day": 8_000} | ({} if step_mode else {"queued_inputs": 2})
+        return cls(
+            step_mode=step_mode,
+            sessions=pick((1, 1, 1, 2)),
+            actions=rng.randint(1, 7),
+            habits=("message", *rng.sample(HABITS, rng.randint(0, 4))),
+            calls=rng.randint(2, 10),
+            tools=(*rng.sample(names, rng.randint(1, 4)), *rng.sample(THREAD_TOOLS + TIME_TOOLS, rng.randint(0, 4))),
+            model=pick(("large", "large", "small", "overrated", "covered")),
+            pace=pick(((0,), (0, 0.01), (0.01, 1), (0.01, 1, 20))),
+            wordiness=pick(((0,), (0, 200), (0, 400, 2_500))),
+            provider_trouble=pick((0, 0, 0.1, 0.4)),
+            faults=faults,
+            limits={name: value for name, value in limits.items() if rng.random() < 0.1},
+            cached_threads=pick((0, 1, 256, 256)),
+            checkpoint_records=pick((1, 5, 20, 100)),
+            woken_at_once=pick((1, 64)),
+            aftermath_seconds=pick((0, 60, 1_000, 4_000)),
+        )
+
+
+class OneCall(Provider):
+    def reply(self, request, usage):
+        first = not any(message.calls for message in request.messages)
+        return (
+            Reply(calls=[RequestedCall(self.plan.tools[0], "")], usage=usage) if first else Reply("Done.", usage=usage)
+        )
+
+
+class Run:
+    def __init__(self, seed, plan=None, provider=Provider):
+        self.world = world = World(seed)
+        self.plan = plan or Plan.draw(world.rng)
+        self.provider, self.logs = provider(world, self.plan), {}
+        world.faults.extend(self.plan.faults)
+        world.transport = Transport(world) if self.plan.step_mode else None
+        world.note("mode: step" if self.plan.step_mode else "mode: local")
+        with self._patched():
+            try:
+                world.loop.run(self._main())
+            except Spinning:
+                world.require(False, "the system comes to rest")
+            except Exception as error:
+                world.require(False, "no error goes unhandled", error)
+
+    @property
+    def broken(self):
+        """The promises that did not hold."""
+        return list(dict.fromkeys(promise for promise, _ in self.world.violations))
+
+    @property
+    def counts(self):
+        return self.world.counts + features(self.logs)
+
+    def report(self):
+        verdict = f"Seed {self.world.seed}: " + ("; ".join(self.broken) or "all promises held")
+        return f"{verdict}\n{self.plan}\n{render(self.world)}\n{verdict}"
+
+    @contextmanager
+    def _patched(self):
+        """Ids come from the seed, and sizes shrink so that a short run meets them."""
+        plan, logger = self.plan, logging.getLogger("infinity_daemon")
+        handler = logging.Handler()
+        handler.emit = self._logged
+        with ExitStack() as patches:
+            for owner, name, value in [
+                (secrets, "token_bytes", random.Random(self.world.seed).randbytes),
+                (tools.Simulated, "world", self.world),
+                (logger, "handlers", [handler]),
+                (logger, "propagate", False),
+                (keeper, "CACHED_THREADS", plan.cached_threads),
+                (keeper, "WOKEN_AT_ONCE", plan.woken_at_once),
+                (keeper, "DUE_AT_ONCE", plan.woken_at_once),
+                (step, "CHECKPOINT_WHILE_RUNNING_RECORDS", plan.checkpoint_records * 3),
+                (log_files, "BLOCK_BYTES", 1_024),
+            ]:
+                patches.enter_context(patch.object(owner, name, value))
+            patches.callback(setattr, Threads.checkpoint, "__defaults__", Threads.checkpoint.__defaults__)
+            Threads.checkpoint.__defaults__ = (plan.checkpoint_records,)
+            yield
+
+    def _logged(self, record):
+        if not (OWNER.get() and OWNER.get().dead):
+            error = record.exc_info and record.exc_info[1]
+            self.world.require(not error and record.levelno < logging.ERROR, "no error goes unhandled", error)
+            self.world.note("logged", record.getMessage())
+
+    def _build(self, process):
+        stores, transport = JsonStores(FOLDER, disk=process.disk), self.world.transport
+        parts = stores.conversations, stores.state, self.provider
+        builder = AgentSystemBuilder.new(*parts, transport) if transport else AgentSystemBuilder.new_local(*parts)
+        builder.tools(tool for tool in tools.ANYWHERE + tools.LOCAL_ONLY if tool.name in self.plan.tools)
+        builder.with_schedule_tool().with_sleep_tools().clock(process).limits(**self.plan.limits)
+        return builder.build() if transport else builder.build_local()
+
+    async def _main(self):
+        world, plan = self.world, self.plan
+        service = world.outside(world.keep_running(self._build))
+        people = [Person(world, plan, self.provider, f"s{n}") for n in range(plan.sessions)]
+        await asyncio.gather(*(world.outside(person.work()) for person in people))
+        await asyncio.sleep(plan.aftermath_seconds)
+        world.calm()
+        while world.process.dead:
+            await world.pause(300)
+        world.calm_since = world.loop.now
+        world.expect(world.loop.now + world.rng.choice((0, 0, 3_000)))
+        while (left := world.active_until + QUIET_SECONDS - world.loop.now) > 0:
+            await asyncio.sleep(left + 1)
+        service.cancel()
+        await self._audit([person.session for person in people])
+
+    async def _audit(self, sessions):
+        """By a second reader of the same drive, after one more power cut for whatever was never synced."""
+        world = self.world
+        engine = getattr(world.process.system, "engine", None)
+        world.require(not engine or not engine.threads.loaded, "a waiting thread holds no memory")
+        world.drive.root.lose_power(world.rng)
+        stores = JsonStores(FOLDER, disk=Process(world).disk)
+        conversations, ids = stores.conversations, list(sessions)
+        for id in ids:
+            try:
+                self.logs[id] = log = Log(id, await conversations.read(id))
+            except NotFound:
+                continue
+            except InfinityError as error:
+                world.require(False, "a log can be read", error)
+                return
+            ids += [f"{id}.{n + 1}" for n in range(log.thread.spawned)]
+            loaded = await Threads(conversations, stores.state).state(id)
+            world.require(loaded == log.thread, "a checkpoint and its tail equal the whole log", loaded, log.thread)
+        Audit(world, self.logs).run()
+        listed = [session.id for session in await conversations.sessions(100)]
+        world.require(sorted(listed) == sessions, "each session is listed once", listed)
+        waiting = [log.thread for log in self.logs.values() if log.thread.alarm.at or log.thread.is_busy]
+        for thread in sorted(waiting, key=lambda thread: thread.alarm.at or 0) if engine else ():
+            await conversations.take_due((thread.alarm.at or 0) + 1, 100)
+            world.require(thread.id in await conversations.busy(), "a restart finds all work", thread.id)
+
+
+def one_turn(tool, fault=None, point=0, *, seed=0, step_mode=False):
+    """A message, one call of that tool and an answer, with that fault before the write or effect of that number."""
+    faults = [(point, fault)] if fault else []
+    return Run(seed, Plan(step_mode=step_mode, tools=(tool,), faults=faults, aftermath_seconds=2_000), OneCall)

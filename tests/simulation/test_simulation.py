@@ -1,0 +1,122 @@
+"""The real engine and JSON stores keep their promises in simulated worlds, and the simulation can tell when not."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from infinity_daemon.core.messages import Assistant
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.stores import json_files
+from infinity_daemon.system import step
+from infinity_daemon.tools.permissions import Permissions
+from tests.simulation.drive import SimulatedDisk
+from tests.simulation.runs import FAULTS, Run, one_turn
+
+pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # Killed processes leave those.
+
+
+def must_hold(run):
+    if run.broken:
+        pytest.fail(run.report(), pytrace=False)
+
+
+@pytest.mark.parametrize("step_mode", [False, True], ids=["local", "step"])
+@pytest.mark.parametrize("tool", ["safe", "unsafe", "served_unsafe"])
+@pytest.mark.parametrize("fault", ["kill -9", "power loss"])
+def test_a_turn_survives_a_crash_at_every_write_sync_and_effect(fault, tool, step_mode):
+    points = one_turn(tool, step_mode=step_mode).world.points
+    assert points > 40
+    for point in range(1, points + 1):
+        must_hold(run := one_turn(tool, fault, point, step_mode=step_mode))
+        assert run.counts[f"fault: {fault}"] == 1, point
+        assert run.logs["s0"].all(Assistant)[-1].text == "Done.", run.report()
+
+
+def test_every_promise_holds_in_seeds_that_meet_every_fault_and_feature():
+    counts = Counter()
+    for seed in range(400):
+        must_hold(run := Run(seed))
+        counts += run.counts
+    expected = [f"fault: {fault}" for fault in FAULTS]
+    expected += [f"call: {stage}" for stage in ("approval", "accepted", "asleep", "subscribed", "unknown")]
+    expected += [f"held: {why}" for why in ("retry", "parked", "paused", "failed", "stopped", "closed")]
+    expected += [f"queued: {lane}" for lane in ("user", "event", "thread", "early")]
+    expected += ["child: spawned", "child: for an event", "child: cancelled", "event: from a schedule"]
+    expected += ["model: summary", "provider: overflow", "checkpoint: written", "step: delivered again"]
+    assert [name for name in expected if not counts[name]] == []
+
+
+def test_a_seed_replays_the_same_way_in_any_process():
+    code = "from tests.simulation.runs import Run\nfor seed in range(20): print(Run(seed).report())"
+    root, env = os.path.dirname(os.path.dirname(os.path.dirname(__file__))), os.environ | {"PYTHONHASHSEED": "1"}
+    elsewhere = subprocess.run([sys.executable, "-c", code], cwd=root, env=env, capture_output=True, check=True)
+    assert elsewhere.stdout.decode() == "".join(f"{Run(seed).report()}\n" for seed in range(20))
+
+
+def must_be_caught(promise):
+    run = next((run for run in map(Run, range(300)) if any(b.startswith(promise) for b in run.broken)), None)
+    assert run, f"No seed broke: {promise}"
+    assert run.report().startswith(f"Seed {run.world.seed}: ")
+    assert f"VIOLATED {promise}" in run.report()
+
+
+@pytest.mark.parametrize("promise", ["acknowledged means stored", "an acknowledged input takes effect"])
+def test_it_catches_a_log_that_is_not_synced(monkeypatch, promise):
+    monkeypatch.setattr(SimulatedDisk, "sync", lambda disk, fd: None)
+    must_be_caught(promise)
+
+
+@pytest.mark.parametrize(
+    ("folder", "promise"),
+    [("/s0/s0", "acknowledged means stored"), ("/busy", "no thread is stuck"), ("/due", "no thread is stuck")],
+)
+def test_it_catches_a_folder_that_is_not_synced(monkeypatch, folder, promise):
+    sync = SimulatedDisk.sync_folder
+    monkeypatch.setattr(SimulatedDisk, "sync_folder", lambda disk, path: path.endswith(folder) or sync(disk, path))
+    must_be_caught(promise)
+
+
+def test_it_catches_inputs_that_are_not_deduplicated(monkeypatch):
+    monkeypatch.setattr(Thread, "remember", lambda thread, ids: None)
+    must_be_caught("an input takes effect once")
+
+
+def test_it_catches_calls_that_are_dispatched_before_their_commit(monkeypatch):
+    steps, commit, finish = {}, step.Step._commit, step.decide.finish
+
+    async def noting_the_step(self, loaded, batch):
+        steps[self.id] = self
+        return await commit(self, loaded, batch)
+
+    def dispatching(decision):
+        made, current = finish(decision), steps[decision.thread.id]
+        for call in decision.thread.calls_at("started"):
+            current._start((call.id, call.state.repeats), lambda call=call: current._effects.dispatch(call))
+        return made
+
+    monkeypatch.setattr(step.Step, "_commit", noting_the_step)
+    monkeypatch.setattr(step.decide, "finish", dispatching)
+    must_be_caught("a call is stored before it runs")
+
+
+def test_it_catches_an_unsafe_call_that_is_repeated(monkeypatch):
+    open_call = step.decide.calls.open_call
+    monkeypatch.setattr(
+        step.decide.calls, "open_call", lambda d, call, plan: open_call(d, call, replace(plan, repeatable=True))
+    )
+    must_be_caught("no unsafe call runs twice")
+
+
+def test_it_catches_a_call_that_skips_its_approval(monkeypatch):
+    monkeypatch.setattr(Permissions, "allows", lambda permissions, names, approval: True)
+    must_be_caught("no call runs without its approval")
+
+
+def test_it_catches_a_checkpoint_that_leaves_something_out(monkeypatch):
+    encode = json_files.encode_checkpoint
+    monkeypatch.setattr(json_files, "encode_checkpoint", lambda thread: encode(replace(thread, spawned=0, seen={})))
+    must_be_caught("a checkpoint and its tail equal the whole log")
