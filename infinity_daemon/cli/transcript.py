@@ -9,7 +9,13 @@ from infinity_daemon.client.types import Call, Message
 
 DIFF_LINES = 40
 _DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
-_SOURCES = {"child": "a child's report", "parent": "the parent's message"}
+_SOURCES = {"child": "from a child", "parent": "from the parent"}
+_SPEAKERS: dict[str, Span] = {
+    "user": ("You", "cyan"),
+    "assistant": ("Agent", "green"),
+    "event": ("Event", "yellow"),
+    "summary": ("Summary of the messages so far", "yellow"),
+}
 
 
 class Transcript:
@@ -18,24 +24,22 @@ class Transcript:
     def __init__(self, width: int | None) -> None:
         self.width = width
         self._tools: dict[str, str] = {}
+        self._speaker: Span | None = None
 
     def entry(self, message: Message, now: float) -> Iterator[Line]:
         """The message as part of a history: who spoke and when, their words, then the activity."""
-        speakers: dict[str, Span] = {
-            "user": ("You", "cyan"),
-            "assistant": ("Agent", "green"),
-            "summary": ("Summary of the messages so far", "yellow"),
-        }
-        thinking = message.get("thinking") if self.width is None else None
-        if (speaker := speakers.get(message["role"])) and (message["text"].strip() or thinking):
+        role = message["role"]
+        words = _indented(message["text"], 2, "") if role not in ("tool", "event") and message["text"].strip() else []
+        if self.width is None and (thinking := message.get("thinking")):
+            words[:0] = _indented(thinking, 2, "dim")
+        if (speaker := _SPEAKERS.get(role)) and (words or speaker != self._speaker):
+            self._speaker = speaker
             yield []
             yield [speaker, (f"  {moment(message['at'], now)}", "dim")]
-            if thinking:
-                yield from _indented(thinking, 2, "dim")
-            yield from _indented(message["text"], 2, "")
-        if message["role"] == "user":
+        yield from words
+        if role == "user":
             yield from _images(message)
-        elif message["role"] != "summary":
+        elif role != "summary":
             yield from self.activity(message)
 
     def activity(self, message: Message) -> Iterator[Line]:
@@ -58,11 +62,12 @@ class Transcript:
         text, patch = _displayed(message)
         first, *rest = split_lines(text)
         if self.width is None:
-            yield self._headline(mark, name, "" if rest else first)
+            yield self._headline(mark, name, f": {first}" if first and not rest else "")
             if rest:
                 yield from _indented(text, 4, "dim")
         else:
-            yield self._headline(mark, name, first.strip(), f" (+{count(len(rest), 'line')})" if rest else "")
+            more = f" (+{count(len(rest), 'line')})" if rest else ""
+            yield self._headline(mark, name, first and f": {first.strip()}", more)
         if patch:
             yield from self._diff(split_lines(patch))
         yield from _images(message)
@@ -78,7 +83,7 @@ class Transcript:
 
     def _headline(self, mark: Span, name: str, detail: str, more: str = "") -> Line:
         name = self._clip(name, 4)
-        detail = self._clip(f" {detail}" if detail else "", 4 + columns(name) + len(more))
+        detail = self._clip(detail, 4 + columns(name) + len(more))
         return ["  ", mark, " ", name, (detail + more, "dim")]
 
     def _clip(self, text: str, used: int) -> str:
@@ -90,7 +95,7 @@ def _indented(text: str, indent: int, style: Style) -> list[Line]:
 
 
 def _arguments(call: Call) -> str:
-    return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in call["arguments"].items())
+    return "".join(f" {name}={json.dumps(value, ensure_ascii=False)}" for name, value in call["arguments"].items())
 
 
 def _displayed(message: Message) -> tuple[str, str]:

@@ -78,6 +78,6 @@ def test_the_tree_shows_each_thread_below_its_parent():
 def test_a_result_falls_back_on_its_text_when_no_segment_can_be_drawn():
     display = [None, "text", {"type": "diff", "content": {"patch": 1}}, {"type": "image", "content": {}}]
     result = {"role": "tool", "call": "c", "text": "one\ntwo", "display": display}
-    assert drawn(Transcript(80).activity(result)) == ["  ← result one (+1 line)"]
+    assert drawn(Transcript(80).activity(result)) == ["  ← result: one (+1 line)"]
     display.append({"type": "text", "content": "for people"})
-    assert drawn(Transcript(80).activity(result)) == ["  ← result for people"]
+    assert drawn(Transcript(80).activity(result)) == ["  ← result: for people"]

@@ -13,8 +13,8 @@ async def test_a_pipe_gets_only_the_answers(infinity, model):
     model.queue(["Let me see.", Call("echo", text="hi")], Cut("half an ans"), Call("patch"), "all done")
     run = await infinity.ok("run", "greet", "them")
     assert run.out == "all done\n"
-    assert '  → echo text="hi"\n  ← echo echoed hi\n' in run.err
-    assert "  ← patch a.txt\n    @@ -1 +1 @@\n    -old\n    +new\n" in run.err
+    assert '  → echo text="hi"\n  ← echo: echoed hi\n' in run.err
+    assert "  ← patch: a.txt\n    @@ -1 +1 @@\n    -old\n    +new\n" in run.err
     assert run.err.count("retrying: ") == 1
     assert "\x1b" not in run.err
 

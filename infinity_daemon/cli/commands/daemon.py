@@ -19,9 +19,9 @@ EXIT_SECONDS = 60
 @click.command()
 def serve() -> None:
     """Run the daemon in the foreground."""
-    from infinity_daemon.daemon import main
+    from infinity_daemon.daemon.main import serve as serve_forever
 
-    main.serve(Paths.find())
+    serve_forever(Paths.find())
 
 
 @click.command()
