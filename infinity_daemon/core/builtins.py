@@ -61,8 +61,12 @@ def _builtin(description: str, optional: tuple[str, ...] = (), **properties: Any
 
 
 def run_builtin(calling: Calling) -> None:
+    builtin = BUILTINS[calling.call.name]
     try:
-        if (text := BUILTINS[calling.call.name].decide(calling)) is not None:
+        for name in builtin.parameters["required"]:
+            if not str(calling[name]).strip():
+                raise BadInput(f"{name} is blank. Fill it in: {builtin.parameters['properties'][name]['description']}")
+        if (text := builtin.decide(calling)) is not None:
             calling.d.answer(calling.call, text)
     except BadInput as error:
         calling.d.answer(calling.call, ToolResult.failure(error))
@@ -175,7 +179,8 @@ _ZONE = "An IANA name, such as Europe/Paris. UTC by default."
 )
 def sleep_until(c: Calling) -> None:
     try:
-        clock = time.fromisoformat(c["time"].zfill(5 if c["time"].count(":") == 1 else 8))
+        hour, minute = c["time"].split(":", 1)
+        clock = time.fromisoformat(f"{hour:0>2}:{minute}")
         until = datetime.combine(date.fromisoformat(c["date"]), clock, clock.tzinfo or _zone(c["timezone"])).timestamp()
     except (ValueError, OverflowError):
         raise BadInput("Give the date as YYYY-MM-DD and the time as HH:MM, on the 24-hour clock.") from None

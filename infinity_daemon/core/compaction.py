@@ -63,9 +63,13 @@ def summary_request(earlier: str, part: str, window: int) -> list[ModelMessage]:
 def quotes(context: Context, cut: Cut, window: int) -> tuple[str, ...]:
     """The user's first and latest messages, so that those instructions do not depend on how well a model summarises."""
     earlier = context.summary.quotes if context.summary else ()
-    said = [*earlier, *(m.text for m in cut.dropped if m.role == "user" and len(m.text) <= LONGEST_QUOTE)]
-    first = _within(said, min(window // 24, 4_000))
-    return (*first, *reversed(_within(reversed(said[len(first) :]), min(window // 24, 4_000))))
+    said = [*earlier, *(m.text for m in cut.dropped if m.role == "user")]
+    budget = min(window // 24, 4_000)
+    said[len(earlier) :] = [
+        shorten(text, LONGEST_QUOTE if n else budget * 2) for n, text in enumerate(said[len(earlier) :], len(earlier))
+    ]
+    first = said[:1] + _within(said[1:], budget - estimate("".join(said[:1])))
+    return (*first, *reversed(_within(reversed(said[len(first) :]), budget)))
 
 
 def _within(texts: Iterable[str], tokens: int) -> list[str]:

@@ -95,7 +95,7 @@ class Context:
     def _open(self, seq: int, at: float, message: ModelMessage) -> None:
         self._answer_the_rest()
         if not self.messages and message.role != "user":
-            self._add(seq, at, ModelMessage("user", "(The conversation so far is not available.)"))
+            self._add(0, at, ModelMessage("user", "(The conversation so far is not available.)"))
         self._add(seq, at, message)
         self._unanswered = {call.id: at for call in message.calls}
 

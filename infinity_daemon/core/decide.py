@@ -22,6 +22,7 @@ MAX_VIEWS = 100
 LONGEST_RETRY_SECONDS = 20
 LONGEST_BACKOFF_SECONDS = 900
 
+ONCE_IDLE_ALWAYS_IDLE = i.Start | i.Spawn | i.Wake | i.Ended | i.Grant | i.CallResult | i.CallEvent
 CallInput = i.CallResult | i.CallEvent | i.CallLost | i.CallQuestion | i.Cancel
 
 
@@ -43,11 +44,11 @@ def take(d: Decision, incoming: i.InputMessage | o.Outcome) -> None:
     if not isinstance(incoming, i.InputMessage):
         _take_outcome(d, incoming)
     elif incoming.id not in d.thread.seen:
-        size = d.size
-        _check(d, incoming.content)
-        _take_input(d, incoming.content, incoming.id)
-        # An input that did nothing can be forgotten, unless a repeat of it could find something to do.
-        if incoming.id and (d.size != size or isinstance(incoming.content, i.Stop | i.Interrupt | i.Resume)):
+        size, content = d.size, incoming.content
+        _check(d, content)
+        _take_input(d, content, incoming.id)
+        # An input that did nothing costs no write, unless a repeat of it could find something to do.
+        if incoming.id and (d.size != size or not isinstance(content, ONCE_IDLE_ALWAYS_IDLE)):
             d.remember(incoming.id)
 
 

@@ -4,11 +4,15 @@ import json
 import math
 import operator
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from infinity_daemon.errors import BadInput
 
 MAX_NESTING = 64
 MAX_VALUES = 200_000
@@ -66,6 +70,14 @@ def explain(error: ValueError) -> str:
         return str(error)
     problems = [(".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors()[:5]]
     return "; ".join(f"{where[:200]}: {what}" if where else what for where, what in problems)
+
+
+@contextmanager
+def as_bad_input(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise BadInput(f"{what}: {explain(error)}.") from None
 
 
 def clip(text: str, length: int) -> str:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from infinity_daemon import __version__
 from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.status import Prompt, SessionStatus
-from infinity_daemon.core.values import explain, parse_json
+from infinity_daemon.core.values import as_bad_input, parse_json
 from infinity_daemon.daemon import shapes
 from infinity_daemon.daemon.repair import check_stores
 from infinity_daemon.errors import BadInput, Damaged, InfinityError, LimitExceeded, NotFound
@@ -230,10 +230,8 @@ async def _body(request: web.Request, shape: type[Body]) -> Body:
 
 
 def _parse(shape: type[Body], data: object) -> Body:
-    try:
+    with as_bad_input("The request is not valid"):
         return shape.model_validate(data)
-    except ValueError as error:
-        raise BadInput(f"The request is not valid: {explain(error)}.") from None
 
 
 def _json(data: object, status: int = 200) -> web.Response:

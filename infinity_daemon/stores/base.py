@@ -36,6 +36,9 @@ class ConversationStore(Protocol):
     async def read(self, thread_id: str, start: int = 0, end: int | None = None) -> list[Commit]:
         """The commits that hold a record numbered from `start` to `end`. Raises NotFound or Damaged."""
 
+    async def sync(self, thread_id: str) -> None:
+        """Make all that `read` gives durable. Its writer may have died between a write and its sync."""
+
     async def rest(self, thread_id: str, seq: int, wake_at: float | None) -> None:
         """If `seq` is still its last record, the thread is no longer busy, until `wake_at`."""
 

@@ -14,7 +14,7 @@ from typing import TypeVar
 from infinity_daemon.core.ids import is_thread_id, parent_of, session_of
 from infinity_daemon.core.records import FORMAT, Commit, Created
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import Conflict, Damaged, InfinityError, NotFound, Unavailable
+from infinity_daemon.errors import Conflict, Damaged, NotFound, Unavailable
 from infinity_daemon.stores.base import Due, Listed, decode_checkpoint, encode_checkpoint, no_file, no_thread
 from infinity_daemon.stores.disk import Disk
 from infinity_daemon.stores.index import Timeline, WorkIndex
@@ -121,11 +121,14 @@ class JsonConversationStore:
     async def read(self, thread_id: str, start: int = 0, end: int | None = None) -> list[Commit]:
         return await self._folder.run(thread_id, lambda: self._log(thread_id).read(start, end))
 
+    async def sync(self, thread_id: str) -> None:
+        await self._folder.run(thread_id, lambda: self._log(thread_id).end(secure=True))
+
     async def rest(self, thread_id: str, seq: int, wake_at: float | None) -> None:
         def rest() -> None:
             last = 0
             with suppress(NotFound):
-                last = self._log(thread_id).end().seq
+                last = self._log(thread_id).end(secure=True).seq
             if last == seq:
                 self._work.leave(thread_id, wake_at)
 
@@ -138,9 +141,22 @@ class JsonConversationStore:
         return await self._folder.run(None, lambda: self._work.take_due(now, limit))
 
     async def sessions(self, limit: int, cursor: str | None = None) -> list[Listed]:
-        listed = (Listed(entry[15:], entry) for entry in self._sessions.newest_first(cursor))
-        present = (session for session in listed if self._disk.exists(self._folder.log(session.id)))
-        return await self._folder.run(None, lambda: list(islice(present, limit)))
+        def is_current(entry: str) -> bool:
+            """An entry is made before its log, so one may be left from an attempt that failed."""
+            with suppress(FileNotFoundError):
+                at = self._log(entry[15:]).created()
+                return Timeline.entry(at, entry[15:]) == entry if at else self._is_damaged(entry[15:])
+            return False
+
+        listed = (Listed(entry[15:], entry) for entry in self._sessions.newest_first(cursor) if is_current(entry))
+        return await self._folder.run(None, lambda: list(islice(listed, limit)))
+
+    def _is_damaged(self, thread_id: str) -> bool:
+        try:
+            Log(self._disk, self._folder.log(thread_id), thread_id).read(0, 1)
+        except (Damaged, NotFound) as error:
+            return isinstance(error, Damaged)
+        return True
 
     async def find(self, prefix: str) -> list[str]:
         def find() -> list[str]:
@@ -154,8 +170,8 @@ class JsonConversationStore:
         def delete() -> None:
             session, trash = self._folder.session(session_id), f"{self._folder.path}/trash/{session_id}"
             created = None
-            with suppress(InfinityError):
-                created = self._log(session_id).read(0, 1)[0].at
+            with suppress(FileNotFoundError):
+                created = self._log(session_id).created()
             self._disk.remove_folder(trash)
             with suppress(FileNotFoundError):
                 self._disk.rename(session, trash)

@@ -14,7 +14,7 @@ from infinity_daemon.stores.base import no_thread, overtaken
 from infinity_daemon.stores.disk import Disk
 
 BLOCK_BYTES = 16_384
-_SEQ = re.compile(rb'\{"seq": ?(\d{1,18}),')
+_START = re.compile(rb'\{"seq": ?(\d{1,18}), ?"at": ?(\d+\.?\d*),')
 
 
 class End(NamedTuple):
@@ -36,6 +36,7 @@ class Log:
     def __init__(self, disk: Disk, path: str, thread_id: str) -> None:
         self.disk, self.path, self.thread_id = disk, path, thread_id
         self._end: End | None = None
+        self._secured: End | None = None
 
     def append(self, commit: Commit, before_writing: Callable[[], None]) -> None:
         disk, first = self.disk, isinstance(commit.records[0], Created)
@@ -44,11 +45,12 @@ class Log:
             end = self._find_end(fd)
             if end.seq != (0 if first else commit.seq - 1):
                 raise overtaken(self.thread_id)
+            self._secure(fd, end)
             before_writing()
             if disk.size(fd) != end.size:
                 disk.truncate(fd, end.size)
                 disk.sync(fd)  # Or a power cut could mix the torn line with the new one.
-            line, self._end = encode(commit), None
+            line, self._end, self._secured = encode(commit), None, None
             try:
                 disk.write(fd, line, end.size)
                 disk.sync(fd)
@@ -57,14 +59,23 @@ class Log:
                     disk.truncate(fd, end.size)
                     disk.sync(fd)
                 raise
-            self._end = End(end.size + len(line), commit.last)
+            self._end = self._secured = End(end.size + len(line), commit.last)
         finally:
             disk.close(fd)
 
-    def end(self) -> End:
+    def created(self) -> float | None:
+        """The time of its first commit, if that can be told from the first few bytes."""
+        with self.disk.reader(self.path) as file:
+            found = _START.match(file.read(64))
+        return float(found[2]) if found else None
+
+    def end(self, *, secure: bool = False) -> End:
         fd = self._open(create=False)
         try:
-            return self._find_end(fd)
+            end = self._find_end(fd)
+            if secure:
+                self._secure(fd, end)
+            return end
         finally:
             self.disk.close(fd)
 
@@ -97,12 +108,20 @@ class Log:
                 whole = whole_lines(file, size)
                 file.seek(start := _line_start(file, whole - 1))
                 end = End(whole, self._parse(file, file.read(whole - start), start).last if whole else 0)
-            # The writer may have died before its sync, and we are about to act on what it wrote.
-            if size:
-                self.disk.sync(fd)
-            self.disk.sync_folder(os.path.dirname(self.path))
             self._end = end
         return self._end
+
+    def _secure(self, fd: int, end: End) -> None:
+        """Make durable what another writer left, which may have died before its sync or seen it fail."""
+        if end != self._secured:
+            if end.size:
+                # After a failed sync, Linux takes the pages for clean, so the last line has to be written again.
+                with self.disk.reader(self.path) as file:
+                    file.seek(start := _line_start(file, end.size - 1))
+                    self.disk.write(fd, file.read(end.size - start), start)
+                self.disk.sync(fd)
+            self.disk.sync_folder(os.path.dirname(self.path))
+            self._secured = end
 
     def _line_holding(self, file: BinaryIO, seq: int, size: int) -> int:
         """The offset of the last line whose first record is not after `seq`, by bisection."""
@@ -113,7 +132,7 @@ class Log:
             offset = middle - 1 + len(file.readline())
             if offset >= high:
                 high = middle
-            elif (found := _SEQ.match(file.read(32))) is None:
+            elif (found := _START.match(file.read(64))) is None:
                 raise self._damaged(file, offset, "is not a commit")
             elif int(found[1]) <= seq:
                 low = offset

@@ -48,6 +48,9 @@ class InMemoryConversationStore:
         stop = None if end is None else bisect_right(log, end, key=lambda commit: commit.seq)
         return log[bisect_left(log, start, key=lambda commit: commit.last) : stop]
 
+    async def sync(self, thread_id: str) -> None:
+        pass
+
     async def rest(self, thread_id: str, seq: int, wake_at: float | None) -> None:
         if self._last(thread_id) == seq:
             self._busy.pop(thread_id, None)

@@ -4,11 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
-from pydantic import ValidationError
-
 from infinity_daemon.core import builtins
 from infinity_daemon.core.spend import Limits
-from infinity_daemon.core.values import explain
+from infinity_daemon.core.values import as_bad_input
 from infinity_daemon.errors import BadInput
 from infinity_daemon.models.base import ModelSource
 from infinity_daemon.stores.base import ConversationStore, StateStore
@@ -92,10 +90,8 @@ class AgentSystemBuilder:
 
     def limits(self, **limits: Any) -> Self:
         """Change some of the `Limits`."""
-        try:
+        with as_bad_input("Those limits cannot be used"):
             self._parts.limits = Limits(**vars(self._parts.limits) | limits)
-        except ValidationError as error:
-            raise BadInput(f"Those limits cannot be used: {explain(error)}.") from None
         return self
 
     def clock(self, clock: Clock) -> Self:

@@ -12,8 +12,8 @@ from infinity_daemon.core.messages import Assistant, Entry, User
 from infinity_daemon.core.records import Commit, Held, Rested
 from infinity_daemon.core.status import SessionStatus
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.core.values import Image, explain
-from infinity_daemon.errors import BadInput, InfinityError, NoAnswer
+from infinity_daemon.core.values import Image, as_bad_input, explain
+from infinity_daemon.errors import InfinityError, NoAnswer
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.feed import Feed, ThreadEvent
 from infinity_daemon.system.hub import Listener
@@ -93,7 +93,8 @@ class ThreadHandle:
 
     async def set_metadata(self, **values: Any) -> None:
         """Store JSON values with the thread. None removes one."""
-        await self._post(inputs.SetMetadata(values=values))
+        with as_bad_input("That metadata cannot be stored"):
+            await self._post(inputs.SetMetadata(values=values))
 
     async def metadata(self) -> dict[str, Any]:
         return dict((await self._engine.threads.state(self.id)).metadata)
@@ -102,10 +103,8 @@ class ThreadHandle:
         await self._engine.sender.send(inputs.InputMessage(thread_id=self.id, content=content, id=id))
 
     async def _say(self, id: str | None, **fields: Any) -> None:
-        try:
+        with as_bad_input("That message cannot be sent"):
             await self._post(inputs.UserMessage(**fields), id)
-        except ValidationError as error:
-            raise BadInput(f"That message cannot be sent: {explain(error)}.") from None
 
     async def _ask(self, **fields: Any) -> str:
         asking = _Asking(self.id)

@@ -10,6 +10,7 @@ from typing import Any, Self
 from infinity_daemon.core.ids import is_thread_id, session_of
 from infinity_daemon.core.inputs import InputMessage, Later, Start, Stop, Wake
 from infinity_daemon.core.thread import Thread
+from infinity_daemon.core.values import as_bad_input
 from infinity_daemon.errors import BadInput, Conflict, Damaged, InfinityError, NotFound, Unavailable
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.system.engine import Engine, Parts
@@ -88,7 +89,8 @@ class LocalAgentSystem:
         id = "".join(secrets.choice(ID_LETTERS) for _ in range(12)) if id is None else id
         if not is_thread_id(id) or id != session_of(id):
             raise BadInput("A session's id has 1 to 64 lower-case letters, digits, hyphens and underscores.")
-        await self.send(InputMessage(thread_id=id, content=Start(metadata=dict(metadata or {})), id=None))
+        with as_bad_input("That metadata cannot be stored"):
+            await self.send(InputMessage(thread_id=id, content=Start(metadata=dict(metadata or {})), id=None))
         return ThreadHandle(self.engine, id)
 
     async def thread(self, thread_id: str) -> ThreadHandle:
@@ -113,6 +115,8 @@ class LocalAgentSystem:
 
     async def delete(self, session_id: str) -> None:
         """Stop a session, and remove all that it has stored."""
+        if not is_thread_id(session_id):
+            raise no_thread(session_id)
         if session_id != session_of(session_id):
             raise BadInput(f"{session_id} is a child thread. Delete its session, {session_of(session_id)}.")
         with suppress(Damaged, Unavailable, NotFound, TimeoutError):  # Deleting is how people make room on a full disk.
@@ -139,7 +143,7 @@ class LocalAgentSystem:
         finally:
             for loaded in [t for id, t in self.engine.threads.loaded.items() if session_of(id) == session_id]:
                 async with loaded.lock:
-                    loaded.thread, loaded.context, loaded.saved = None, None, 0
+                    loaded.thread = loaded.context = None
             self._suspended.discard(session_id)
             for thread_id in cut_off:
                 self._wake(thread_id, after_restart=False)

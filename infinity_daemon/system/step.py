@@ -135,7 +135,9 @@ class Step:
             busy = thread.is_busy or thread.alarm.at is not None
             loaded.indexed |= busy
             await parts.conversations.append(self.id, commit, busy=busy)
-        loaded.thread, loaded.context, self._lost = thread, context, []
+        elif thread.seq and not loaded.synced:  # We are about to act on what we have only read.
+            await parts.conversations.sync(self.id)
+        loaded.thread, loaded.context, loaded.synced, self._lost = thread, context, True, []
         if commit:
             self._publish(loaded, thread, commit)
         del self._mailbox[: len(batch)]

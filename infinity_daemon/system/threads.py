@@ -29,6 +29,7 @@ class Loaded:
     users: int = 0
     saved: int = 0
     """The record up to which there is a checkpoint."""
+    synced: bool = False
     indexed: bool = False
     """The store may list it as busy."""
     draft: list[Delta] = field(default_factory=list)
@@ -59,7 +60,7 @@ class Threads:
     async def load(self, loaded: Loaded) -> Thread:
         """With the lock held. A thread that has no log yet has no records."""
         if loaded.thread is None:
-            checkpoint = await self.states.load(loaded.id)
+            checkpoint, loaded.synced, loaded.saved = await self.states.load(loaded.id), False, 0
             thread, commits = checkpoint or Thread(loaded.id), list[Commit]()
             with suppress(NotFound):
                 commits = await self.conversations.read(loaded.id, thread.seq)
