@@ -122,10 +122,11 @@ class Connection:
             if not self._running:
                 self._quiet.set()
 
-    async def retire(self, cause: str) -> None:
-        """End it, once requests that were sent together have each learnt that they were not delivered."""
-        if not self.cause:
-            await first(self._quiet.wait(), asyncio.sleep(GLANCE_SECONDS))
+    async def retire(self, cause: str, patience_seconds: float | None = GLANCE_SECONDS) -> None:
+        """End it once the requests under way have their answers, if only that they were not delivered."""
+        with suppress(TimeoutError):
+            if self._running and not self.cause:
+                await asyncio.wait_for(self._quiet.wait(), patience_seconds)
         self.end(cause)
 
     def failure(self, error: BaseException) -> InfinityError:

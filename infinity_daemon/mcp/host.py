@@ -104,7 +104,7 @@ class McpServer(ToolHost):
                 raise BootFailed(f"The URL or a header of {name} cannot be used: {type(error).__name__}.") from None
             raise BootFailed(f"The URL of {name} must start with https:// or http:// and a host.")
 
-        return cls(name, _Reach(make, ("sse", "probe") if sse else ("probe", "initialize", "sse")), root)
+        return cls(name, _Reach(make, ("sse", "probe", "initialize") if sse else ("probe", "initialize", "sse")), root)
 
     @property
     def is_up(self) -> bool:

@@ -1,5 +1,6 @@
 """A connection over streamable HTTP, or over the older transport of server-sent events."""
 
+import asyncio
 import socket
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -11,14 +12,14 @@ import anyio
 import httpx2
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.client.sse import sse_client
-from mcp.client.streamable_http import MAX_RECONNECTION_ATTEMPTS, MCP_SESSION_ID, streamable_http_client
+from mcp.client.streamable_http import LAST_EVENT_ID, MCP_SESSION_ID, streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.hosts.supervisor import LONGEST_LINE_BYTES, BootFailed
 from infinity_daemon.mcp.connection import Connection
 from infinity_daemon.mcp.failures import NotDelivered, NotUnderstood, SignInNeeded
-from infinity_daemon.mcp.oauth import Account
+from infinity_daemon.mcp.oauth import Account, sign_in_failure
 from infinity_daemon.rap.client import is_loopback
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.tools.base import OutcomeUnknown, ToolError
@@ -49,10 +50,10 @@ class HttpConnection(Connection):
         super().__init__(name, probe=probe)
         self._url, self._account, self._sse = url, account, sse
         values = [*headers.values(), *httpx2.URL(url).params.values()]
-        self._secrets = [word for value in values for word in value.split() if len(word) >= 8]
-        self._status = 0
-        self._failed_streams: int | None = None
-        """How often in a row the server's own stream could not be opened again. None if it never was open."""
+        self._secrets = " ".join(values).split()
+        self._status, self._token = 0, ""
+        self._listener: asyncio.Task[Any] | None = None
+        """The SDK's task that reads the server's own stream, once that has been open."""
         self._http = _Http(
             headers={key: value.strip() for key, value in headers.items()},
             auth=account.auth if account else None,
@@ -70,8 +71,11 @@ class HttpConnection(Connection):
             transport = streamable_http_client(
                 self._url, http_client=self._http, max_sse_event_size=limit, keep_open_on_network_error=True
             )
-            async with self._http, transport as streams:
-                yield streams
+            try:
+                async with self._http, transport as streams:
+                    yield streams
+            except* anyio.BrokenResourceError:
+                pass  # An answer came while it closed.
             return
 
         async def hand_on(read: Any) -> None:
@@ -95,20 +99,28 @@ class HttpConnection(Connection):
         try:
             response = await send()
             await self._check(request, response)
-        except httpx2.RequestError as error:
-            if request.method == "GET" and self._failed_streams is not None:
-                self._failed_streams += 1
-            if self._sse or self._failed_streams == MAX_RECONNECTION_ATTEMPTS:
+        except (httpx2.RequestError, OAuthError) as error:
+            if self._sse and not isinstance(error, OAuthError):
                 self.end(str(self.failure(error)))
+            elif isinstance(error, OAuthError) and asyncio.current_task() is self._listener:
+                self._go_deaf()
             raise
         if response.is_success and response.headers.get("content-type", "").startswith("text/event-stream"):
             _keep_alive(response)
-            if request.method == "GET":
-                self._failed_streams = 0
+            is_own_stream = request.method == "GET" and not self._sse and LAST_EVENT_ID not in request.headers
+            if is_own_stream and self._listener is None and (task := asyncio.current_task()):
+                self._listener = task
+                task.add_done_callback(lambda _: self._go_deaf())
         return response
+
+    def _go_deaf(self) -> None:
+        """The SDK gives that stream up without a word. Calls have streams of their own, and may finish first."""
+        if not self.cause:
+            self._tasks.start(self.retire(f"{self.name} can no longer be heard.", patience_seconds=None))
 
     async def _check(self, request: httpx2.Request, response: httpx2.Response) -> None:
         status = self._status = response.status_code
+        self._token = response.request.headers.get("authorization", "").rpartition(" ")[2]
         if status < 400:
             return
         body = await response.aread()
@@ -126,7 +138,9 @@ class HttpConnection(Connection):
             case AuthorizationRequiredError() if self._account:
                 return SignInNeeded(self.name, self._account.sign_in_for(error))
             case OAuthError():
-                return ToolError(f"The sign-in to {self.name} does not work: {error}.")
+                return sign_in_failure(self.name, error)
+            case httpx2.LocalProtocolError():
+                return ToolError(f"A header of {self.name} has a line break, or another character that is not allowed.")
             case SessionNotFoundError():
                 return NotDelivered(f"{self.name} has ended our session.")
             case _Status(status=status):
@@ -150,8 +164,8 @@ class HttpConnection(Connection):
 
     def _hide(self, text: str) -> str:
         """A server's error may quote what it was sent."""
-        for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
+        for secret in (*self._secrets, self._token):
+            text = text.replace(secret, "[secret]") if len(secret) >= 8 else text
         return text
 
 

@@ -67,7 +67,8 @@ class Account:
                 failure = error
             if not outcome.done():
                 outcome.set_result(failure)
-            return web.Response(text=f"The sign-in failed: {failure}." if failure else "Signed in. You can close this.")
+            words = sign_in_failure(self._name, failure) if failure else "Signed in. You can close this tab."
+            return web.Response(text=str(words))
 
         try:
             async with _listening(come_back) as origin:
@@ -78,7 +79,12 @@ class Account:
             cure = "Give it a token in an Authorization header instead"
             raise ToolError(f"{self._name} lets only registered applications sign in. {cure}.") from None
         except OAuthError as error:
-            raise ToolError(f"The sign-in to {self._name} failed: {error}.") from None
+            raise sign_in_failure(self._name, error) from None
+
+
+def sign_in_failure(server: str, error: OAuthError) -> ToolError:
+    """After its first sentence, the SDK gives advice for programmers."""
+    return ToolError(f"The sign-in to {server} failed: {str(error).partition('. ')[0]}.")
 
 
 @asynccontextmanager

@@ -1,0 +1,113 @@
+import time
+
+import aiohttp
+import pytest
+from yarl import URL
+
+from infinity_daemon.mcp.host import McpServer
+from tests.mcp.agent import until
+
+EVERYTHING = ["GET", "server/discover", "initialize", "tools/list", "tools/call"]
+
+
+async def visit(url):
+    async with aiohttp.ClientSession() as browser, browser.get(url) as page:
+        return await page.text()
+
+
+async def signed_in(start, site, path="/mcp", **options):
+    site.guarded = EVERYTHING
+    agent = await start(McpServer.url("s", site.origin + path, **options))
+    assert list(agent.tools) == ["sign_in"] and "s__sign_in" in agent.server.problems[0]
+    await agent.begin(("sign_in", {}))
+    assert (prompt := await agent.prompt()).kind == "oauth"
+    assert "Signed in" in await visit(prompt.url)
+    assert (await agent.result()).text == "The user is signed in to s."
+    return agent
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/sse"])
+async def test_tools_appear_after_a_sign_in_of_which_the_model_sees_nothing(start, site, path):
+    agent = await signed_in(start, site, path, sse=path == "/sse")
+    assert (await agent.call("say", text="hello")).text == "hello"
+    assert "sign_in" not in agent.tools and not agent.server.problems and not await agent.prompts()
+    await agent.system.settle()
+    seen = str(agent.model.requests[-1].messages)
+    assert "hello" in seen and not [secret for secret in ("authorize", *site.tokens) if secret in seen]
+    assert (await agent.call("say", error={"code": 1, "message": min(site.tokens)})).text.endswith(": [secret]")
+
+
+async def test_tokens_are_kept_for_their_owner_alone_and_refreshed(start, site, tmp_path):
+    await signed_in(start, site, tokens=str(folder := tmp_path / "tokens"))
+    assert {path.stat().st_mode & 0o777 for path in [folder, *folder.iterdir()]} == {0o700, 0o600}
+    site.tokens.clear()
+    later = await start(McpServer.url("s", site.origin + "/mcp", tokens=str(folder)))
+    assert (await later.call("say", text="hello")).text == "hello"
+    assert site.grants == ["authorization_code", "refresh_token"]
+
+
+async def test_a_kept_need_to_sign_in_is_looked_at_again():
+    server = McpServer.url("s", "http://127.0.0.1/mcp")
+    server.tools({"sign_in": True})
+    assert server.tools_changed
+
+
+async def test_calls_whose_tokens_were_revoked_wait_for_one_sign_in(start, site):
+    agent = await signed_in(start, site)
+    await agent.call("say", text="hello")
+    site.tokens, site.refresh_tokens = set(), set()
+    await agent.begin(*[("write", {"text": "x"})] * 3)
+    await visit((await agent.prompt()).url)
+    assert [result.text for result in await agent.results()] == ["done"] * 3
+    assert (site.server.heard.count("write"), len(site.grants)) == (3, 2)
+
+
+@pytest.fixture
+async def waiting(start, site):
+    """An agent whose call waits for a sign-in, with the link."""
+    site.guarded = ["tools/call"]
+    agent = await start(McpServer.url("s", site.origin + "/mcp"))
+    await agent.begin(("say", {"text": "hello"}))
+    return agent, (await agent.prompt()).url
+
+
+async def test_a_link_still_works_a_day_later(waiting, monkeypatch):
+    agent, link = waiting
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 86_400)
+    assert "Signed in" in await visit(link)
+    assert (await agent.result()).text == "hello"
+
+
+async def test_a_restart_brings_a_new_link(waiting):
+    agent, link = waiting
+    await agent.restart()
+
+    async def new_link():
+        return next((prompt.url for prompt in await agent.prompts() if prompt.url != link), None)
+
+    await visit(await until(new_link))
+    assert (await agent.result()).text == "hello"
+
+
+async def test_a_refused_sign_in_fails_the_call(waiting, site):
+    agent, link = waiting
+    site.denies = True
+    assert "failed" in await visit(link)
+    assert "The sign-in to s failed" in (await agent.result()).text
+
+
+async def test_the_listener_ignores_a_stray_visit_and_closes_with_a_cancel(waiting):
+    agent, link = waiting
+    back = URL(link).query["redirect_uri"]
+    assert back.startswith("http://127.0.0.1:")
+    assert "No sign-in" in await visit(f"{back}?state=other&code=1") and await agent.prompts()
+    await agent.thread.interrupt()
+    await until(lambda: not agent.server.calls)
+    with pytest.raises(aiohttp.ClientConnectorError):
+        await visit(back)
+
+
+async def test_a_server_that_registers_nobody_names_the_cure(start, site):
+    site.guarded, site.registers = EVERYTHING, False
+    agent = await start(McpServer.url("s", site.origin + "/mcp"))
+    assert "Authorization header" in (await agent.call("sign_in")).text
