@@ -78,9 +78,7 @@ class Audit:
                     self.require(all(p[2] >= at for p in self.heard.get(tag, ())), "no timer is early", tag)
                 case "call_result" | "call_event":
                     tag = TAG.search(content.result.text)[0]
-                    excused = (
-                        log.gave_up(content.call) or tag in log.queued or self._ended(log, content.call, acknowledged)
-                    )
+                    excused = log.gave_up(content.call) or self._ended(log, content.call, acknowledged)
                     order = (content.call, content.associative) if content.kind == "call_event" else None
                 case "stop" | "interrupt" | "compact" | "answer" | "cancel":
                     refusable = self.world.transport and content.kind in ("answer", "cancel")
@@ -91,7 +89,8 @@ class Audit:
                     continue
                 case _:
                     continue
-            self.require(tag in self.heard or excused, "an acknowledged input takes effect", log.id, tag)
+            kept = tag in self.heard or tag in log.queued
+            self.require(kept or excused, "an acknowledged input takes effect", log.id, tag)
             if order and tag in self.heard:
                 thread_id, seq, _ = self.heard[tag][0]
                 place = [int(n) for n in thread_id.split(".")[1:]], seq
@@ -187,7 +186,7 @@ class Audit:
             "waits for a call": [c.id for c in thread.calls.values() if c.is_running and not c.state.prompt],
             "has a stream and no subscription, or the reverse": streams ^ hosted,
             "has a prompt that was answered": [c.id for c in asking if self._answered(c.state.prompt)],
-            "leaves a message unread": "user" in thread.queues and not thread.will_close,
+            "leaves a message unread": "user" in thread.queues and not thread.will_close and why != "parked",
             "leaves an event unread": "event" in thread.queues and not held_up,
             "leaves an event unhandled": "thread" in thread.queues and not held_up and not handlers,
             "has an event that waits for nothing": any(

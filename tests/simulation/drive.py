@@ -6,6 +6,8 @@ import os
 from asyncio import CancelledError
 from collections import deque
 from functools import partial
+from itertools import takewhile
+from operator import eq
 
 from infinity_daemon.stores.disk import Disk
 
@@ -45,7 +47,7 @@ class File:
     def lose_power(self, rng):
         if self.now != self.synced:
             old, new = self.synced, zeroed(self.now, self.forgotten) if self.forgotten else self.now
-            same = len(old) if new.startswith(old) else len(os.path.commonprefix([old, new]))
+            same = len(old) if new.startswith(old) else sum(1 for _ in takewhile(bool, map(eq, old, new)))
             a, b = sorted(rng.randint(same, len(new)) for _ in range(2))
             torn = [new[:a] + old[a:], zeroed(new, range(same, a)), zeroed(new, range(a, b))]
             self.synced = rng.choice([old, old, new, zeroed(new, range(a, len(new))), *torn])
@@ -193,14 +195,14 @@ class SimulatedDisk(Disk):
         return len(fd[0].now)
 
     def write(self, fd, data, offset):
-        file, path = fd
+        (file, path), grows = fd, offset + len(data) > self.size(fd)
         self._point("write", path)
         file.write(data[: self.world.rng.randrange(len(data))], offset)
-        if offset + len(data) > len(file.now) and self._is_full():
+        if grows and self._is_full():
             raise os_error(errno.ENOSPC)
         self._point("finish writing", path)
         file.write(data, offset)
-        if path.endswith(".jsonl"):
+        if grows and path.endswith(".jsonl"):
             self.world.wrote(path.rpartition("/")[2].removesuffix(".jsonl"), data)
         elif ".state.json" in path:
             self.world.counts["checkpoint: written"] += 1

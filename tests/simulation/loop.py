@@ -7,7 +7,7 @@ import itertools
 from collections import deque
 
 OWNER = contextvars.ContextVar("owner", default=None)
-MAX_CALLBACKS = 400_000
+MAX_CALLBACKS = 200_000
 
 
 class Spinning(Exception):
@@ -41,11 +41,14 @@ class Loop(asyncio.AbstractEventLoop):
         self.now, self.order, self._on_error = now, itertools.count(), on_error
         self._ready, self._timers, self._tasks = deque(), [], []
 
-    def run(self, main):
+    def run(self, main, give_up):
+        """Until `main` returns or `give_up` has something in it. Whatever is left is cancelled."""
         asyncio._set_running_loop(self)
         try:
-            self._run_until((task := self.create_task(main)).done)
-            return task.result()
+            task = self.create_task(main)
+            self._run_until(lambda: give_up or task.done())
+            if task.done():
+                task.result()
         finally:
             try:
                 while self.cancel(lambda task: True):

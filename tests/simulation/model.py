@@ -36,7 +36,7 @@ class Provider:
             "overrated": ResolvedModel(self, "overrated", 200_000),
             "covered": ResolvedModel(self, "small", 2_500, fallback=large),
         }
-        self.selected, self._last = {}, {}
+        self.selected, self._last, self._last_part = {}, {}, {}
 
     async def resolve(self, thread_id):
         if self.world.trouble(self.plan.provider_trouble / 5):
@@ -66,10 +66,18 @@ class Provider:
             error = world.rng.choice([*errors, *errors, ProviderError(REFUSAL)])
             world.note(f"provider: {type(error).__name__}", request.thread_id)
             raise error
-        world.facts.shown.update((request.thread_id, tag) for m in request.messages for tag in TAG.findall(m.text))
+        self._read(request, summary)
         OWNER.get().point("take the reply for", request.thread_id)
         usage = Usage(input_tokens=tokens, output_tokens=20)
         return Reply("A summary.", usage=usage) if summary else self.reply(request, usage)
+
+    def _read(self, request, summary):
+        id, texts = request.thread_id, [message.text for message in request.messages]
+        if summary:  # A long transcript comes in parts, which may be cut in the middle of a tag.
+            part = texts[0].partition("<transcript>\n")[2].removesuffix("\n</transcript>")
+            texts = [self._last_part.get(id, "")[-50:] + part]
+            self._last_part[id] = texts[0]
+        self.world.facts.shown.update((id, tag) for text in texts for tag in TAG.findall(text))
 
     def _must_extend(self, request):
         now = [(m.role, m.text, m.call, m.calls, m.images, m.reasoning) for m in request.messages]

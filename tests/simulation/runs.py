@@ -107,7 +107,7 @@ class Run:
         world.note("mode: step" if self.plan.step_mode else "mode: local")
         with self._patched():
             try:
-                world.loop.run(self._main())
+                world.loop.run(self._main(), give_up=world.violations)
             except Spinning:
                 world.require(False, "the system comes to rest")
             except Exception as error:
@@ -174,16 +174,23 @@ class Run:
             await world.pause(300)
         world.calm_since = world.loop.now
         world.expect(world.loop.now + world.rng.choice((0, 0, 3_000)))
-        while (left := world.active_until + QUIET_SECONDS - world.loop.now) > 0:
-            await asyncio.sleep(left + 1)
+        await self._come_to_rest()
         service.cancel()
         await self._audit([person.session for person in people])
+
+    async def _come_to_rest(self):
+        world = self.world
+        for _ in range(5):  # A deadline that is out of date may have just had a thread loaded for nothing.
+            while (left := world.active_until + QUIET_SECONDS - world.loop.now) > 0:
+                await asyncio.sleep(left + 1)
+            if world.transport or not world.process.system.engine.threads.loaded:
+                return
+            await asyncio.sleep(keeper.CACHED_SECONDS + 10)
+        world.require(False, "a waiting thread holds no memory")
 
     async def _audit(self, sessions):
         """By a second reader of the same drive, after one more power cut for whatever was never synced."""
         world = self.world
-        engine = getattr(world.process.system, "engine", None)
-        world.require(not engine or not engine.threads.loaded, "a waiting thread holds no memory")
         world.drive.root.lose_power(world.rng)
         stores = JsonStores(FOLDER, disk=Process(world).disk)
         conversations, ids = stores.conversations, list(sessions)
@@ -202,7 +209,7 @@ class Run:
         listed = [session.id for session in await conversations.sessions(100)]
         world.require(sorted(listed) == sessions, "each session is listed once", listed)
         waiting = [log.thread for log in self.logs.values() if log.thread.alarm.at or log.thread.is_busy]
-        for thread in sorted(waiting, key=lambda thread: thread.alarm.at or 0) if engine else ():
+        for thread in sorted(waiting, key=lambda thread: thread.alarm.at or 0) if not world.transport else ():
             await conversations.take_due((thread.alarm.at or 0) + 1, 100)
             world.require(thread.id in await conversations.busy(), "a restart finds all work", thread.id)
 

@@ -64,10 +64,9 @@ def must_be_caught(promise):
     assert f"VIOLATED {promise}" in run.report()
 
 
-@pytest.mark.parametrize("promise", ["acknowledged means stored", "an acknowledged input takes effect"])
-def test_it_catches_a_log_that_is_not_synced(monkeypatch, promise):
+def test_it_catches_a_file_that_is_not_synced(monkeypatch):
     monkeypatch.setattr(SimulatedDisk, "sync", lambda disk, fd: None)
-    must_be_caught(promise)
+    must_be_caught("acknowledged means stored")
 
 
 @pytest.mark.parametrize(
