@@ -1,1 +1,1 @@
-"""MCP servers as hosts of tools. Only `connection`, `stdio`, `http` and `oauth` import the SDK, which is slow."""
+"""MCP servers as hosts of tools. The SDK is slow to load, so nothing that `host` imports at once may need it."""

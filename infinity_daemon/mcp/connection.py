@@ -14,23 +14,21 @@ from mcp.client import Transport
 from mcp.client.subscriptions import ResourceUpdated, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
-from pydantic import BaseModel
 
 from infinity_daemon import __version__
 from infinity_daemon.core.values import clip, explain
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.hosts.on_demand import BOOT_SECONDS, first
 from infinity_daemon.hosts.supervisor import BootFailed
-from infinity_daemon.mcp import forms
+from infinity_daemon.mcp import forms, listing
 from infinity_daemon.mcp.call import Call
 from infinity_daemon.mcp.failures import NotDelivered, NotUnderstood
+from infinity_daemon.mcp.listing import GLANCE_SECONDS, as_json
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.tools.base import OutcomeUnknown, ToolError
 
 T = TypeVar("T")
-MAX_PAGES = 200
 MAX_UNREAD_UPDATES = 1_000
-GLANCE_SECONDS = 3
 _caller: ContextVar[Call | None] = ContextVar("caller", default=None)
 
 
@@ -73,7 +71,7 @@ class Connection:
             elicitation_callback=self._elicit,
             list_roots_callback=self._roots if self.root else None,
             message_handler=self._notice,
-            middleware=[_keep_tools_unchecked],
+            middleware=[listing.keep_tools_unchecked],
             validate_tool_results=False,  # The call has had its effect, so the model gets whatever came back.
             cache=None,
         )
@@ -157,33 +155,27 @@ class Connection:
 
     async def definitions(self) -> dict[str, Any]:
         async with asyncio.timeout(BOOT_SECONDS):
-            tools, self._offers_resources = await self._tools(), await self._has_resources()
+            tools, self._offers_resources = await listing.tools(self.client), await listing.has_resources(self.client)
         resources = self.client.server_capabilities.resources
         subscribe = bool(self._offers_resources and resources and resources.subscribe)
         return {"tools": tools, "resources": self._offers_resources, "subscribe": subscribe}
 
     async def call_tool(self, name: str, arguments: dict[str, Any], call: Call) -> dict[str, Any]:
         try:
-            return _json(await self.client.call_tool(name, arguments, progress_callback=call.progress))
+            return as_json(await self.client.call_tool(name, arguments, progress_callback=call.progress))
         except MCPError as error:
             if error.code != types.URL_ELICITATION_REQUIRED:
                 raise
             for link in types.ElicitationRequiredErrorData.model_validate(error.data).elicitations:
-                if (await forms.elicit(call, self.name, _json(link)))["action"] != "accept":
+                if (await forms.elicit(call, self.name, as_json(link)))["action"] != "accept":
                     raise ToolError(f"{self.name} needs the user to open a link first, and they declined.") from None
-        return _json(await self.client.call_tool(name, arguments, progress_callback=call.progress))
+        return as_json(await self.client.call_tool(name, arguments, progress_callback=call.progress))
 
     async def list_resources(self, cursor: str | None) -> dict[str, Any]:
-        """One page. The first has the templates too."""
-        page = _json(await self.client.list_resources(cursor=cursor))
-        if cursor is None:
-            with suppress(MCPError):  # Many servers lack this method.
-                pages = await self._pages(self.client.list_resource_templates)
-                page["resources"] += [_json(template) for one in pages for template in one.resource_templates]
-        return page
+        return await listing.resources(self.client, cursor)
 
     async def read_resource(self, uri: str) -> dict[str, Any]:
-        return _json(await self.client.read_resource(uri))
+        return as_json(await self.client.read_resource(uri))
 
     async def updates(self, uri: str) -> AsyncGenerator[str]:
         """Yields `uri` once it is subscribed to, and then each URI that changes, until the server ends it."""
@@ -219,34 +211,6 @@ class Connection:
 
     async def _request(self, request: types.SubscribeRequest | types.UnsubscribeRequest) -> None:
         await self.client.session.send_request(request, types.EmptyResult)
-
-    async def _tools(self) -> list[Any]:
-        try:
-            pages = await self._pages(self.client.list_tools)
-        except MCPError as error:  # It is asked in any case, since some servers forget to declare their tools.
-            if type(error) is not MCPError or self.client.server_capabilities.tools:
-                raise
-            return []
-        return [tool.meta["given"] for page in pages for tool in page.tools]
-
-    async def _has_resources(self) -> bool:
-        """Some frameworks declare resources for every server."""
-        if self.client.server_capabilities.resources is None:
-            return False
-        with suppress(TimeoutError, MCPError, ValueError):
-            async with asyncio.timeout(GLANCE_SECONDS):
-                page = await self.list_resources(None)
-            return bool(page["resources"] or page.get("nextCursor"))
-        return True
-
-    async def _pages(self, get: Callable[..., Awaitable[Any]]) -> list[Any]:
-        pages, cursor = dict[str | None, Any](), None
-        while cursor not in pages:
-            if len(pages) == MAX_PAGES:
-                raise ToolError(f"{self.name} has a list of over {MAX_PAGES} pages.")
-            page = pages[cursor] = await get(cursor=cursor)
-            cursor = page.next_cursor or None
-        return list(pages.values())
 
     # What the server starts
 
@@ -293,30 +257,9 @@ class Connection:
         if call is None:
             return types.ElicitResult(action="cancel")
         try:
-            return types.ElicitResult.model_validate(await forms.elicit(call, self.name, _json(params)))
+            return types.ElicitResult.model_validate(await forms.elicit(call, self.name, as_json(params)))
         except ValueError as error:
             return types.ErrorData(code=types.INVALID_PARAMS, message=f"That cannot be asked: {explain(error)}")
-
-
-async def _keep_tools_unchecked(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
-    """The SDK would refuse a whole list for one bad tool. It gets only what it needs to make a call's headers."""
-    result = await call_next(message)
-    if message.method != "tools/list" or not isinstance(result.get("tools"), list):
-        return result
-
-    def stand_in(tool: Any) -> dict[str, Any]:
-        match tool:
-            case {"name": str(name), "inputSchema": {"properties": dict(fields)}}:
-                fields = {key: field for key, field in fields.items() if isinstance(field, dict)}
-            case _:
-                name, fields = "", {}
-        return {"name": name, "inputSchema": {"type": "object", "properties": fields}, "_meta": {"given": tool}}
-
-    return result | {"tools": [stand_in(tool) for tool in result["tools"]]}
-
-
-def _json(value: BaseModel) -> dict[str, Any]:
-    return value.model_dump(by_alias=True, exclude_none=True)
 
 
 def _innermost(error: BaseException) -> BaseException:
