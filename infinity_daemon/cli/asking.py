@@ -21,6 +21,11 @@ def current_folder() -> str:
         raise BadInput("The current folder has been deleted. Change to one that exists.") from None
 
 
+def argument_text(word: str) -> str:
+    """Bytes that are not UTF-8 become U+FFFD."""
+    return os.fsencode(word).decode(errors="replace")
+
+
 def message_text(words: Sequence[str]) -> str:
     """The words, then whatever is piped in. Bytes that are not UTF-8 become U+FFFD."""
     parts = [os.fsencode(" ".join(words))]
@@ -33,8 +38,13 @@ def message_text(words: Sequence[str]) -> str:
     return b"\n\n".join(part for part in parts if part.strip()).decode(errors="replace")
 
 
-def parse_choice(prompt: Prompt, text: str) -> int | None:
-    """The index that a number from 1, a choice, or the start of only one choice stands for. None is the default."""
+def parse_answer(prompt: Prompt, text: str) -> int | str | None:
+    """The index that a number from 1, a choice, or the start of only one choice stands for. None is the default.
+
+    An `input` takes the text as it is.
+    """
+    if prompt["kind"] == "input":
+        return text
     choices, wanted = prompt["choices"], text.strip().casefold()
     if not wanted:
         return None
@@ -46,6 +56,13 @@ def parse_choice(prompt: Prompt, text: str) -> int | None:
     if len(found := [index for index, name in enumerate(names) if name.startswith(wanted)]) == 1:
         return found[0]
     raise BadInput(f"'{text.strip()}' does not name one choice. Give a number from 1 to {len(choices)}.")
+
+
+def describe_answer(prompt: Prompt, selected: int | str | None) -> str:
+    if isinstance(selected, str):
+        return selected
+    index = prompt["default"] if selected is None else selected
+    return "the default" if index is None else prompt["choices"][index]
 
 
 def confirm(question: str, cure: str) -> bool:
@@ -88,9 +105,10 @@ class Keyboard:
             raise EOFError
         return line.decode(errors="replace")
 
-    def choose(self, prompt: Prompt, is_open: Callable[[], bool] = lambda: True) -> int | None:
+    def choose(self, prompt: Prompt, is_open: Callable[[], bool] = lambda: True) -> int | str | None:
+        question = "Your answer: " if prompt["kind"] == "input" else f"Choose 1-{len(prompt['choices'])}: "
         while True:
             try:
-                return parse_choice(prompt, self.read(f"Choose 1-{len(prompt['choices'])}: ", is_open))
+                return parse_answer(prompt, self.read(question, is_open).removesuffix("\n"))
             except BadInput as error:
                 err.line(str(error))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from infinity_daemon.cli.layout import fields
 from infinity_daemon.cli.terminal import Line, Span, Style, clip, split_lines, warning
-from infinity_daemon.cli.words import count, duration, short_path
+from infinity_daemon.cli.words import count, dollars, duration, short_path
 from infinity_daemon.client.types import Prompt, Session, Status, Thread, Usage, Wait
 
 _STATUS_STYLES: dict[Status, Style] = {
@@ -67,7 +67,7 @@ def overview(session: Session, now: float, width: int) -> Iterator[Line]:
 
 def _usage(usage: Usage) -> str:
     cached = f" ({usage['cache_read_tokens']:,} cached)" if usage["cache_read_tokens"] else ""
-    cost = f", ${usage['cost']:,.{2 if usage['cost'] >= 0.1 else 4}f}" if usage["cost"] else ""
+    cost = f", {dollars(usage['cost'])}" if usage["cost"] else ""
     return f"{count(usage['input_tokens'], 'token')} in{cached}, {usage['output_tokens']:,} out{cost}"
 
 
@@ -109,4 +109,5 @@ def open_prompts(session: Session) -> Iterator[Line]:
         yield from prompt_lines(prompt)
         if prompt["kind"] != "oauth":
             which = f" --prompt {prompt['id']}" if len(session["prompts"]) > 1 else ""
-            yield [(f"Answer with `infinity answer {session['id']} NUMBER{which}`.", "dim")]
+            what = "TEXT" if prompt["kind"] == "input" else "NUMBER"
+            yield [(f"Answer with `infinity answer {session['id']} {what}{which}`.", "dim")]

@@ -19,7 +19,10 @@ _SPEAKERS: dict[str, Span] = {
 
 
 class Transcript:
-    """Calls and results take a line each, clipped to `width`. With no width, they are given in full."""
+    """Calls and results take a line each, clipped to `width`. With no width, they are given in full.
+
+    What a tool wrote for people to read, such as a URL or a secret, is always given in full.
+    """
 
     def __init__(self, width: int | None) -> None:
         self.width = width
@@ -27,7 +30,7 @@ class Transcript:
         self._speaker: Span | None = None
 
     def entry(self, message: Message, now: float) -> Iterator[Line]:
-        """The message as part of a history: who spoke and when, their words, then the activity."""
+        """The message as part of a history: who spoke and when, its number, their words, then the activity."""
         role = message["role"]
         words = _indented(message["text"], 2, "") if role not in ("tool", "event") and message["text"].strip() else []
         if self.width is None and (thinking := message.get("thinking")):
@@ -35,7 +38,7 @@ class Transcript:
         if (speaker := _SPEAKERS.get(role)) and (words or speaker != self._speaker):
             self._speaker = speaker
             yield []
-            yield [speaker, (f"  {moment(message['at'], now)}", "dim")]
+            yield [speaker, (f"  {moment(message['at'], now)}  #{message['seq']}", "dim")]
         yield from words
         if role == "user":
             yield from _images(message)
@@ -59,15 +62,17 @@ class Transcript:
                 yield [("  Compacted the earlier messages into a summary.", "dim")]
 
     def _output(self, mark: Span, name: str, message: Message) -> Iterator[Line]:
-        text, patch = _displayed(message)
+        for_people, patch = displayed(message)
+        text = message["text"] if for_people is None else for_people
         first, *rest = split_lines(text)
-        if self.width is None:
-            yield self._headline(mark, name, f": {first}" if first and not rest else "")
-            if rest:
-                yield from _indented(text, 4, "dim")
-        else:
+        if self.width is not None and (for_people is None or patch):
             more = f" (+{count(len(rest), 'line')})" if rest else ""
             yield self._headline(mark, name, first and f": {first.strip()}", more)
+        elif rest or self._clip(first, 6 + columns(name)) != first:
+            yield self._headline(mark, name, "")
+            yield from _indented(text, 4, "dim")
+        else:
+            yield self._headline(mark, name, first and f": {first}")
         if patch:
             yield from self._diff(split_lines(patch))
         yield from _images(message)
@@ -98,7 +103,7 @@ def _arguments(call: Call) -> str:
     return "".join(f" {name}={json.dumps(value, ensure_ascii=False)}" for name, value in call["arguments"].items())
 
 
-def _displayed(message: Message) -> tuple[str, str]:
+def displayed(message: Message) -> tuple[str | None, str]:
     """The text and the patch of the first `display` segment that a terminal can draw. Tools may send anything here."""
     for segment in message.get("display", ()):
         match segment:
@@ -106,7 +111,7 @@ def _displayed(message: Message) -> tuple[str, str]:
                 return text, ""
             case {"type": "diff", "content": {"path": str(path), "patch": str(patch)}}:
                 return path, patch
-    return message["text"], ""
+    return None, ""
 
 
 def _images(message: Message) -> Iterator[Line]:

@@ -8,6 +8,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def dollars(amount: float) -> str:
+    return f"${amount:,.{2 if amount >= 0.1 else 4}f}"
+
+
 def duration(seconds: float) -> str:
     """Rounded, to a unit that it holds about two of."""
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):

@@ -4,14 +4,27 @@ import json
 import os
 import time
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any, cast
+from typing import IO, Any, cast
 
-from infinity_daemon.client.types import DaemonStatus, Event, Health, Image, Message, Models, Session, SessionPage
-from infinity_daemon.client.wire import Disconnected, NotRunning, exchange, stream
+from infinity_daemon.client.types import (
+    Check,
+    DaemonStatus,
+    Event,
+    Health,
+    Image,
+    Message,
+    Models,
+    Session,
+    SessionPage,
+    StoreReport,
+    UsageReport,
+)
+from infinity_daemon.client.wire import Disconnected, NotRunning, download, exchange, stream
 from infinity_daemon.errors import Unavailable
 from infinity_daemon.paths import Paths
 
 RECONNECT_SECONDS = 0.2
+Folder = str | os.PathLike[str]
 
 
 class Client:
@@ -37,17 +50,48 @@ class Client:
     def models(self) -> Models:
         return cast(Models, self._json("GET /v1/models"))
 
-    def create_session(self, cwd: str | os.PathLike[str], model: str | None = None) -> Session:
-        return cast(Session, self._json("POST /v1/sessions", _given(cwd=os.path.abspath(cwd), model=model)))
+    def usage(self, days: int | None = None) -> UsageReport:
+        return cast(UsageReport, self._json(f"GET /v1/usage{_query(days=days)}"))
 
-    def sessions(self, limit: int | None = None, cursor: str | None = None) -> SessionPage:
-        return cast(SessionPage, self._json(f"GET /v1/sessions{_query(limit=limit, cursor=cursor)}"))
+    def check_stores(self) -> StoreReport:
+        return cast(StoreReport, self._slow_json("GET /v1/stores"))
 
-    def all_sessions(self) -> Iterator[Session]:
+    def repair_stores(self) -> StoreReport:
+        return cast(StoreReport, self._slow_json("POST /v1/stores/repair"))
+
+    def doctor(self, cwd: Folder | None = None) -> list[Check]:
+        """With `cwd`, that project's tool servers are checked too."""
+        return cast(list[Check], self._slow_json(f"GET /v1/doctor{_query(cwd=_absolute(cwd))}")["checks"])
+
+    def metrics(self) -> str:
+        return self._request("GET /v1/metrics").decode()
+
+    def openapi(self) -> dict[str, Any]:
+        return cast(dict[str, Any], self._json("GET /v1/openapi.json"))
+
+    def create_session(self, cwd: Folder, model: str | None = None) -> Session:
+        return cast(Session, self._json("POST /v1/sessions", _given(cwd=_absolute(cwd), model=model)))
+
+    def sessions(
+        self,
+        limit: int | None = None,
+        cursor: str | None = None,
+        *,
+        status: Sequence[str] = (),
+        cwd: Folder | None = None,
+        text: str | None = None,
+    ) -> SessionPage:
+        """Those that have one of the statuses, are in or below `cwd`, and have `text` in their title or a message."""
+        query = _query(limit=limit, cursor=cursor, status=",".join(status) or None, cwd=_absolute(cwd), text=text)
+        return cast(SessionPage, (self._slow_json if text else self._json)(f"GET /v1/sessions{query}"))
+
+    def all_sessions(
+        self, *, status: Sequence[str] = (), cwd: Folder | None = None, text: str | None = None
+    ) -> Iterator[Session]:
         """Newest first, a page at a time."""
         cursor = None
         while True:
-            page = self.sessions(200, cursor)
+            page = self.sessions(200, cursor, status=status, cwd=cwd, text=text)
             yield from page["sessions"]
             if (cursor := page["next"]) is None:
                 return
@@ -60,6 +104,26 @@ class Client:
 
     def stop(self, session: str) -> None:
         self._request(f"POST /v1/sessions/{_quote(session)}/stop")
+
+    def resume(self, session: str) -> None:
+        self._request(f"POST /v1/sessions/{_quote(session)}/resume")
+
+    def fork(self, session: str, seq: int | None = None, cwd: Folder | None = None) -> Session:
+        """A new session with the root's history up to the message numbered `seq`."""
+        body = _given(seq=seq, cwd=_absolute(cwd))
+        return cast(Session, self._slow_json(f"POST /v1/sessions/{_quote(session)}/fork", body))
+
+    def export_session(self, session: str) -> Iterator[bytes]:
+        """Pieces of JSON Lines. If they are not the whole, the last is followed by `Disconnected`."""
+        return download(self.socket, f"/v1/sessions/{_quote(session)}/export", self.timeout_seconds)
+
+    def import_session(self, file: IO[bytes], cwd: Folder | None = None) -> Session:
+        """`file` is an export, and must be able to seek."""
+        return cast(Session, self._slow_json(f"POST /v1/sessions/import{_query(cwd=_absolute(cwd))}", file))
+
+    def prune(self, days: float) -> int:
+        """Delete the event threads that closed longer ago, and return their count."""
+        return int(self._slow_json("POST /v1/prune", {"days": days})["threads"])
 
     def file(self, session: str, name: str) -> bytes:
         return self._request(f"GET /v1/sessions/{_quote(session)}/files/{_quote(name)}")
@@ -88,8 +152,8 @@ class Client:
     def set_model(self, thread: str, model: str) -> None:
         self._request(f"PUT /v1/threads/{_quote(thread)}/model", {"model": model})
 
-    def answer(self, prompt: str, selected: int | None) -> None:
-        """`selected` is the index of a choice, or None for the default."""
+    def answer(self, prompt: str, selected: int | str | None) -> None:
+        """`selected` is the index of a choice, the text for an `input`, or None for the default."""
         self._request(f"POST /v1/prompts/{_quote(prompt)}", {"selected": selected})
 
     def events(
@@ -128,6 +192,14 @@ class Client:
 
     def _json(self, request: str, body: object = None) -> Any:
         return json.loads(self._request(request, body))
+
+    def _slow_json(self, request: str, body: object = None) -> Any:
+        """For work that grows with what is stored, and so has no timeout."""
+        return json.loads(exchange(self.socket, request, body, None))
+
+
+def _absolute(folder: Folder | None) -> str | None:
+    return None if folder is None else os.path.abspath(folder)
 
 
 def _given(**fields: object) -> dict[str, object]:

@@ -41,6 +41,25 @@ class Usage(TypedDict):
     cost: float | None
 
 
+class UsageReport(TypedDict):
+    total: Usage
+    days: dict[str, Usage]
+    models: dict[str, Usage]
+    sessions: dict[str, Usage]
+
+
+class StoreReport(TypedDict):
+    threads: int
+    faults: list[str]
+    repairs: list[str]
+
+
+class Check(TypedDict):
+    name: str
+    ok: bool
+    detail: str
+
+
 class Wait(TypedDict):
     kind: Literal["call", "sleep", "subscription", "child", "prompt", "timer", "provider"]
     id: str
@@ -60,7 +79,7 @@ class Thread(TypedDict):
 class Prompt(TypedDict):
     id: str
     thread_id: str
-    kind: Literal["choice", "approval", "oauth"]
+    kind: Literal["choice", "approval", "oauth", "input"]
     text: str
     choices: list[str]
     default: int | None

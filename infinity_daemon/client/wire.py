@@ -7,11 +7,13 @@ chunked, and ends when its connection does.
 import json
 import socket
 from collections.abc import Iterable, Iterator
-from io import BufferedReader
+from io import SEEK_END, BufferedIOBase, BufferedReader
 from typing import Any
 
 from infinity_daemon import errors
 from infinity_daemon.errors import InfinityError, Unavailable
+
+PIECE_BYTES = 2**16
 
 
 class NotRunning(Unavailable):
@@ -31,14 +33,36 @@ ERRORS: dict[str, type[InfinityError]] = {
 }
 
 
-def exchange(path: str, request: str, body: object, timeout_seconds: float) -> bytes:
-    """The body of a 2xx answer to `request`, such as "GET /v1/health". Any other is raised as the error it names."""
+def exchange(path: str, request: str, body: object, timeout_seconds: float | None) -> bytes:
+    """The body of a 2xx answer to `request`, such as "GET /v1/health". Any other is raised as the error it names.
+
+    `body` is sent as JSON, unless it is an open file.
+    """
     with _connect(path, timeout_seconds) as connection:
         try:
             reader, length = _ask(connection, request, body)
             with reader:
                 return _read_body(reader, length)
         except OSError as error:
+            raise _lost(error) from error
+
+
+def download(path: str, target: str, timeout_seconds: float) -> Iterator[bytes]:
+    """A long answer in pieces. This takes HTTP/1.1, whose chunks tell an end from a crash."""
+    from http.client import HTTPConnection, HTTPException
+
+    http = HTTPConnection("localhost")
+    with _connect(path, timeout_seconds) as http.sock:
+        try:
+            http.request("GET", target)
+            with http.getresponse() as answer:
+                if answer.status >= 300:
+                    raise _refusal(answer.status, answer.read())
+                while piece := answer.read(PIECE_BYTES):
+                    yield piece
+                if answer.length:
+                    raise ConnectionResetError
+        except (OSError, HTTPException) as error:
             raise _lost(error) from error
 
 
@@ -70,7 +94,7 @@ def parse_events(lines: Iterable[bytes]) -> Iterator[tuple[str, Any]]:
             name, data = "message", []
 
 
-def _connect(path: str, timeout_seconds: float) -> socket.socket:
+def _connect(path: str, timeout_seconds: float | None) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.connect(path)  # Before the timeout is set: with one, a full backlog is an error and not a wait.
@@ -87,10 +111,15 @@ def _connect(path: str, timeout_seconds: float) -> socket.socket:
 
 def _ask(connection: socket.socket, request: str, body: object, headers: str = "") -> tuple[BufferedReader, int]:
     """Returns a reader at the start of a 2xx answer's body, and that body's length, or -1."""
-    data = b"" if body is None else json.dumps(body).encode()
-    head = f"{request} HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(data)}\r\n"
-    try:  # noqa: SIM105 (contextlib would be imported for this alone)
+    file = body if isinstance(body, BufferedIOBase) else None
+    data = b"" if body is None or file else json.dumps(body).encode()
+    size = file.seek(0, SEEK_END) if file else len(data)
+    head = f"{request} HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {size}\r\n"
+    try:
         connection.sendall(f"{head}{headers}\r\n".encode() + data)
+        if file:
+            file.seek(0)
+            connection.sendfile(file)
     except ConnectionError:
         pass  # A body that is too large is refused before its end, and the answer says so.
     reader = connection.makefile("rb")
@@ -132,6 +161,6 @@ def _refusal(status: int, body: bytes) -> InfinityError:
     return error
 
 
-def _lost(error: OSError) -> Disconnected:
+def _lost(error: Exception) -> Disconnected:
     what = "did not answer in time" if isinstance(error, TimeoutError) else "went away before it had answered"
     return Disconnected(f"The daemon {what}. See `infinity status`, and try again.")

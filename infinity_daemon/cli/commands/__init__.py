@@ -14,6 +14,7 @@ MODULES = {
     "answer": "talk",
     "ls": "read",
     "show": "read",
+    "usage": "usage",
     "model": "manage",
     "compact": "manage",
     "stop": "manage",
@@ -22,6 +23,9 @@ MODULES = {
     "serve": "daemon",
     "status": "daemon",
     "shutdown": "daemon",
+    "service": "service",
+    "doctor": "doctor",
+    "logs": "logs",
 }
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

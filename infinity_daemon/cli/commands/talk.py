@@ -4,7 +4,14 @@ from contextlib import suppress
 
 import click
 
-from infinity_daemon.cli.asking import Keyboard, current_folder, message_text, parse_choice
+from infinity_daemon.cli.asking import (
+    Keyboard,
+    argument_text,
+    current_folder,
+    describe_answer,
+    message_text,
+    parse_answer,
+)
 from infinity_daemon.cli.commands import json_option
 from infinity_daemon.cli.exits import Exit
 from infinity_daemon.cli.finding import find_session, find_thread, latest_here, latest_seq
@@ -121,8 +128,8 @@ def send(name: str, words: tuple[str, ...], interrupt: bool, message_id: str | N
 def answer(name: str, choice: str | None, prompt_id: str | None, as_json: bool) -> Exit:
     """Answer a session's question, or approve a call.
 
-    CHOICE is a number from 1, or the start of a choice. Without it, the open prompts are asked on the terminal, or
-    else printed.
+    CHOICE is a number from 1, the start of a choice, or the text that a question asks for. Without it, the open prompts
+    are asked on the terminal, or else printed.
     """
     client = Client()
     session, _ = find_thread(client, name)
@@ -137,11 +144,11 @@ def answer(name: str, choice: str | None, prompt_id: str | None, as_json: bool) 
     if choice is not None and questions:
         if len(questions) > 1:
             raise BadInput(f"Several prompts are open. Add --prompt ID; `infinity show {session['id']}` lists them.")
-        client.answer(questions[0]["id"], selected := parse_choice(questions[0], choice))
+        client.answer(questions[0]["id"], selected := parse_answer(questions[0], argument_text(choice)))
         if as_json:
             out.json({"id": questions[0]["id"], "selected": selected})
         else:
-            err.line(f"Answered: {'the default' if selected is None else questions[0]['choices'][selected]}.")
+            err.line(f"Answered: {describe_answer(questions[0], selected)}")
     elif keyboard and questions:
         for prompt in questions:
             err.lines(prompt_lines(prompt))
