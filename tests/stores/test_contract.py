@@ -26,6 +26,7 @@ def store(stores):
 async def test_any_range_gives_the_whole_commits_that_hold_it(store):
     await fill(store, "a", created())
     commits = await fill(store, "a.1", created(5), said(6, "x", "y\n\u2028\0"), said(8, "z"))
+    await store.sync("a.1")
     assert await store.read("a.1") == commits
     for start in range(11):
         for end in range(start, 11):

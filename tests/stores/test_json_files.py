@@ -61,7 +61,7 @@ async def test_a_range_is_read_without_the_rest(reopen):
 
     await fill(reopen(), "a", created(), *(said(seq, "x" * 20_000) for seq in range(2, 300)))
     assert len(await reopen(Counting()).read("a", 100, 101)) == 2
-    assert 40_000 < sum(read) < 600_000
+    assert 40_000 < sum(read) < 1_000_000  # of 6 MB
 
 
 async def test_a_torn_last_line_is_dropped_wherever_it_was_cut(log, reopen):

@@ -47,7 +47,8 @@ async def test_compacting_by_hand_asks_for_a_summary_and_no_reply(world):
     await world.post(inputs.Compact())
     assert (await world.history())[-1].role == "summary"
     await world.say("And now?")
-    assert "They talked." in world.seen() and "Message 0" not in world.seen()
+    summary, *kept = world.last_request().messages
+    assert "They talked." in summary.text and not any("Message 0" in message.text for message in kept)
 
 
 async def test_one_long_turn_is_cut_only_between_calls_and_their_results(world):
