@@ -9,6 +9,7 @@ import asyncio
 import json
 import os
 import platform
+import signal
 import sys
 import tempfile
 import time
@@ -23,7 +24,7 @@ import psutil
 import uvloop
 
 from infinity_daemon import __version__
-from scripts.benchmarks import resting, turns
+from scripts.benchmarks import providers, resting, streams, threads, tools, turns
 from scripts.benchmarks.harness import Bench
 
 MEASUREMENTS = {
@@ -31,6 +32,9 @@ MEASUREMENTS = {
     for measure in (
         *(turns.throughput, turns.long, turns.socket),
         *(resting.ls, resting.memory, resting.sleepers, resting.timers),
+        *(threads.spawn, threads.events, threads.asleep, threads.month, threads.cold),
+        *(tools.boot, tools.calls, tools.search, tools.drop),
+        *(streams.clients, providers.providers),
     )
 }
 LONGEST_SECONDS = 1800
@@ -63,6 +67,7 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="use small sizes")
     parser.add_argument("--json", type=argparse.FileType("w"), metavar="FILE", help="also write the figures there")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # So that children are stopped.
     if unknown := set(options.names) - set(MEASUREMENTS):
         parser.error(f"there is no measurement {', '.join(sorted(unknown))}. Choose from {', '.join(MEASUREMENTS)}.")
     setting = {
@@ -86,4 +91,7 @@ def main() -> int:
     return 1 if failed else 0
 
 
-sys.exit(main())
+try:
+    sys.exit(main())
+except KeyboardInterrupt:
+    sys.exit(130)

@@ -7,22 +7,18 @@ from pathlib import Path
 from infinity_daemon import AgentSystemBuilder, Delta, JsonStores, ResolvedModel, StaticModel, ThreadHandle, tool
 from infinity_daemon.models.base import ModelRequest, Reply, RequestedCall
 from infinity_daemon.stores.disk import Disk
-from scripts.benchmarks.workload import SYSTEM, Turn, check, reply, result
+from scripts.benchmarks import workload
+from scripts.benchmarks.workload import SYSTEM, Call, Turn, check
 
 TOKENS_PER_DAY = 10**12
-
-
-@tool
-async def look_up(key: str) -> str:
-    """Look a key up."""
-    return result(key)
+look_up = tool(workload.look_up)
 
 
 class InstantModel:
     name = "instant"
 
-    def __init__(self) -> None:
-        self.rounds = 0
+    def __init__(self, reply: Callable[[str, str, int], Call | str] = workload.reply) -> None:
+        self.reply, self.rounds = reply, 0
 
     async def describe(self, model_id: str) -> None:
         return None
@@ -30,7 +26,7 @@ class InstantModel:
     async def complete(self, request: ModelRequest, on_delta: Callable[[Delta], None]) -> Reply:
         self.rounds += 1
         last = request.messages[-1]
-        if isinstance(said := reply(last.role, last.text, len(request.messages)), str):
+        if isinstance(said := self.reply(last.role, last.text, len(request.messages)), str):
             on_delta(Delta(said))
             return Reply(text=said)
         return Reply(calls=[RequestedCall(*said)])

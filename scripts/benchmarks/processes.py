@@ -21,6 +21,7 @@ SERVERS = [sys.executable, "-m", "scripts.benchmarks.servers"]
 SETTINGS = """
 default_model = "bench/instant"
 limits.session_tokens_per_day = {tokens}
+limits.daemon_tokens_per_day = {tokens}
 tools.bundled = {bundled}
 
 [providers.bench]

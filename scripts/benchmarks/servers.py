@@ -1,7 +1,10 @@
 """The servers that measurements boot. Each listens on loopback and prints its port.
 
-`model` is the instant model over Chat Completions, with the tool as a plain HTTP route. The model named `paced` writes
-200 pieces a second. `rap [NAME [SECONDS]]` serves the tool over RAP, under that name, after waiting that long.
+model                 the instant model over Chat Completions, and the tool as a plain route. Asked for the model
+                      `paced`, it writes 200 pieces a second
+rap [NAME [SECONDS]]  the tool over RAP, under that name, after waiting that long
+mcp                   the tool over MCP, on standard input and output instead
+apis                  the tests' model, which speaks every provider's API
 """
 
 import asyncio
@@ -14,7 +17,7 @@ from typing import Any
 from aiohttp import web
 from pydantic_core import from_json
 
-from scripts.benchmarks.workload import chat_reply, result
+from scripts.benchmarks.workload import chat_reply, look_up
 
 CLOCK_QUESTION = "What is the time?"
 USAGE = {"prompt_tokens": 100, "completion_tokens": 100, "total_tokens": 200}
@@ -27,7 +30,7 @@ class Model:
     async def complete(self, request: web.Request) -> web.StreamResponse:
         body = from_json(await request.read())
         message, last = chat_reply(body["messages"]), body["messages"][-1]["content"]
-        self.woken += last.startswith("The sleep is over")
+        self.woken += "The sleep is over" in last
         if last.endswith(CLOCK_QUESTION):
             message["content"] = str(time.time())
         head = {"id": "reply", "created": 0, "model": body["model"]}
@@ -51,7 +54,7 @@ class Model:
         return response
 
     async def look_up(self, request: web.Request) -> web.Response:
-        return web.Response(text=result((await request.json())["key"]))
+        return web.Response(text=await look_up(**await request.json()))
 
     async def count_woken(self, request: web.Request) -> web.Response:
         return web.json_response(self.woken)
@@ -72,13 +75,28 @@ def rap(name: str = "look_up", seconds: str = "0") -> None:
     from infinity_daemon.rap.server import serve_tools
     from infinity_daemon.tools.function import tool
 
-    @tool(name=name)
-    async def look_up(key: str) -> str:
-        """Look a key up."""
-        return result(key)
+    serve_tools(name, [tool(name=name)(look_up)])
 
-    serve_tools(name, [look_up])
+
+def mcp() -> None:
+    from mcp.server import MCPServer
+    from mcp.types import ToolAnnotations
+
+    served = MCPServer("bench", log_level="ERROR")
+    served.tool(annotations=ToolAnnotations(read_only_hint=True), structured_output=False)(look_up)
+    served.run()
+
+
+def apis() -> None:
+    from tests.model_server import ModelServer
+
+    async def serve() -> None:
+        async with ModelServer() as served:
+            print(json.dumps({"port": int(served.url.rpartition(":")[2])}), flush=True)
+            await asyncio.Event().wait()
+
+    asyncio.run(serve())
 
 
 if __name__ == "__main__":
-    {"model": model, "rap": rap}[sys.argv[1]](*sys.argv[2:])
+    {"model": model, "rap": rap, "mcp": mcp, "apis": apis}[sys.argv[1]](*sys.argv[2:])

@@ -41,6 +41,11 @@ def result(key: str) -> str:
     return f"The value of {key}".ljust(1000, ".")
 
 
+async def look_up(key: str) -> str:
+    """Look a key up."""
+    return result(key)
+
+
 class Turn(NamedTuple):
     conversation: str
     number: int

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 from openai import AsyncOpenAI, DefaultAioHttpClient
 
-from scripts.benchmarks.workload import result
+from scripts.benchmarks import workload
 
 
 @asynccontextmanager
@@ -15,13 +15,11 @@ async def connect(url: str | None) -> AsyncIterator[tuple[AsyncOpenAI | None, Ca
 
     async def look_up(key: str) -> str:
         """Look a key up."""
-        if url is None:
-            return result(key)
         async with http.post(f"{url}/look_up", json={"key": key}) as response:
             return await response.text()
 
     if url is None:
-        yield None, look_up
+        yield None, workload.look_up
         return
     async with (
         aiohttp.ClientSession() as http,
