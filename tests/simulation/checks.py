@@ -1,11 +1,13 @@
 """The promises, held against the logs once the faults have ended and the world has come to rest."""
 
 from collections import Counter, defaultdict
+from itertools import zip_longest
 
 from infinity_daemon.core import records as r
 from infinity_daemon.core.ids import lineage, parent_of, session_of
 from infinity_daemon.core.messages import Assistant, Event, Result, Summary, User
 from infinity_daemon.core.thread import Thread
+from infinity_daemon.system.threads import entries_of
 from tests.simulation.model import REFUSAL, TAG
 
 SLACK_SECONDS = 60
@@ -51,6 +53,14 @@ class Audit:
     def run(self):
         for tag, places in self.heard.items():
             self.require(len(places) == 1, "an input takes effect once", tag, places)
+        events = [event for log in self.logs.values() for event in log.all(Event)]
+        due = Counter((event.call, event.text[:60]) for event in events if event.tool == "schedule")
+        self.require(set(due.values()) <= {1}, "a schedule runs once for each time", due)
+        for id, entries in self.facts.followed.items():
+            if log := self.logs.get(id):
+                stored = [entry for commit in log.commits for entry in entries_of(commit)]
+                differing = [pair for pair in zip_longest(entries, stored) if pair[0] != pair[1]]
+                self.require(not differing, "a reader gets each stored message once", id, differing[:1])
         self.inputs()
         self.runs()
         for log in self.logs.values():
@@ -61,7 +71,7 @@ class Audit:
 
     def inputs(self):
         places, settings = {}, {}
-        for message, at, acknowledged in self.facts.acknowledged:
+        for message, at in self.facts.acknowledged:
             content, log = message.content, self.logs.get(message.thread_id)
             self.require(log, "acknowledged means stored", message.id, "has no thread")
             if log is None or (self.world.transport and log.thread.is_closed and message.id not in log.taken):
@@ -78,7 +88,7 @@ class Audit:
                     self.require(all(p[2] >= at for p in self.heard.get(tag, ())), "no timer is early", tag)
                 case "call_result" | "call_event":
                     tag = TAG.search(content.result.text)[0]
-                    excused = log.gave_up(content.call) or self._ended(log, content.call, acknowledged)
+                    excused = log.gave_up(content.call)
                     order = (content.call, content.associative) if content.kind == "call_event" else None
                 case "stop" | "interrupt" | "compact" | "answer" | "cancel":
                     refusable = self.world.transport and content.kind in ("answer", "cancel")
@@ -99,25 +109,30 @@ class Audit:
         for id, values in settings.items():
             self.require(self.logs[id].thread.metadata == values, "inputs take effect in order", id, values)
 
-    def _ended(self, log, call, before):
-        """The model was told that this subscription had ended, so that it expects nothing more of it."""
-        told = log.by_kind[Event]
-        return any(e.call == call and "subscription has ended" in e.text and at <= before for _, at, e in told)
-
     def runs(self):
         for thread_id, call, tool, at in self.facts.runs:
             log = self.logs.get(thread_id)
             self.require(log and call in log.opened, "a call is stored before it runs", call)
             if not log:
                 continue
-            ends = [log.cancelled.get(call), *(self.logs[parent_of(id)].disowned.get(id) for id in lineage(log.id)[1:])]
-            self.require(all(at < end + SLACK_SECONDS for end in ends if end), "no call runs once cancelled", call)
+            self._must_be_wanted(log, call, at)
             if tool.destructive:
                 self.require(self._approved(log, call, tool, at), "no call runs without its approval", call)
-        for thread_id, call, process in self.facts.returned:
+        for thread_id, call, process, at in self.facts.returned:
+            if not self.world.transport:  # In step mode, a stop waits for the step that it follows.
+                self._must_be_wanted(self.logs[thread_id], call, at)
             kept = f"<result:{call}>" in self.heard or f"<result:{call}>" in self.logs[thread_id].queued
             lost = process is not self.world.process or self.world.transport
             self.require(kept or lost or self.logs[thread_id].gave_up(call), "a result reaches its thread", call)
+
+    def _must_be_wanted(self, log, call, at):
+        ends = [log.cancelled.get(call), *(self.logs[parent_of(id)].disowned.get(id) for id in lineage(log.id)[1:])]
+        allowed = all(at < max(end, self._last_trouble(at)) + SLACK_SECONDS for end in ends if end)
+        self.require(allowed, "no work goes on once it is cancelled", log.id, call)
+
+    def _last_trouble(self, before):
+        troubles = ("process: started", "disk: no space")
+        return max(at for at, what, _ in self.world.trace if what in troubles and at <= before)
 
     def _approved(self, log, call, tool, at):
         if prompts := [state.prompt for state in log.all(r.CallState) if state.call == call and state.prompt]:
@@ -134,7 +149,10 @@ class Audit:
         waiting = {call.id for call in log.thread.unanswered}
         for call in log.opened:
             self.require(results[call] == (call not in waiting), "a call has one result", call, results[call])
+        ended = {result.call: at for _, at, result in log.by_kind[Result] if "sleep is over" in result.text}
         for _, at, state in log.by_kind[r.CallState]:
+            if state.stage == "asleep" and state.call in ended:
+                self.require(ended[state.call] >= state.due, "no timer is early", state.call)
             if state.stage == "unknown" and not self.world.transport and state.call not in self.facts.unconfirmed:
                 crashed = any(log.opened[state.call] - SLACK_SECONDS <= death <= at for death in self.facts.deaths)
                 self.require(crashed, "an outcome is unknown only after a crash", state.call)
@@ -163,6 +181,9 @@ class Audit:
         for seq, _, message in (*log.by_kind[User], *log.by_kind[Result], *log.by_kind[Event]):
             for tag in TAG.findall(message.text) if seq < last else ():
                 self.require((log.id, tag) in self.facts.shown, "the model is shown every input", log.id, tag)
+        if not self.world.transport:
+            for _, at, _ in log.by_kind[Assistant]:
+                self._must_be_wanted(log, None, at)
         for held in log.all(r.Held):
             if held.why == "failed" or (held.reason or "").startswith("The thread failed"):
                 caused = REFUSAL in held.reason or "times in a row" in held.reason
@@ -202,7 +223,7 @@ class Audit:
             self.require(not found, f"no thread is stuck: it {problem}", log.id, found)
 
     def _answered(self, prompt):
-        return any(getattr(message.content, "prompt", None) == prompt for message, _, _ in self.facts.acknowledged)
+        return any(getattr(message.content, "prompt", None) == prompt for message, _ in self.facts.acknowledged)
 
     def punctual(self, log):
         """A deadline that was lost must not pass for kept because something else woke the thread later."""

@@ -209,6 +209,9 @@ class SimulatedDisk(Disk):
 
     def truncate(self, fd, size):
         self._point("truncate", fd[1])
+        if self.drive.failing_syncs and self.world.chance(0.5):
+            self.world.note("disk: truncate failed", fd[1])
+            raise os_error(errno.EIO)
         fd[0].truncate(size)
 
     def sync(self, fd):

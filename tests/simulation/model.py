@@ -129,7 +129,7 @@ def invalid(messages):
     for message in messages:
         if not message.text.strip() and not message.calls:
             return f"a {message.role} message is blank"
-        if any(not image.data for image in message.images):
+        if any(not image.data for image in message.images) or "no longer stored" in message.text:
             return "an image has no data"
         if message.role == "tool":
             if message.call not in owed:

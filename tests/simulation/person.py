@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from infinity_daemon.core import inputs as i
+from infinity_daemon.core.messages import Entry
 from infinity_daemon.errors import NotFound, Unavailable
 from infinity_daemon.tools.base import addressed
 from tests.simulation.tools import PICTURE
@@ -15,18 +16,34 @@ class Person:
     def __init__(self, world, plan, provider, session):
         self.world, self.plan, self.provider, self.session = world, plan, provider, session
 
-    async def begin(self):
-        await self.world.deliver(addressed(self.session, i.Start()))
-        await self.message()
-
     async def work(self):
-        await self.begin()
+        await self.world.deliver(addressed(self.session, i.Start()))
+        if self.plan.followed and not self.world.transport:
+            self.world.outside(self._follow())
+        await self.message()
         for _ in range(self.plan.actions):
             await self.world.pause(*GAPS)
             with suppress(Unavailable, NotFound):
                 if self.plan.answers and self.world.chance(0.7):
                     await self._answer()
                 await getattr(self, self.world.rng.choice(self.plan.habits))()
+        if self.plan.deletes and not self.world.transport and self.session == "s0":
+            await self.world.pause(*GAPS)
+            self.world.note("input: delete", self.session)
+            self.world.facts.deleted.add(self.session)
+            await self.world.insist(lambda system: system.delete(self.session))
+
+    async def _follow(self):
+        """Read the session's events, and after a crash carry on from the last one."""
+        entries = self.world.facts.followed[self.session] = []
+
+        async def follow(system):
+            async for event in (await system.thread(self.session)).events(entries[-1].seq if entries else 0):
+                if isinstance(event, Entry):
+                    entries.append(event)
+
+        self.world.note("reader of events", self.session)
+        await self.world.insist(follow)
 
     async def _send(self, content, thread_id=None, at=None):
         return await refusable(self.world.deliver(addressed(thread_id or self.session, content), at))

@@ -6,18 +6,22 @@ import random
 import secrets
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from hashlib import sha256
 from unittest.mock import patch
 
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.messages import Event, Result, User
 from infinity_daemon.errors import InfinityError, NotFound
 from infinity_daemon.models.base import Reply, RequestedCall
 from infinity_daemon.stores import log as log_files
 from infinity_daemon.stores.json_files import JsonStores
 from infinity_daemon.system import keeper, step
 from infinity_daemon.system.builder import AgentSystemBuilder
+from infinity_daemon.system.engine import Engine, Parts
 from infinity_daemon.system.threads import Threads
 from tests.simulation import tools
 from tests.simulation.checks import Audit, Log
-from tests.simulation.drive import FOLDER
+from tests.simulation.drive import FOLDER, log_path
 from tests.simulation.loop import OWNER, Spinning
 from tests.simulation.model import Provider
 from tests.simulation.person import Person
@@ -30,9 +34,10 @@ HABITS = (
     *("picture", "message_later", "message_any_thread", "interrupt", "stop", "disturb_any_thread"),
     *("cancel", "compact", "switch_model", "pull_the_plug"),
 )
-THREAD_TOOLS = ("spawn_thread", "spawn_thread", "send_message_to_child", "cancel_subscription")
-TIME_TOOLS = ("sleep", "sleep", "sleep_until", "sleep_until_event_or_input", "schedule")
+FAMILY = ("spawn_thread", "spawn_thread", "spawn_thread", "send_message_to_child", "sleep")
+BUILTINS = ("spawn_thread", "cancel_subscription", "sleep", "sleep_until", "sleep_until_event_or_input", "schedule")
 QUIET_SECONDS = 400
+CALLBACK_URL = "http://127.0.0.1"
 
 
 @dataclass
@@ -55,6 +60,8 @@ class Plan:
     checkpoint_records: int = 100
     woken_at_once: int = 64
     aftermath_seconds: float = 0
+    followed: bool = False
+    deletes: bool = False
 
     @property
     def answers(self):
@@ -65,17 +72,18 @@ class Plan:
         pick, step_mode = rng.choice, rng.random() < 0.2
         names = [tool.name for tool in tools.ANYWHERE + (() if step_mode else tools.LOCAL_ONLY)]
         kinds, faults, point = rng.sample(FAULTS, rng.randint(1, 4)), [], 15
-        for _ in range(pick((0, 1, 2, 3, 4, 6, 8))):
+        length, family = pick((1, 1, 1, 1, 1, 1, 2, 4)), rng.random() < 0.3
+        for _ in range(pick((0, 1, 2, 3, 4, 6, 8)) * length):
             faults.append((point := point + rng.randint(1, pick((4, 30, 80, 80, 200))), pick(kinds)))
         limits = {"event_threads": 1, "thread_depth": 1, "open_threads": 2, "subscriptions": 1, "rounds_per_turn": 3}
         limits |= {"session_tokens_per_day": 8_000} | ({} if step_mode else {"queued_inputs": 2})
         return cls(
             step_mode=step_mode,
             sessions=pick((1, 1, 1, 2)),
-            actions=rng.randint(1, 7),
-            habits=("message", *rng.sample(HABITS, rng.randint(0, 4))),
-            calls=rng.randint(2, 10),
-            tools=(*rng.sample(names, rng.randint(1, 4)), *rng.sample(THREAD_TOOLS + TIME_TOOLS, rng.randint(0, 4))),
+            actions=rng.randint(1, 7) * length,
+            habits=("message", *rng.sample(HABITS, rng.randint(0, 4))) + ("disturb_any_thread",) * family,
+            calls=rng.randint(2, 10) * length + 6 * family,
+            tools=(*rng.sample(names, rng.randint(1, 4)), *rng.sample(BUILTINS, rng.randint(0, 4)), *FAMILY * family),
             model=pick(("large", "large", "small", "overrated", "covered")),
             pace=pick(((0,), (0, 0.01), (0.01, 1), (0.01, 1, 20))),
             wordiness=pick(((0,), (0, 200), (0, 400, 2_500))),
@@ -86,6 +94,8 @@ class Plan:
             checkpoint_records=pick((1, 5, 20, 100)),
             woken_at_once=pick((1, 64)),
             aftermath_seconds=pick((0, 60, 1_000, 4_000)),
+            followed=rng.random() < 0.25,
+            deletes=rng.random() < 0.06,
         )
 
 
@@ -160,6 +170,7 @@ class Run:
         parts = stores.conversations, stores.state, self.provider
         builder = AgentSystemBuilder.new(*parts, transport) if transport else AgentSystemBuilder.new_local(*parts)
         builder.tools(tool for tool in tools.ANYWHERE + tools.LOCAL_ONLY if tool.name in self.plan.tools)
+        builder.callback_url(CALLBACK_URL)
         builder.with_schedule_tool().with_sleep_tools().clock(process).limits(**self.plan.limits)
         return builder.build() if transport else builder.build_local()
 
@@ -183,7 +194,8 @@ class Run:
         for _ in range(5):  # A deadline that is out of date may have just had a thread loaded for nothing.
             while (left := world.active_until + QUIET_SECONDS - world.loop.now) > 0:
                 await asyncio.sleep(left + 1)
-            if world.transport or not world.process.system.engine.threads.loaded:
+            retrying = "queued_inputs" in self.plan.limits and world.process.system.engine.streams
+            if world.transport or retrying or not world.process.system.engine.threads.loaded:
                 return
             await asyncio.sleep(keeper.CACHED_SECONDS + 10)
         world.require(False, "a waiting thread holds no memory")
@@ -193,6 +205,10 @@ class Run:
         world = self.world
         world.drive.root.lose_power(world.rng)
         stores = JsonStores(FOLDER, disk=Process(world).disk)
+        for session in world.facts.deleted:
+            world.require(not stores.folder.disk.exists(log_path(session)), "a deleted session is gone", session)
+            world.facts.forget(session)
+            sessions.remove(session)
         conversations, ids = stores.conversations, list(sessions)
         for id in ids:
             try:
@@ -205,7 +221,14 @@ class Run:
             ids += [f"{id}.{n + 1}" for n in range(log.thread.spawned)]
             loaded = await Threads(conversations, stores.state).state(id)
             world.require(loaded == log.thread, "a checkpoint and its tail equal the whole log", loaded, log.thread)
+            for message in (*log.all(User), *log.all(Result), *log.all(Event)):
+                for name in filter(None, (getattr(message, "file", None), *(image.file for image in message.images))):
+                    data = await conversations.get_file(session_of(id), name)
+                    world.require(sha256(data).hexdigest().startswith(name), "acknowledged means stored", name)
         Audit(world, self.logs).run()
+        engine = Engine(Parts(conversations, stores.state, None, callback_url=CALLBACK_URL), None, None)
+        for (thread_id, call), url in world.facts.urls.items():
+            world.require(url == (await engine.context(thread_id, call)).callback_url, "a call keeps its URL", call)
         listed = [session.id for session in await conversations.sessions(100)]
         world.require(sorted(listed) == sessions, "each session is listed once", listed)
         waiting = [log.thread for log in self.logs.values() if log.thread.alarm.at or log.thread.is_busy]

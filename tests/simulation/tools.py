@@ -7,6 +7,7 @@ from infinity_daemon.core.values import Image
 from infinity_daemon.tools.base import OutcomeUnknown, StreamTool, Tool, ToolError, addressed
 from tests.simulation.drive import log_path
 from tests.simulation.loop import OWNER
+from tests.simulation.world import refusable
 
 PICTURE = Image(media_type="image/gif", data="R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
 DURATIONS = (0, 0.01, 0.01, 0.5, 3, 30, 500)
@@ -31,6 +32,7 @@ class Simulated(Tool):
         again = any(run[1] == id for run in world.facts.runs)
         world.require(self.repeatable or not again, "no unsafe call runs twice", id)
         world.counts["tool: a safe call repeated"] += again
+        world.facts.urls[context.thread_id, id] = context.callback_url
         world.facts.runs.append((context.thread_id, id, self, world.loop.now))
 
     def result(self, id):
@@ -45,7 +47,7 @@ class InProcess(Simulated):
         self.begin(id, context)
         await self.world.pause(*DURATIONS)
         OWNER.get().point("return from", id)
-        self.world.facts.returned.append((context.thread_id, id, OWNER.get()))
+        self.world.facts.returned.append((context.thread_id, id, OWNER.get(), self.world.loop.now))
         if self.world.chance(0.1):
             raise ToolError(self.result(id).text[:100])
         return self.result(id)
@@ -88,7 +90,7 @@ class Served(Simulated):
         lost = world.trouble(0.03)
         if not lost:
             self.begin(id, context)
-            (world.outside if self.durable else OWNER.get().start)(self.serve(context.thread_id, id))
+            (world.outside if self.durable else OWNER.get().start)(refusable(self.serve(context.thread_id, id)))
         await world.pause(0, 0.01, 0.01, 2)
         OWNER.get().point("take the confirmation of", id)
         if lost or world.trouble(0.03):

@@ -1,6 +1,5 @@
 """What happened in a run, for a person to read."""
 
-import asyncio
 import re
 import traceback
 from collections import Counter
@@ -24,8 +23,6 @@ def _show(detail):
             return " ".join(commit.inputs) + records
         case InputMessage():
             return f"to {detail.thread_id} as {detail.id}: {_brief(detail.content)}"
-        case asyncio.Task() if detail.done() and not detail.cancelled():
-            return _show(detail.exception())
         case BaseException():
             return "".join(traceback.format_exception(detail))
     return str(detail)

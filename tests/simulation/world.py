@@ -6,6 +6,7 @@ import random
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
+from infinity_daemon.core.ids import session_of
 from infinity_daemon.errors import Conflict, LimitExceeded, NotFound, Unavailable
 from infinity_daemon.system.clock import Clock
 from tests.simulation.drive import Drive, SimulatedDisk, log_path
@@ -57,7 +58,7 @@ class Facts:
     """What those outside saw, for the checks to hold the logs against."""
 
     acknowledged: list = field(default_factory=list)
-    """Each input with the time of its first acknowledgement, in that order."""
+    """Each input, with the time that it was sent for, in the order of their first acknowledgements."""
     runs: list = field(default_factory=list)
     returned: list = field(default_factory=list)
     answers: dict = field(default_factory=dict)
@@ -67,6 +68,15 @@ class Facts:
     shown: set = field(default_factory=set)
     """The tags that a model has been sent, with their threads."""
     deaths: list = field(default_factory=list)
+    urls: dict = field(default_factory=dict)
+    followed: dict = field(default_factory=dict)
+    """The messages that a reader of each session's events was given."""
+    deleted: set = field(default_factory=set)
+
+    def forget(self, session):
+        self.acknowledged = [item for item in self.acknowledged if session_of(item[0].thread_id) != session]
+        self.runs = [item for item in self.runs if session_of(item[0]) != session]
+        self.returned = [item for item in self.returned if session_of(item[0]) != session]
 
 
 class World:
@@ -127,7 +137,9 @@ class World:
         """Run something that no crash ends."""
 
         def done(task):
-            self.require(task.cancelled() or not task.exception(), "no error goes unhandled", task)
+            error = not task.cancelled() and task.exception()
+            too_late = isinstance(error, NotFound) and any(f"thread {id}" in str(error) for id in self.facts.deleted)
+            self.require(not error or too_late, "no error goes unhandled", error)
 
         task = self.loop.create_task(work, context=contextvars.Context())
         task.add_done_callback(done)
@@ -224,6 +236,8 @@ class World:
 
         async def repeat():
             await self.pause(0, 0.01, 5, 500)
+            if message.content.kind == "start" and message.thread_id in self.facts.deleted:
+                return  # It would make the session anew.
             self.note("input: duplicate", message.id)
             await self.transport.send(message, at) if self.transport else await refusable(self.insist(send))
 
@@ -238,11 +252,11 @@ class World:
         return True
 
     def acknowledged(self, message, at=None):
-        self.facts.acknowledged.append((message, at, self.loop.now))
+        self.facts.acknowledged.append((message, at))
         self.trace.append((self.loop.now, "acknowledged", (message.id,)))
 
     def must_be_stored(self, message):
-        if message.content.kind == "user_message":
+        if message.content.kind == "user_message" and session_of(message.thread_id) not in self.facts.deleted:
             stored = f'"{message.id}"'.encode() in self.drive.durable(log_path(message.thread_id))
             self.require(stored, "acknowledged means stored", message.id)
 
