@@ -3,7 +3,7 @@
 import sys
 
 from infinity_daemon.cli.exits import Exit
-from infinity_daemon.cli.terminal import complain
+from infinity_daemon.cli.terminal import complain, err
 from infinity_daemon.errors import InfinityError
 
 
@@ -12,11 +12,24 @@ def main() -> int:
         return _dispatch(sys.argv[1:])
     except InfinityError as error:
         complain(str(error))
+        if error.status in (400, 404, 405):
+            _blame_version()
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
     return Exit.ERROR
+
+
+def _blame_version() -> None:
+    """A daemon of another version may have refused a request only because it does not know it."""
+    from contextlib import suppress
+
+    from infinity_daemon.cli.notices import other_version
+    from infinity_daemon.client import Client
+
+    with suppress(InfinityError):
+        err.lines(other_version(Client(timeout_seconds=1).health()))
 
 
 def _dispatch(words: list[str]) -> int:

@@ -1,9 +1,11 @@
-"""Finds the session or thread that the user means."""
+"""Finds the session or thread that the user means, and its messages."""
 
 from infinity_daemon.cli.asking import current_folder
 from infinity_daemon.client import Client
-from infinity_daemon.client.types import Session
+from infinity_daemon.client.types import Message, Session
 from infinity_daemon.errors import BadInput, NotFound
+
+PAGE_MESSAGES = 10_000
 
 
 def find_thread(client: Client, name: str) -> tuple[Session, str]:
@@ -24,7 +26,7 @@ def find_session(client: Client, name: str) -> Session:
 
 def latest_here(client: Client) -> Session:
     folder = current_folder()
-    for session in client.all_sessions():
+    for session in client.all_sessions(cwd=folder):
         if session["cwd"] == folder:
             return session
     raise NotFound("No session was started in this folder. `infinity ls` lists the others.")
@@ -32,3 +34,15 @@ def latest_here(client: Client) -> Session:
 
 def latest_seq(client: Client, thread: str) -> int:
     return max((message["seq"] for message in client.history(thread, limit=1)), default=0)
+
+
+def newest_messages(client: Client, thread: str, limit: int | None) -> tuple[list[Message], bool]:
+    """Also says whether there are older ones."""
+    messages: list[Message] = []
+    while limit is None or len(messages) <= limit:
+        wanted = PAGE_MESSAGES if limit is None else min(limit + 1 - len(messages), PAGE_MESSAGES)
+        page = client.history(thread, wanted, before=messages[0]["seq"] if messages else None)
+        messages[:0] = page
+        if len(page) < wanted:
+            return messages, False
+    return messages[1:], True

@@ -6,9 +6,10 @@ import subprocess
 import sys
 import time
 
-from infinity_daemon import __version__
-from infinity_daemon.cli.terminal import err, warning
+from infinity_daemon.cli.notices import mismatches
+from infinity_daemon.cli.terminal import err
 from infinity_daemon.client import Client, Disconnected
+from infinity_daemon.client.types import DaemonStatus
 from infinity_daemon.errors import InfinityError, Unavailable
 from infinity_daemon.paths import Paths
 
@@ -20,35 +21,32 @@ REASON_LINES = 20
 def started_client() -> Client:
     paths = Paths.find()
     client = Client(paths.socket)
-    version = _version(client) or _start(paths, client)
-    if version != __version__:
-        text = f"The daemon is version {version} and this command is {__version__}. Restart it: `infinity shutdown`."
-        err.lines([warning(text)])
+    err.lines(mismatches(_status(client) or _start(paths, client)))
     return client
 
 
-def _version(client: Client) -> str | None:
+def _status(client: Client) -> DaemonStatus | None:
     try:
-        return client.health()["version"]
+        return client.status()
     except (Unavailable, Disconnected):
         return None
 
 
-def _start(paths: Paths, client: Client) -> str:
+def _start(paths: Paths, client: Client) -> DaemonStatus:
     os.makedirs(paths.runtime, mode=0o700, exist_ok=True)
     os.makedirs(paths.logs, mode=0o700, exist_ok=True)
     folder = os.open(paths.logs, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)  # Of several commands at once, the first starts it and the others wait.
-        return _version(client) or _start_alone(paths, client)
+        return _status(client) or _start_alone(paths, client)
     finally:
         os.close(folder)
 
 
-def _start_alone(paths: Paths, client: Client) -> str:
+def _start_alone(paths: Paths, client: Client) -> DaemonStatus:
     deadline = time.monotonic() + START_SECONDS
     daemon, log_start = _spawn(paths)
-    while (version := _version(client)) is None:
+    while (status := _status(client)) is None:
         if time.monotonic() > deadline:
             raise InfinityError(f"The daemon has not answered in {START_SECONDS} seconds. See {paths.log}.")
         if daemon.poll() is not None:
@@ -59,7 +57,7 @@ def _start_alone(paths: Paths, client: Client) -> str:
         time.sleep(POLL_SECONDS)
     if err.is_terminal:
         err.line(("Started the daemon. `infinity shutdown` stops it.", "dim"))
-    return version
+    return status
 
 
 def _spawn(paths: Paths) -> tuple[subprocess.Popen[bytes], int]:

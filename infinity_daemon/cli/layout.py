@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from infinity_daemon.cli.terminal import Line, Span, clip, columns
+from infinity_daemon.cli.terminal import Line, Span, Style, clip, columns
 
 GAP = "  "
 WIDEST_COLUMN = 100
@@ -42,7 +42,7 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[Span]], width: int | Non
     return lines
 
 
-def fields(named: Iterable[tuple[str, Line]]) -> list[Line]:
+def fields(named: Iterable[tuple[str, Line]], style: Style = "dim") -> list[Line]:
     rows = list(named)
     width = max(len(name) for name, _ in rows)
-    return [[(name.ljust(width), "dim"), GAP, *value] for name, value in rows]
+    return [[(name.ljust(width), style), GAP, *value] for name, value in rows]

@@ -1,10 +1,11 @@
 """`infinity ls`. It imports nothing that is slow to load, click included."""
 
 import time
+from collections.abc import Sequence
 
 from infinity_daemon.cli.layout import table
 from infinity_daemon.cli.sessions import describe_waits, own_waits, status_span
-from infinity_daemon.cli.terminal import Span, err, out
+from infinity_daemon.cli.terminal import Line, Span, err, out
 from infinity_daemon.cli.words import duration, short_path
 from infinity_daemon.client import Client
 from infinity_daemon.client.types import Session, SessionPage
@@ -12,19 +13,35 @@ from infinity_daemon.client.types import Session, SessionPage
 HEADS = ("ID", "STATUS", "UPDATED", "FOLDER", "TITLE", "WAITS FOR")
 
 
-def list_sessions(as_json: bool, limit: int | None = None, everything: bool = False) -> None:
+def list_sessions(
+    as_json: bool,
+    limit: int | None = None,
+    everything: bool = False,
+    status: Sequence[str] = (),
+    folder: str | None = None,
+    text: str | None = None,
+) -> None:
     client = Client()
-    page = SessionPage(sessions=list(client.all_sessions()), next=None) if everything else client.sessions(limit)
+    if everything:
+        page = SessionPage(sessions=list(client.all_sessions(status=status, cwd=folder, text=text)), next=None)
+    else:
+        page = client.sessions(limit, status=status, cwd=folder, text=text)
     if as_json:
         out.json(page)
+    elif not page["sessions"] and (status or folder or text):
+        err.line(("No session matches.", "dim"))
     elif not page["sessions"]:
         err.line(('No sessions yet. Start one with `infinity run "your question"`.', "dim"))
     else:
-        now = time.time()
-        rows = [_row(session, now) for session in page["sessions"]]
-        out.lines(table(HEADS, rows, out.width, spare=("FOLDER", "UPDATED", "WAITS FOR", "TITLE")))
+        out.lines(session_table(page["sessions"], out.width))
         if page["next"]:
             err.line(("There are older sessions. `infinity ls --all` lists them too.", "dim"))
+
+
+def session_table(sessions: list[Session], width: int | None) -> list[Line]:
+    now = time.time()
+    rows = [_row(session, now) for session in sessions]
+    return table(HEADS, rows, width, spare=("FOLDER", "UPDATED", "WAITS FOR", "TITLE"))
 
 
 def _row(session: Session, now: float) -> list[Span]:

@@ -58,14 +58,14 @@ def overview(session: Session, now: float, width: int) -> Iterator[Line]:
             ("Status", [status_span(session["status"]), *([": ", session["error"]] if session["error"] else [])]),
             ("Folder", [short_path(session["cwd"])]),
             ("Model", [session["model"]]),
-            ("Usage", [_usage(session["usage"])]),
+            ("Usage", [describe_usage(session["usage"])]),
             *(("" if row else "Threads", line) for row, line in enumerate(thread_tree(session["threads"], now))),
         ]
     )
     yield from map(warning, session["warnings"])
 
 
-def _usage(usage: Usage) -> str:
+def describe_usage(usage: Usage) -> str:
     cached = f" ({usage['cache_read_tokens']:,} cached)" if usage["cache_read_tokens"] else ""
     cost = f", {dollars(usage['cost'])}" if usage["cost"] else ""
     return f"{count(usage['input_tokens'], 'token')} in{cached}, {usage['output_tokens']:,} out{cost}"

@@ -4,16 +4,19 @@ import io
 import json
 import os
 import sys
+from codecs import iterdecode
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
 from infinity_daemon.cli.exits import Exit
 
-Style = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
+Style = str
+"""Names from `COLORS` and `EFFECTS`, with spaces between them."""
 Span = tuple[str, Style]
 Line = Sequence[str | Span]
 
-_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+COLORS = {"red": 31, "green": 32, "yellow": 33, "blue": 94, "magenta": 35, "cyan": 36}
+EFFECTS = {"bold": 1, "dim": 2, "italic": 3, "underline": 4, "strike": 9}
+_CODES = {name: str(code) for name, code in (COLORS | EFFECTS).items()}
 _CONTROLS = (*range(0x20), *range(0x7F, 0xA0))
 _BIDI_AND_BREAKS = (0x061C, 0x200E, 0x200F, *range(0x2028, 0x202F), *range(0x2066, 0x206A))
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in (*_CONTROLS, *_BIDI_AND_BREAKS) if chr(code) not in "\n\t"}
@@ -57,7 +60,7 @@ class Console:
         self._stream.reconfigure(errors="backslashreplace")
         self.is_terminal = self._stream.isatty()
         self.can_redraw = self.is_terminal and os.environ.get("TERM") != "dumb"
-        self._has_color = self.can_redraw and not os.environ.get("NO_COLOR")
+        self.has_color = self.can_redraw and not os.environ.get("NO_COLOR")
 
     @property
     def width(self) -> int | None:
@@ -75,6 +78,11 @@ class Console:
     def json(self, value: object, one_line: bool = False) -> None:
         self._emit(json.dumps(value, indent=2 if self.is_terminal and not one_line else None) + "\n")
 
+    def data(self, pieces: Iterable[bytes]) -> None:
+        """The exact bytes, unless they would reach a terminal."""
+        for piece in iterdecode(pieces, "utf-8", "replace") if self.is_terminal else pieces:
+            self._emit(escape(piece) if isinstance(piece, str) else piece)
+
     def erase_line(self) -> None:
         self._emit("\r\x1b[K")
 
@@ -83,11 +91,16 @@ class Console:
 
     def _paint(self, text: str, style: Style) -> str:
         text = escape(text)
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if style and text and self._has_color else text
+        if not (style and text and self.has_color):
+            return text
+        return f"\x1b[{';'.join(map(_CODES.__getitem__, style.split()))}m{text}\x1b[0m"
 
-    def _emit(self, text: str) -> None:
+    def _emit(self, text: str | bytes) -> None:
         try:
-            self._stream.write(text)
+            if isinstance(text, str):
+                self._stream.write(text)
+            else:
+                self._stream.buffer.write(text)
             self._stream.flush()
         except OSError as error:
             # Python flushes once more as it exits, and would print the same failure.
@@ -99,6 +112,10 @@ class Console:
 
 out = Console(sys.stdout)
 err = Console(sys.stderr)
+
+
+def can_chat() -> bool:
+    return out.can_redraw and os.isatty(0)
 
 
 def complain(message: str) -> None:

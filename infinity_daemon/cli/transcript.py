@@ -10,7 +10,7 @@ from infinity_daemon.client.types import Call, Message
 DIFF_LINES = 40
 _DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
 _SOURCES = {"child": "from a child", "parent": "from the parent"}
-_SPEAKERS: dict[str, Span] = {
+SPEAKERS: dict[str, Span] = {
     "user": ("You", "cyan"),
     "assistant": ("Agent", "green"),
     "event": ("Event", "yellow"),
@@ -35,13 +35,13 @@ class Transcript:
         words = _indented(message["text"], 2, "") if role not in ("tool", "event") and message["text"].strip() else []
         if self.width is None and (thinking := message.get("thinking")):
             words[:0] = _indented(thinking, 2, "dim")
-        if (speaker := _SPEAKERS.get(role)) and (words or speaker != self._speaker):
+        if (speaker := SPEAKERS.get(role)) and (words or speaker != self._speaker):
             self._speaker = speaker
             yield []
             yield [speaker, (f"  {moment(message['at'], now)}  #{message['seq']}", "dim")]
         yield from words
         if role == "user":
-            yield from _images(message)
+            yield from image_lines(message)
         elif role != "summary":
             yield from self.activity(message)
 
@@ -75,7 +75,7 @@ class Transcript:
             yield self._headline(mark, name, first and f": {first}")
         if patch:
             yield from self._diff(split_lines(patch))
-        yield from _images(message)
+        yield from image_lines(message)
 
     def _diff(self, lines: list[str]) -> Iterator[Line]:
         # The headline has named the file.
@@ -114,6 +114,6 @@ def displayed(message: Message) -> tuple[str | None, str]:
     return None, ""
 
 
-def _images(message: Message) -> Iterator[Line]:
+def image_lines(message: Message) -> Iterator[Line]:
     for image in message.get("images", ()):
         yield [(f"    [{image['media_type']} {image.get('file', '')}]", "dim")]

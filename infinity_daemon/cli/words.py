@@ -1,6 +1,7 @@
-"""Numbers, times and paths as a person would write them."""
+"""Numbers, times, paths and quotations as a person would write them."""
 
 import os
+import re
 import time
 
 
@@ -24,6 +25,12 @@ def moment(at: float, now: float) -> str:
     """Local time, with the date unless that is today's."""
     then = time.localtime(at)
     return time.strftime("%H:%M" if then[:3] == time.localtime(now)[:3] else "%Y-%m-%d %H:%M", then)
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that nothing in `text` can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return "\n".join([fence + language, text.removesuffix("\n"), fence])
 
 
 def short_path(path: str) -> str:

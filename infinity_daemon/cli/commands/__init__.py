@@ -1,14 +1,21 @@
 """The click group. A command's module is imported only when it is run, or listed in the help."""
 
+from collections.abc import Callable
 from importlib import import_module
+from keyword import iskeyword
+from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from infinity_daemon import __version__
 from infinity_daemon.cli.exits import Exit
-from infinity_daemon.cli.terminal import complain, out
+from infinity_daemon.cli.terminal import can_chat, clip, complain, out
+from infinity_daemon.client import Client
+from infinity_daemon.errors import InfinityError
 
 MODULES = {
+    "chat": "chat",
     "run": "talk",
     "send": "talk",
     "answer": "talk",
@@ -18,7 +25,12 @@ MODULES = {
     "model": "manage",
     "compact": "manage",
     "stop": "manage",
+    "resume": "manage",
     "rm": "manage",
+    "prune": "manage",
+    "fork": "move",
+    "export": "move",
+    "import": "move",
     "trust": "trust",
     "serve": "daemon",
     "status": "daemon",
@@ -26,10 +38,30 @@ MODULES = {
     "service": "service",
     "doctor": "doctor",
     "logs": "logs",
+    "completion": "completion",
 }
+COMPLETED_SESSIONS = 200
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+
+
+def complete_session(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
+    try:
+        sessions = Client(timeout_seconds=2).sessions(COMPLETED_SESSIONS)["sessions"]
+    except InfinityError:
+        return []
+    return [CompletionItem(s["id"], help=clip(s["title"], 60)) for s in sessions if s["id"].startswith(start)]
+
+
+def session_argument(required: bool = True) -> Callable[[Any], Any]:
+    metavar = "SESSION" if required else "[SESSION]"
+    return click.argument("name", metavar=metavar, required=required, shell_complete=complete_session)
+
+
+sessions_argument = click.argument(
+    "names", metavar="SESSION...", nargs=-1, required=True, shell_complete=complete_session
+)
 
 
 class LazyGroup(click.Group):
@@ -39,7 +71,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in MODULES:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{MODULES[cmd_name]}"), cmd_name)
+        module = import_module(f"{__name__}.{MODULES[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name)
         return command
 
 
@@ -50,10 +83,15 @@ def infinity(context: click.Context) -> None:
     """Run LLM agents that carry on for months.
 
     \b
-    Start with:  infinity run "What is in this folder?"
+    With no command, opens a chat in this folder.
+    For one task:  infinity run "What is in this folder?"
     Name a session by the start of its id.
     """
-    if context.invoked_subcommand is None:
+    if context.invoked_subcommand is not None:
+        return
+    if can_chat():
+        context.invoke(import_module(f"{__name__}.chat").chat)
+    else:
         out.line(context.get_help())
 
 

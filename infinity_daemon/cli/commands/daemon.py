@@ -7,6 +7,7 @@ import click
 
 from infinity_daemon.cli.commands import json_option
 from infinity_daemon.cli.layout import fields
+from infinity_daemon.cli.notices import mismatches
 from infinity_daemon.cli.terminal import err, out, warning
 from infinity_daemon.cli.words import count, duration, short_path
 from infinity_daemon.client import Client, NotRunning
@@ -29,6 +30,7 @@ def serve() -> None:
 def status(as_json: bool) -> None:
     """Print the daemon's state and where its files are."""
     found = Client().status()
+    err.lines(mismatches(found))
     if as_json:
         out.json(found)
         return

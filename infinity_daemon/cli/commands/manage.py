@@ -1,22 +1,22 @@
 """The commands that change a session without talking to it."""
 
-from contextlib import closing
+from collections.abc import Callable
 
 import click
 
 from infinity_daemon.cli.asking import confirm
-from infinity_daemon.cli.commands import json_option, yes_option
+from infinity_daemon.cli.commands import json_option, session_argument, sessions_argument, yes_option
 from infinity_daemon.cli.exits import Exit
-from infinity_daemon.cli.finding import find_session, find_thread, latest_seq
+from infinity_daemon.cli.finding import find_session, find_thread
+from infinity_daemon.cli.requests import compact_and_wait
 from infinity_daemon.cli.terminal import clip, err, out
 from infinity_daemon.cli.words import count
 from infinity_daemon.client import Client
-from infinity_daemon.client.types import Message
-from infinity_daemon.errors import BadInput, InfinityError
+from infinity_daemon.errors import BadInput
 
 
 @click.command()
-@click.argument("name", metavar="[SESSION]", required=False)
+@session_argument(required=False)
 @click.argument("choice", metavar="[PROVIDER/MODEL]", required=False)
 @json_option
 def model(name: str | None, choice: str | None, as_json: bool) -> None:
@@ -56,7 +56,7 @@ def _list_models(client: Client, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name", metavar="SESSION")
+@session_argument()
 @json_option
 def compact(name: str, as_json: bool) -> None:
     """Summarise older messages, to free the model's context.
@@ -65,50 +65,57 @@ def compact(name: str, as_json: bool) -> None:
     """
     client = Client()
     _, thread = find_thread(client, name)
-    after = latest_seq(client, thread)
-    client.compact(thread)
-    summary = _await_summary(client, thread, after)
+    summary = compact_and_wait(client, thread)
     if as_json:
         out.json({"id": thread, "summary": summary and summary["text"]})
     else:
         err.line(f"Compacted {thread}." if summary else f"{thread} has too little to summarise yet.")
 
 
-def _await_summary(client: Client, thread: str, after: int) -> Message | None:
-    with closing(client.events(thread, after)) as events:
-        for event in events:
-            if event[0] == "message" and event[1]["role"] == "summary":
-                return event[1]
-            if event[0] == "status":
-                state = next((other for other in event[1]["threads"] if other["id"] == thread), None)
-                if state and state["status"] == "running":
-                    continue
-                if state and state["error"]:
-                    raise InfinityError(f"{thread} was not compacted. {state['error']}")
-                break
-    return None
-
-
 @click.command()
-@click.argument("names", metavar="SESSION...", nargs=-1, required=True)
+@sessions_argument
 @json_option
 def stop(names: tuple[str, ...], as_json: bool) -> None:
     """Stop sessions, with all that they have started.
 
     Cancels their calls, timers, subscriptions and child threads. A message resumes a stopped session.
     """
-    client = Client()
-    sessions = list({find_session(client, name)["id"]: None for name in names})
-    for session in sessions:
-        client.stop(session)
-        if not as_json:
-            err.line(f"Stopped {session}.")
-    if as_json:
-        out.json({"stopped": sessions})
+    _apply(Client.stop, "stopped", names, as_json)
 
 
 @click.command()
-@click.argument("names", metavar="SESSION...", nargs=-1, required=True)
+@sessions_argument
+@json_option
+def resume(names: tuple[str, ...], as_json: bool) -> None:
+    """Let paused sessions go on, without a message."""
+    _apply(Client.resume, "resumed", names, as_json)
+
+
+def _apply(action: Callable[[Client, str], None], done: str, names: tuple[str, ...], as_json: bool) -> None:
+    client = Client()
+    sessions = list({find_session(client, name)["id"]: None for name in names})
+    for session in sessions:
+        action(client, session)
+        if not as_json:
+            err.line(f"{done.capitalize()} {session}.")
+    if as_json:
+        out.json({done: sessions})
+
+
+@click.command()
+@click.option("--days", type=click.IntRange(0), required=True, metavar="N", help="Keep those of the last N days.")
+@json_option
+def prune(days: int, as_json: bool) -> None:
+    """Delete event threads that closed long ago."""
+    threads = Client().prune(days)
+    if as_json:
+        out.json({"threads": threads})
+    else:
+        err.line(f"Deleted {count(threads, 'closed event thread')}.")
+
+
+@click.command()
+@sessions_argument
 @yes_option
 @json_option
 def rm(names: tuple[str, ...], yes: bool, as_json: bool) -> Exit:

@@ -1,33 +1,47 @@
 """The commands that read sessions."""
 
 import time
+from typing import get_args
 
 import click
 
-from infinity_daemon.cli.commands import json_option
-from infinity_daemon.cli.finding import find_thread, latest_here
+from infinity_daemon.cli.commands import json_option, session_argument
+from infinity_daemon.cli.finding import find_thread, latest_here, newest_messages
 from infinity_daemon.cli.listing import list_sessions
 from infinity_daemon.cli.live import PIPE_WIDTH
 from infinity_daemon.cli.sessions import open_prompts, overview
 from infinity_daemon.cli.terminal import out
 from infinity_daemon.cli.transcript import Transcript
 from infinity_daemon.client import Client
-from infinity_daemon.client.types import Message
+from infinity_daemon.client.types import Status
 
-PAGE_MESSAGES = 10_000
+STATUSES = [status for status in get_args(Status) if status != "closed"]
 
 
 @click.command()
 @click.option("--limit", "-n", type=click.IntRange(1, 1000), metavar="N", help="List this many.  [default: 50]")
 @click.option("--all", "-a", "everything", is_flag=True, help="List every session.")
+@click.option(
+    "--status",
+    type=click.Choice(STATUSES),
+    multiple=True,
+    metavar="STATUS",
+    help=f"Only these; may be repeated: {', '.join(STATUSES)}.",
+)
+@click.option(
+    "--folder", type=click.Path(file_okay=False), metavar="DIR", help="Only those in this folder or below it."
+)
+@click.option("--text", metavar="TEXT", help="Only those with this text in their title or a message.")
 @json_option
-def ls(limit: int | None, everything: bool, as_json: bool) -> None:
+def ls(
+    limit: int | None, everything: bool, status: tuple[str, ...], folder: str | None, text: str | None, as_json: bool
+) -> None:
     """List sessions, and what each waits for."""
-    list_sessions(as_json, limit, everything)
+    list_sessions(as_json, limit, everything, status, folder, text)
 
 
 @click.command()
-@click.argument("name", metavar="[SESSION]", required=False)
+@session_argument(required=False)
 @click.option("--limit", "-n", type=click.IntRange(0), default=500, metavar="N", help="Print the newest N messages.")
 @click.option("--all", "-a", "everything", is_flag=True, help="Print every message, not only the newest 500.")
 @click.option("--full", is_flag=True, help="Print whole arguments, results and reasoning.")
@@ -39,7 +53,7 @@ def show(name: str | None, limit: int, everything: bool, full: bool, as_json: bo
     """
     client = Client()
     session, thread = find_thread(client, latest_here(client)["id"] if name is None else name)
-    messages, has_older = _newest(client, thread, None if everything else limit)
+    messages, has_older = newest_messages(client, thread, None if everything else limit)
     if as_json:
         out.json({**session, "messages": messages})
         return
@@ -54,15 +68,3 @@ def show(name: str | None, limit: int, everything: bool, full: bool, as_json: bo
     out.lines(overview(session, now, width))
     if session["prompts"]:
         out.lines([[], *open_prompts(session)])
-
-
-def _newest(client: Client, thread: str, limit: int | None) -> tuple[list[Message], bool]:
-    """Also says whether there are older ones."""
-    messages: list[Message] = []
-    while limit is None or len(messages) <= limit:
-        wanted = PAGE_MESSAGES if limit is None else min(limit + 1 - len(messages), PAGE_MESSAGES)
-        page = client.history(thread, wanted, before=messages[0]["seq"] if messages else None)
-        messages[:0] = page
-        if len(page) < wanted:
-            return messages, False
-    return messages[1:], True

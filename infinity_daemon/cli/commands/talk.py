@@ -1,7 +1,5 @@
 """The commands that say something to a session."""
 
-from contextlib import suppress
-
 import click
 
 from infinity_daemon.cli.asking import (
@@ -12,29 +10,56 @@ from infinity_daemon.cli.asking import (
     message_text,
     parse_answer,
 )
-from infinity_daemon.cli.commands import json_option
+from infinity_daemon.cli.attachments import Attachment, compose
+from infinity_daemon.cli.commands import complete_session, json_option, session_argument
 from infinity_daemon.cli.exits import Exit
 from infinity_daemon.cli.finding import find_session, find_thread, latest_here, latest_seq
 from infinity_daemon.cli.follow import Follower, way_back
 from infinity_daemon.cli.launch import started_client
+from infinity_daemon.cli.requests import open_session
 from infinity_daemon.cli.sessions import open_prompts, prompt_lines
 from infinity_daemon.cli.terminal import err, out
-from infinity_daemon.client import Client, Disconnected
-from infinity_daemon.errors import BadInput, InfinityError, NotFound
+from infinity_daemon.client import Client
+from infinity_daemon.errors import BadInput, NotFound
 
 REPLAYED_MESSAGES = 100
+
+attach_option = click.option(
+    "--attach",
+    "-a",
+    "files",
+    type=click.Path(),
+    multiple=True,
+    metavar="FILE",
+    help="Add an image or a text file; may be repeated.",
+)
 
 
 @click.command()
 @click.argument("words", metavar="[TEXT]...", nargs=-1)
-@click.option("--session", "-s", "name", metavar="ID", help="Go on with this session. With no TEXT, only watch it.")
+@click.option(
+    "--session",
+    "-s",
+    "name",
+    metavar="ID",
+    shell_complete=complete_session,
+    help="Go on with this session. With no TEXT, only watch it.",
+)
 @click.option("--continue", "-c", "latest", is_flag=True, help="The same, for this folder's newest session.")
 @click.option("--model", "-m", metavar="PROVIDER/MODEL", help="Use this model from now on.")
 @click.option("--follow", "-f", is_flag=True, help="Stay while the session sleeps, waits or is idle.")
 @click.option("--detach", "-d", is_flag=True, help="Print the session's id and leave at once.")
+@attach_option
 @json_option
 def run(
-    words: tuple[str, ...], name: str | None, latest: bool, model: str | None, follow: bool, detach: bool, as_json: bool
+    words: tuple[str, ...],
+    files: tuple[str, ...],
+    name: str | None,
+    latest: bool,
+    model: str | None,
+    follow: bool,
+    detach: bool,
+    as_json: bool,
 ) -> Exit:
     """Give an agent a task, and print its answers.
 
@@ -52,21 +77,22 @@ def run(
         raise click.UsageError("Give --follow or --detach, not both.")
     if latest and name is not None:
         raise click.UsageError("Give --session or --continue, not both.")
-    text, is_new = message_text(words), name is None and not latest
-    if not text and (is_new or words):
+    text, images = compose(message_text(words), [Attachment.read(file) for file in files])
+    is_new, speaks = name is None and not latest, bool(text or images)
+    if not speaks and (is_new or words):
         raise click.UsageError('Say what to do, as in: infinity run "What is in this folder?"')
 
     folder = current_folder() if is_new else None
     client = started_client()
     if folder is not None:
-        session, after = _open(client, folder, model, text), 0
+        session, after = open_session(client, folder, model, text, images), 0
     else:
         session = (latest_here(client) if name is None else find_session(client, name))["id"]
         if model is not None:
             client.set_model(session, model)
-        after = latest_seq(client, session) if text else _before_latest_turn(client, session)
-        if text:
-            client.send(session, text)
+        after = latest_seq(client, session) if speaks else _before_latest_turn(client, session)
+        if speaks:
+            client.send(session, text, images=images)
 
     if not detach:
         return Follower(client, as_json, stay=follow).follow(session, after)
@@ -79,18 +105,6 @@ def run(
     return Exit.OK
 
 
-def _open(client: Client, folder: str, model: str | None, text: str) -> str:
-    session = client.create_session(folder, model)["id"]
-    try:
-        client.send(session, text)
-    except InfinityError as error:
-        if not isinstance(error, Disconnected):  # The message was refused, so the session is empty.
-            with suppress(InfinityError):
-                client.delete_session(session)
-        raise
-    return session
-
-
 def _before_latest_turn(client: Client, session: str) -> int:
     """A turn starts with a message from the user, or an event."""
     messages = client.history(session, limit=REPLAYED_MESSAGES)
@@ -99,21 +113,25 @@ def _before_latest_turn(client: Client, session: str) -> int:
 
 
 @click.command()
-@click.argument("name", metavar="SESSION")
+@session_argument()
 @click.argument("words", metavar="[TEXT]...", nargs=-1)
 @click.option("--interrupt", "-i", is_flag=True, help="First cancel the round and the calls under way.")
 @click.option("--id", "message_id", metavar="ID", help="A message that repeats this id is ignored.")
+@attach_option
 @json_option
-def send(name: str, words: tuple[str, ...], interrupt: bool, message_id: str | None, as_json: bool) -> None:
+def send(
+    name: str, words: tuple[str, ...], files: tuple[str, ...], interrupt: bool, message_id: str | None, as_json: bool
+) -> None:
     """Send a message, without waiting for the answer.
 
     SESSION may be one of its threads. Starts the daemon if need be. Piped input is appended to TEXT.
     """
-    if not (text := message_text(words)):
+    text, images = compose(message_text(words), [Attachment.read(file) for file in files])
+    if not (text or images):
         raise click.UsageError("Give the message as TEXT, or pipe it in.")
     client = started_client()
     session, thread = find_thread(client, name)
-    message_id = client.send(thread, text, id=message_id, interrupt=interrupt)
+    message_id = client.send(thread, text, id=message_id, interrupt=interrupt, images=images)
     if as_json:
         out.json({"id": message_id, "thread_id": thread})
     elif err.is_terminal:
@@ -121,7 +139,7 @@ def send(name: str, words: tuple[str, ...], interrupt: bool, message_id: str | N
 
 
 @click.command()
-@click.argument("name", metavar="SESSION")
+@session_argument()
 @click.argument("choice", required=False)
 @click.option("--prompt", "prompt_id", metavar="ID", help="Which prompt, when several are open.")
 @json_option

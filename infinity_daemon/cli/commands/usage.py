@@ -17,9 +17,7 @@ LISTED_SESSIONS = 10
 
 
 @click.command()
-@click.option(
-    "--days", type=click.IntRange(1, 3660), default=30, metavar="N", help="Look back this far.  [default: 30]"
-)
+@click.option("--days", type=click.IntRange(1, 3660), default=30, metavar="N", help="Go back N days.  [default: 30]")
 @json_option
 def usage(days: int, as_json: bool) -> None:
     """Print tokens and cost by day, model and session."""

@@ -1,0 +1,104 @@
+"""The commands that copy a session: to a new one, to a file, and from a file."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from typing import IO
+
+import click
+
+from infinity_daemon.cli.commands import json_option, session_argument
+from infinity_daemon.cli.document import document
+from infinity_daemon.cli.finding import find_session
+from infinity_daemon.cli.launch import started_client
+from infinity_daemon.cli.terminal import Line, err, out
+from infinity_daemon.client import Client
+from infinity_daemon.client.types import Session
+from infinity_daemon.errors import BadInput, InfinityError
+
+folder_option = click.option(
+    "--folder", type=click.Path(exists=True, file_okay=False), metavar="DIR", help="Give it this folder to work in."
+)
+
+
+@click.command()
+@session_argument()
+@click.option("--at", "seq", type=click.IntRange(1), metavar="SEQ", help="End with this message. `show` numbers them.")
+@folder_option
+@json_option
+def fork(name: str, seq: int | None, folder: str | None, as_json: bool) -> None:
+    """Start a new session from a copy of one's history."""
+    client = Client()
+    session = client.fork(find_session(client, name)["id"], seq, folder)
+    _report(session, as_json, [("Talk to it:  ", "dim"), f"infinity chat {session['id']}"])
+
+
+@click.command()
+@session_argument()
+@click.option("--output", "-o", type=click.Path(), default="-", metavar="FILE", help="Write this file.")
+@click.option("--format", "kind", type=click.Choice(["jsonl", "markdown"]), default="jsonl", help="[default: jsonl]")
+@json_option
+def export(name: str, output: str, kind: str, as_json: bool) -> None:
+    """Write out a session, to import or to read.
+
+    `infinity import` takes jsonl, which has the whole session. Without --output, it goes to standard output.
+    """
+    if as_json and output == "-":
+        raise click.UsageError("--json reports on a file. Add --output FILE.")
+    client = Client()
+    session = find_session(client, name)
+    pieces = client.export_session(session["id"]) if kind == "jsonl" else document(client, session)
+    if output == "-":
+        out.data(pieces)
+        return
+    _save(pieces, output)
+    if as_json:
+        out.json({"id": session["id"], "file": os.path.abspath(output)})
+    else:
+        err.line(f"Exported {session['id']} to {output}.")
+
+
+def _save(pieces: Iterable[bytes], path: str) -> None:
+    """The file is its owner's alone, and appears only once it is whole."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise BadInput(f"{path} is not a regular file. Name one, or leave out --output to print the export.")
+    real = os.path.realpath(path)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".infinity-", dir=os.path.dirname(real)) as folder:
+            with open(f"{folder}/export", "wb") as draft:
+                os.fchmod(draft.fileno(), 0o600)
+                draft.writelines(pieces)
+                draft.flush()
+                os.fsync(draft.fileno())
+            os.replace(draft.name, real)
+    except OSError as error:
+        raise InfinityError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from None
+
+
+@click.command("import")
+@click.argument("file", type=click.File("rb"))
+@folder_option
+@json_option
+def import_(file: IO[bytes], folder: str | None, as_json: bool) -> None:
+    """Add an exported session, paused.
+
+    It runs nothing until it is resumed, and brings no trust or approvals. FILE may be - for standard input. Starts the
+    daemon if need be.
+    """
+    client = started_client()
+    if file.seekable():
+        session = client.import_session(file, folder)
+    else:
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            session = client.import_session(copy, folder)
+    _report(session, as_json, [("It is paused. Let it go on:  ", "dim"), f"infinity resume {session['id']}"])
+
+
+def _report(session: Session, as_json: bool, next_step: Line) -> None:
+    if as_json:
+        out.json(session)
+    else:
+        out.line(session["id"])
+        err.lines([next_step])
