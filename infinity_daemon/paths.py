@@ -40,8 +40,20 @@ class Paths(namedtuple("Paths", "config data logs runtime")):
         return f"{self.config}/rap.json"
 
     @property
+    def environment(self) -> str:
+        return f"{self.config}/environment.toml"
+
+    @property
+    def trusted(self) -> str:
+        return f"{self.config}/trusted"
+
+    @property
     def log(self) -> str:
         return f"{self.logs}/daemon.log"
+
+    @property
+    def server_logs(self) -> str:
+        return f"{self.logs}/servers"
 
     @property
     def lock(self) -> str:
@@ -50,7 +62,8 @@ class Paths(namedtuple("Paths", "config data logs runtime")):
     @property
     def private(self) -> tuple[str, ...]:
         """What an agent must not read or write without consent."""
-        return self.data, self.logs, self.socket, self.lock, self.settings, self.tool_servers, f"{self.config}/trusted"
+        settings = self.settings, self.tool_servers, self.environment, self.trusted
+        return self.data, self.logs, self.socket, self.lock, *settings
 
     @property
     def socket(self) -> str:

@@ -1,0 +1,63 @@
+"""`infinity doctor`."""
+
+from typing import Any
+
+import click
+
+from infinity_daemon.cli.asking import current_folder
+from infinity_daemon.cli.commands import json_option
+from infinity_daemon.cli.exits import Exit
+from infinity_daemon.cli.terminal import out, split_lines
+from infinity_daemon.cli.words import count
+from infinity_daemon.client import Client, NotRunning
+from infinity_daemon.paths import Paths
+
+NO_DAEMON = "It is not running, so providers and tool servers were not checked. `infinity serve` starts it."
+
+
+@click.command()
+@click.option("--repair", is_flag=True, help="First save what can be saved of damaged logs, and rebuild the index.")
+@json_option
+def doctor(repair: bool, as_json: bool) -> Exit:
+    """Find faults, and name the cure for each.
+
+    Checks settings, providers, tool servers, permissions, disk space and stores, from inside the daemon if it is
+    running. It spends no tokens, and exits with 1 if it finds a fault.
+    """
+    paths = Paths.find()
+    client = Client(paths.socket)
+    checks: list[Any]
+    try:
+        repairs = client.repair_stores()["repairs"] if repair else []
+        checks = client.doctor(current_folder())
+    except NotRunning:
+        repairs, checks = _without_daemon(paths, repair)
+    faults = sum(not check["ok"] for check in checks)
+    if as_json:
+        out.json({"ok": not faults, "checks": checks, "repairs": repairs})
+    else:
+        out.lines([("done ", "cyan"), "  ", sentence] for sentence in repairs)
+        for check in checks:
+            first, *rest = split_lines(check["detail"])
+            out.line(
+                ("ok   ", "green") if check["ok"] else ("FAULT", "red"), "  ", (check["name"], "bold"), ": ", first
+            )
+            out.lines([" " * 9, line] for line in rest)
+        out.line(f"Found {count(faults, 'fault') if faults else 'no fault'}.")
+    return Exit.ERROR if faults else Exit.OK
+
+
+def _without_daemon(paths: Paths, repair: bool) -> tuple[list[str], list[Any]]:
+    import asyncio
+
+    from infinity_daemon.daemon.doctor import examine_files
+    from infinity_daemon.daemon.repair import check_stores
+    from infinity_daemon.stores.json_files import JsonStores
+
+    async def examine() -> tuple[list[str], list[Any]]:
+        stores = JsonStores(paths.data)
+        repairs = (await check_stores(stores, None, mend=True)).repairs if repair else ()
+        checks = [check.model_dump() for check in await examine_files(paths, stores, None)]
+        return list(repairs), [{"name": "daemon", "ok": True, "detail": NO_DAEMON}, *checks]
+
+    return asyncio.run(examine())

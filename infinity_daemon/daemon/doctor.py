@@ -1,0 +1,136 @@
+"""`infinity doctor`. `examine` checks from inside a daemon, and `examine_files` checks what needs none."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import stat
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from infinity_daemon.daemon.environment import read_variables
+from infinity_daemon.daemon.probes import check_providers, check_tool_servers
+from infinity_daemon.daemon.rap_json import parse_servers
+from infinity_daemon.daemon.repair import check_stores
+from infinity_daemon.daemon.settings import parse_settings
+from infinity_daemon.daemon.shapes import Check
+from infinity_daemon.daemon.user_files import read_text
+from infinity_daemon.errors import BadInput, InfinityError
+from infinity_daemon.paths import Paths
+from infinity_daemon.stores.json_files import JsonStores
+from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.workspace.policy import find_program, sandbox_works
+
+if TYPE_CHECKING:
+    from infinity_daemon.daemon.main import Daemon
+
+LEAST_FREE_BYTES = 200 * 10**6
+MOST_FAULTS_SHOWN = 20
+
+
+async def examine(daemon: "Daemon", cwd: str | None) -> list[Check]:
+    providers, servers, files = await asyncio.gather(
+        check_providers(daemon),
+        check_tool_servers(daemon, cwd),
+        examine_files(daemon.paths, daemon.stores, daemon.system),
+    )
+    sandbox = await asyncio.to_thread(_sandbox, daemon.settings.get().permissions.sandbox)
+    callbacks = daemon.callbacks
+    listening = f"Listening on {callbacks.host}, port {callbacks.port}."
+    port = Check(name="callback port", ok=not callbacks.trouble, detail=callbacks.trouble or listening)
+    # A mistake in the user's rap.json is among the warnings of every project too.
+    servers = [check for check in servers if all(check.detail != other.detail for other in files)]
+    troubles = {"notifications": daemon.notifier.trouble, "spans": daemon.telemetry.trouble}
+    others = [Check(name=name, ok=False, detail=trouble) for name, trouble in troubles.items() if trouble]
+    return [*files, *providers, *servers, sandbox, port, *others]
+
+
+async def examine_files(paths: Paths, stores: JsonStores, system: LocalAgentSystem | None) -> list[Check]:
+    return [*_settings(paths), *_permissions(paths), _disk(paths), *await _stores(stores, system)]
+
+
+def _settings(paths: Paths) -> Iterator[Check]:
+    problems: list[str] = []
+    for read in (
+        lambda: parse_settings(read_text(paths.settings), paths.settings),
+        lambda: problems.extend(parse_servers(read_text(paths.tool_servers), paths.tool_servers).problems),
+        lambda: read_variables(paths),
+    ):
+        try:
+            read()
+        except BadInput as error:
+            problems.append(str(error))
+    found = [path for path in (paths.settings, paths.tool_servers, paths.environment) if os.path.exists(path)]
+    fine = f"Read {', '.join(found)}." if found else f"There is no {paths.settings}, so the defaults hold."
+    return _verdicts("settings", problems, fine)
+
+
+def _permissions(paths: Paths) -> Iterator[Check]:
+    # Whoever can write the settings can run programs as this user.
+    forbidden = dict.fromkeys((paths.config, paths.settings, paths.tool_servers, paths.trusted), 0o022)
+    forbidden |= dict.fromkeys((paths.data, paths.logs, paths.environment, paths.socket), 0o077)
+    problems = []
+    for path in filter(os.path.exists, forbidden):
+        found, quoted = os.stat(path), shlex.quote(path)
+        # Where each user has a group of their own, files are group-writable by default.
+        bits = found.st_mode & forbidden[path] & ~(stat.S_IRWXG if _is_own_group(found.st_gid) else 0)
+        if found.st_uid != os.getuid() and (found.st_uid != 0 or forbidden[path] == 0o077):
+            problems.append(f"{path} belongs to another user. Run: sudo chown -R {os.getuid()} {quoted}")
+        elif bits and forbidden[path] == 0o077:
+            problems.append(f"{path} is open to other users. Run: chmod go-rwx {quoted}")
+        elif bits:
+            problems.append(f"Other users can change {path}. Run: chmod go-w {quoted}")
+    return _verdicts("permissions", problems, "Other users cannot read the data or change the settings.")
+
+
+def _is_own_group(gid: int) -> bool:
+    import grp
+    import pwd
+
+    try:
+        group = grp.getgrgid(gid)
+        return group.gr_name == pwd.getpwuid(os.getuid()).pw_name and set(group.gr_mem) <= {group.gr_name}
+    except KeyError:
+        return False
+
+
+def _disk(paths: Paths) -> Check:
+    folder = paths.data
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    free = shutil.disk_usage(folder).free
+    detail = f"{free / 10**9:,.1f} GB are free for {paths.data}."
+    if free < LEAST_FREE_BYTES:
+        detail = f"Only {free // 10**6} MB are free for {paths.data}. Make room, or delete sessions with `infinity rm`."
+    return Check(name="disk", ok=free >= LEAST_FREE_BYTES, detail=detail)
+
+
+async def _stores(stores: JsonStores, system: LocalAgentSystem | None) -> Iterator[Check]:
+    if not os.path.exists(stores.folder.path):
+        return _verdicts("stores", [], "Nothing is stored yet.")
+    try:
+        report = await check_stores(stores, system, mend=False)
+    except InfinityError as error:
+        return _verdicts("stores", [str(error)], "")
+    faults = list(report.faults[:MOST_FAULTS_SHOWN])
+    if more := len(report.faults) - len(faults):
+        faults.append(f"There are {more:,} more faults. Run `infinity doctor --repair`.")
+    return _verdicts("stores", faults, f"Every log can be read ({report.threads:,} in all).")
+
+
+def _sandbox(wanted: bool) -> Check:
+    if not wanted:
+        return Check(name="sandbox", ok=True, detail="It is off, so commands need approval.")
+    if sandbox_works():
+        return Check(name="sandbox", ok=True, detail=f"Commands run in {find_program('bwrap')}.")
+    cause = (
+        "bubblewrap cannot make a sandbox here. It needs version 0.10 or a patched one, and user namespaces. Fix that"
+        if find_program("bwrap")
+        else "bwrap is not on the daemon's PATH. Install bubblewrap (Linux only)"
+    )
+    detail = f"{cause} and restart the daemon, or set permissions.sandbox = false."
+    return Check(name="sandbox", ok=False, detail=detail)
+
+
+def _verdicts(name: str, problems: list[str], fine: str) -> Iterator[Check]:
+    return (Check(name=name, ok=not problems, detail=detail) for detail in problems or [fine])

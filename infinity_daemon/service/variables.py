@@ -1,0 +1,42 @@
+"""Which of the shell's variables a service needs."""
+
+import glob
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from infinity_daemon.daemon.trust import PROJECT_FILES
+from infinity_daemon.daemon.user_files import read_text
+from infinity_daemon.errors import BadInput
+from infinity_daemon.models.known import KNOWN, SECRET_VARIABLES
+from infinity_daemon.paths import Paths
+
+ALWAYS = re.compile(
+    r"(?i:(https?|all|no)_proxy)|OTEL_\w+|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|LANG|LC_ALL|TZ"
+    r"|DBUS_SESSION_BUS_ADDRESS|OPENAI_(ORG|PROJECT)_ID"
+    r"|AWS_(REGION|DEFAULT_REGION|PROFILE|CONFIG_FILE|SHARED_CREDENTIALS_FILE|CA_BUNDLE|ROLE_ARN)"
+)
+SET_OTHERWISE = ("PATH", "HOME", "INFINITY_HOME", "USER", "LOGNAME", "SHELL", "PWD", "XDG_RUNTIME_DIR")
+_NAMED = re.compile(r"""(?:\$\{?(?:env:)?|_env["']?\s*=\s*["']+\s*)([A-Za-z_]\w*)""")
+
+
+def wanted_variables(paths: Paths) -> dict[str, str]:
+    """Provider keys and addresses, network settings, and all that the settings and the trusted projects name."""
+    names = {*SECRET_VARIABLES, *(known.base_url_env for known in KNOWN.values())}
+    for path in (paths.settings, paths.tool_servers, *_trusted_files(paths)):
+        with suppress(BadInput):
+            names.update(_NAMED.findall(read_text(path)))
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if value and (name in names or ALWAYS.fullmatch(name)) and name not in SET_OTHERWISE
+    }
+
+
+def _trusted_files(paths: Paths) -> Iterator[str]:
+    for path in glob.glob(f"{glob.escape(paths.trusted)}/*.json"):
+        with suppress(BadInput, ValueError, LookupError, TypeError):
+            folder = json.loads(read_text(path))["folder"]
+            yield from (f"{folder}/{name}" for name in PROJECT_FILES)
