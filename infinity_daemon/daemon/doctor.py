@@ -1,7 +1,9 @@
 """`infinity doctor`. `examine` checks from inside a daemon, and `examine_files` checks what needs none."""
 
 import asyncio
+import grp
 import os
+import pwd
 import shlex
 import shutil
 import stat
@@ -84,9 +86,6 @@ def _permissions(paths: Paths) -> Iterator[Check]:
 
 
 def _is_own_group(gid: int) -> bool:
-    import grp
-    import pwd
-
     try:
         group = grp.getgrgid(gid)
         return group.gr_name == pwd.getpwuid(os.getuid()).pw_name and set(group.gr_mem) <= {group.gr_name}
@@ -124,7 +123,7 @@ def _sandbox(wanted: bool) -> Check:
     if sandbox_works():
         return Check(name="sandbox", ok=True, detail=f"Commands run in {find_program('bwrap')}.")
     cause = (
-        "bubblewrap cannot make a sandbox here. It needs version 0.10 or a patched one, and user namespaces. Fix that"
+        "bubblewrap cannot make a sandbox here. It needs --bind-fd and user namespaces. Update or allow it"
         if find_program("bwrap")
         else "bwrap is not on the daemon's PATH. Install bubblewrap (Linux only)"
     )

@@ -185,7 +185,7 @@ def _set_up_logging(paths: Paths) -> logging.Handler | None:
     """Returns the log's handler, unless standard error goes to the log anyway."""
     file = RotatingFileHandler(paths.log, maxBytes=LOG_BYTES, backupCount=1, errors="replace")
     apart = not os.path.samestat(os.fstat(sys.stderr.fileno()), os.stat(paths.log))
-    handlers = [file, logging.StreamHandler()] if apart else [file]
+    handlers: list[logging.Handler] = [file, logging.StreamHandler()] if apart else [file]
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING, handlers=handlers)
     logging.getLogger("infinity_daemon").setLevel(logging.INFO)
     logging.raiseExceptions = False  # A full disk is reported where it matters.

@@ -92,8 +92,10 @@ async def check_tool_servers(daemon: "Daemon", cwd: str | None) -> list[Check]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as nowhere:
         folder = cwd or nowhere
         wishes = Project(daemon.paths, daemon.tools.user_servers, folder).wishes()
-        bundled = [Workspace(folder, (), daemon.paths.private, sandboxed=False)] * daemon.settings.get().tools.bundled
-        tried = await asyncio.gather(*(_try_server(daemon, folder, wish) for wish in (*bundled, *wishes.servers)))
+        servers: list[Wish] = list(wishes.servers)
+        if daemon.settings.get().tools.bundled:
+            servers.insert(0, Workspace(folder, (), daemon.paths.private, sandboxed=False))
+        tried = await asyncio.gather(*(_try_server(daemon, folder, wish) for wish in servers))
     counts = Counter(name for _, names in tried for name in names)
     warnings = list(wishes.warnings)
     if clashes := [name for name, count in counts.items() if count > 1]:

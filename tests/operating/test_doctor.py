@@ -54,7 +54,7 @@ async def test_a_provider_without_a_key_is_a_fault_only_once_it_is_in_use(world,
     assert asked == []
 
 
-@pytest.mark.parametrize("api", ["openai", "anthropic"])
+@pytest.mark.parametrize("api", ["openai", "anthropic", "bedrock"])
 async def test_a_refused_key_is_named_but_not_shown(world, model, aiohttp_server, api):
     async def refuse(request):
         return web.json_response({"error": {"message": f"{KEY} is wrong"}}, status=401)
@@ -99,6 +99,14 @@ async def test_open_files_a_full_disk_and_a_taken_port_each_have_a_cure(world, c
     found = await faults(world)
     assert f"chmod go-rwx {world.paths.data}" in found["permissions"]
     assert "infinity rm" in found["disk"] and "callbacks.port" in found["callback port"]
+
+
+async def test_a_sandbox_that_is_wanted_and_missing_is_a_fault(infinity, tmp_path):
+    infinity.env["PATH"] = str(tmp_path)
+    infinity.settings.write_text(infinity.settings.read_text() + "[permissions]\nsandbox = true")
+    await infinity.serve()
+    done = await infinity("doctor")
+    assert done.code == 1 and "FAULT  sandbox: bwrap is not on the daemon's PATH" in done.out
 
 
 async def test_without_a_daemon_it_says_so_starts_none_and_still_finds_bad_settings(infinity):
