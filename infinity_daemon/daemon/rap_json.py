@@ -6,13 +6,17 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import pyjson5
+from yarl import URL
 
 from infinity_daemon.core.values import clean, clip
+from infinity_daemon.daemon.user_files import paste_hint
 from infinity_daemon.errors import BadInput
+from infinity_daemon.tools.permissions import open_quote
 
 Kind = Literal["rap_url", "rap_command", "mcp_command", "mcp_http", "mcp_sse"]
 KINDS: dict[str, Kind] = {
@@ -23,7 +27,9 @@ KINDS: dict[str, Kind] = {
     "sse": "mcp_sse",
 }
 MAX_SERVERS = 100
-_VARIABLE = re.compile(r"\$\{((?:env|input):[^}:]+|\w+|/)(?::-([^}]*))?\}")
+LONGEST_COMMAND = 4_000
+"""As one string. Splitting takes quadratic time, and a project's file is read before anyone has trusted it."""
+_VARIABLE = re.compile(r"\$\{((?:env|input):[^}:]+|\w+|/)(?::-([^}]{0,4000}))?\}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +78,7 @@ def parse_servers(text: str, path: str) -> ServerList:
             if entries.setdefault(key, entry) != entry:
                 raise ValueError("its name or id is taken")
         except ValueError as error:
-            problems.append(f"{path}: server {name or number} is left out: {error}.")
+            problems.append(f"{path}: server {clip(name or str(number), 200)} is left out: {error}.")
     return ServerList(entries, tuple(problems))
 
 
@@ -83,13 +89,15 @@ def _decode(text: str, path: str) -> Any:
         if "No JSON data" in str(error.message):
             return {}
         offset, problem = len(text), "the file ends too soon. Close each bracket and quote"
+    except ValueError:
+        raise BadInput(f"{path} has a number with too many digits.") from None
     except pyjson5.Json5NestingTooDeep:
         raise BadInput(f"{path} is nested too deeply.") from None
     except pyjson5.Json5Exception as error:
         offset = int(near[1]) - 1 if (near := re.search(r"near (\d+)", str(error.message))) else 0
-        problem = f"{text[offset : offset + 1]!r} is not expected here. Check commas, brackets and straight quotes"
+        problem = f"{text[offset : offset + 1]!r} is not expected here. Check commas, brackets and quotes"
     line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
-    raise BadInput(f"{path}, line {line}, column {column}: {problem}.")
+    raise BadInput(f"{path}, line {line}, column {column}: {problem}.{paste_hint(text)}")
 
 
 def _listed(data: Any, path: str) -> Iterator[tuple[str | None, Any]]:
@@ -115,29 +123,32 @@ def _entry(name: str | None, raw: Any) -> tuple[str, Entry | None]:
     command, args = raw.get("command") or [], raw.get("args") or []
     if not isinstance(command, str | list) or not isinstance(args, list):
         raise ValueError("command must be a string or a list, and args a list")
-    given = [*([command] if isinstance(command, str) else map(_text, command)), *map(_text, args)]
-    name = str(name or raw.get("name") or raw.get("id") or "")
-    key = str(raw.get("id") or name or url or given)
-    if raw.get("disabled") is True or raw.get("enabled") is False:
+    program = [command.strip()] if isinstance(command, str) else [*map(_text, command)]
+    given = [*program, *map(_text, args)]
+    name = clip(str(name or raw.get("name") or raw.get("id") or "").strip(), 200)
+    key = str(raw.get("id") or name or url or given).strip()
+    if _flag(raw, "disabled", False) or not _flag(raw, "enabled", True):
         return key, None
     kind = _kind(raw, name, url)
-    if not (given if kind.endswith("command") else url):
+    if not (any(program[:1]) if kind.endswith("command") else url):
         raise ValueError("it has no command" if kind.endswith("command") else "it has no url")
+    if isinstance(command, str) and len(command) > LONGEST_COMMAND:
+        raise ValueError(f"its command has over {LONGEST_COMMAND:,} characters. Put it in a script")
     if kind.startswith("mcp") and not name:
         raise ValueError("it has no name")
     if kind == "rap_command":
         given = [f"{command} {shlex.join(given[1:])}".strip() if isinstance(command, str) else shlex.join(given)]
-    elif isinstance(command, str) and not args and not os.path.exists(command):
+    elif isinstance(command, str) and not args and not (os.path.isabs(command) and os.path.exists(command)):
         given = shlex.split(command)
     return key, Entry(
-        name=name or (re.sub(r"//[^/]*@|[?#].*", lambda m: "//" * m[0].startswith("//"), url) or clip(given[0], 200)),
+        name=name or clip(re.sub(r"(?<=//)[^/]*@|[?#].*", "", url) or given[0], 200),
         kind=kind,
         command=tuple(given) if kind.endswith("command") else (),
         url="" if kind.endswith("command") else url,
         env=_table(raw.get("env") or raw.get("environment"), "env"),
         headers=_table(raw.get("headers"), "headers"),
         cwd=_text(raw["cwd"]) if raw.get("cwd") else None,
-        keep_alive=raw.get("keep_alive") is True,
+        keep_alive=_flag(raw, "keep_alive", False),
     )
 
 
@@ -155,14 +166,22 @@ def _kind(raw: dict[str, Any], name: str, url: str) -> Kind:
     return "mcp_command"
 
 
+def _flag(raw: dict[str, Any], key: str, default: bool) -> bool:
+    if (word := "null" if key not in raw else _text(raw[key]).strip().lower()) not in ("true", "false", "null"):
+        raise ValueError(f"{key} must be true or false")
+    return default if word == "null" else word == "true"
+
+
 def _text(value: Any) -> str:
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("it has a NUL character")
     return value if isinstance(value, str) else json.dumps(value)
 
 
 def _table(value: Any, what: str) -> dict[str, str]:
     if not isinstance(value, dict | None):
         raise ValueError(f"{what} must be an object")
-    return {key: _text(item) for key, item in (value or {}).items() if item is not None}
+    return {_text(key): _text(item) for key, item in (value or {}).items() if item is not None}
 
 
 def expand(entry: Entry, folder: str, environment: Mapping[str, str]) -> Entry:
@@ -183,21 +202,33 @@ def expand(entry: Entry, folder: str, environment: Mapping[str, str]) -> Entry:
 
     def by_reference(found: re.Match[str]) -> str:
         """A value never becomes part of a shell line, where it could be split or run."""
-        if found[1].islower() and ":" not in found[1] and found[1] not in values:
-            return found[0]  # The line's own variable.
+        quote = open_quote(found.string[: found.start()])
+        if quote == "\\" or (found[1].islower() and ":" not in found[1] and found[1] not in values):
+            return found[0]  # It is escaped, or the line's own variable.
         passed[name := f"INFINITY_VALUE_{len(passed)}"] = value(found)
-        quote = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^'"]|(['"]).*""", r"\1", found.string[: found.start()])
         return f'{quote}"${name}"{quote}'
 
+    env = {key: fill(text) for key, text in entry.env.items()}
+    values |= env  # The usual entry for mcp-remote names in its args a variable that its own env sets.
     shell = entry.kind == "rap_command"
     command = tuple(_VARIABLE.sub(by_reference, word) if shell else fill(word) for word in entry.command)
-    if not re.match(r"https?://[^/\s]", url := fill(entry.url)) and entry.url:
-        raise BadInput(f"{entry.name} is left out: its url must start with http:// or https://.")
+    url, headers = fill(entry.url), {key.strip(): fill(text).strip() for key, text in entry.headers.items()}
+    if entry.url and not _is_url(url):
+        raise BadInput(f"{entry.name} is left out: its url must start with http:// or https://, and a valid host.")
+    for key, text in headers.items():
+        if not re.fullmatch(r"[\w.-]+", key, re.ASCII) or not (text.isascii() and text.isprintable()):
+            raise BadInput(f"{entry.name} is left out: its header {clip(key, 40)} is not plain ASCII. Type it again.")
     return replace(
         entry,
         command=command,
         url=url,
-        env={key: fill(text) for key, text in entry.env.items()} | passed,
-        headers={key: fill(text) for key, text in entry.headers.items()},
+        env=env | passed,
+        headers=headers,
         cwd=entry.cwd and os.path.join(folder, fill(entry.cwd)),
     )
+
+
+def _is_url(text: str) -> bool:
+    with suppress(ValueError):
+        return (url := URL(text)).scheme in ("http", "https") and bool(url.host)
+    return False

@@ -1,6 +1,7 @@
 """Files that people write: read again when they change, with the last good version kept while they are broken."""
 
 import os
+import re
 import stat
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -16,9 +17,11 @@ def read_text(path: str) -> str:
     try:
         found = os.stat(path)
         if not stat.S_ISREG(found.st_mode) or found.st_size > MAX_BYTES:
-            raise BadInput(f"{path} must be a plain file of at most 1 MB.")
+            raise BadInput(f"{path} must be a plain file of at most 1 MiB.")
+        if not found.st_size:  # A link can lead to a file in /proc, which claims to be empty and may never end.
+            return ""
         with open(path, encoding="utf-8-sig") as file:
-            return file.read()
+            return file.read(MAX_BYTES)
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except UnicodeDecodeError as error:
@@ -26,6 +29,16 @@ def read_text(path: str) -> str:
         raise BadInput(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def paste_hint(text: str) -> str:
+    """For a syntax error: what a web page or a word processor may have put into the text."""
+    hints = {
+        "```": " Remove the lines with ```.",
+        "[\u201c\u201d\u2018]": ' Use straight quotes, ".',
+        "[\u00a0\u200b]": " Replace the no-break or zero-width spaces with plain ones.",
+    }
+    return "".join(hint for pattern, hint in hints.items() if re.search(pattern, text))
 
 
 class UserFile(Generic[T]):
