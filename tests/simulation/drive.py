@@ -143,7 +143,7 @@ class SimulatedDisk(Disk):
         self.process.point(what, path)
         if len(self._working) == 1 and self.world.chance(0.2):
             for key, queue in self._queues.items():
-                if queue and key not in self._working and queue[0][0].__name__ == "append":  # It takes no lock.
+                if queue and key not in self._working and _takes_no_lock(queue[0][0]):
                     self.world.counts["disk: work cut into"] += 1
                     self._work(key, queue[0])
                     return self.process.must_live()
@@ -256,3 +256,7 @@ def _give(value):
 
 def _throw(error):
     raise error
+
+
+def _takes_no_lock(work):
+    return getattr(work, "__name__", None) == "append"

@@ -230,16 +230,16 @@ class World:
         """Send an input until it is acknowledged, and perhaps once more, later. May raise what refused it."""
 
         async def send(system):
+            if message.content.kind == "start" and message.thread_id in self.facts.deleted:
+                return  # This duplicate would make the session anew.
             await system.send(message, at)
             self.must_be_stored(message)
             self.process.point("acknowledge", message.id)
 
         async def repeat():
             await self.pause(0, 0.01, 5, 500)
-            if message.content.kind == "start" and message.thread_id in self.facts.deleted:
-                return  # It would make the session anew.
             self.note("input: duplicate", message.id)
-            await self.transport.send(message, at) if self.transport else await refusable(self.insist(send))
+            await (self.transport.send(message, at) if self.transport else refusable(self.insist(send)))
 
         self.note(f"input: {message.content.kind}", message)
         if self.transport:
