@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -18,6 +19,7 @@ from infinity_daemon.system.clock import Clock
 from infinity_daemon.system.observers import ThreadObserver
 
 log = logging.getLogger(__name__)
+MAX_UNWRITTEN = 100_000
 
 
 class Charge(Frozen):
@@ -43,17 +45,22 @@ class Ledger(ThreadObserver):
     def __init__(self, folder: str, clock: Clock) -> None:
         self._folder, self._clock = Path(folder), clock
         self._today: Spend | None = None
+        self._unwritten: deque[tuple[str, str]] = deque(maxlen=MAX_UNWRITTEN)
         self._reading = asyncio.Lock()
 
     async def on_usage(self, thread_id: str, model: str, usage: Usage) -> None:
         self._today = await self._spent() + Spend.of(usage, now := self._clock.now())
         line = Charge(session=session_of(thread_id), model=model, usage=usage).model_dump_json()
+        self._unwritten.append((_date(now), line))
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            with open(self._folder / f"{_date(now)}.jsonl", "ab") as file:
-                file.write(b"\n" + line.encode())  # The newline comes first, so that a torn line spoils no other.
+            while self._unwritten:
+                date, line = self._unwritten[0]
+                with open(self._folder / f"{date}.jsonl", "ab") as file:
+                    file.write(b"\n" + line.encode())  # The newline comes first, so that a torn line spoils no other.
+                self._unwritten.popleft()
         except OSError as error:
-            log.warning("Usage could not be written down: %s", error)
+            log.warning("Usage could not be written down, and is kept for the next try: %s", error)
 
     async def check(self, limits: DaemonLimits) -> None:
         """Raises BudgetSpent if today's budget is used up."""
