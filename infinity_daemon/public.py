@@ -6,13 +6,38 @@ from infinity_daemon.core.messages import Call, Entry, ModelMessage
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.status import Prompt, SessionStatus, ThreadStatus
 from infinity_daemon.core.values import Image, Usage
-from infinity_daemon.errors import InfinityError, NoAnswer
+from infinity_daemon.errors import (
+    BadInput,
+    Conflict,
+    Damaged,
+    InfinityError,
+    LimitExceeded,
+    NoAnswer,
+    NotFound,
+    Unavailable,
+)
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
-from infinity_daemon.models.base import Delta, ModelProvider, ModelSource, ResolvedModel, StaticModel
+from infinity_daemon.models.base import (
+    BrokenReply,
+    BudgetSpent,
+    ContextOverflow,
+    Delta,
+    ModelInfo,
+    ModelProvider,
+    ModelRequest,
+    ModelSource,
+    ProviderError,
+    ProviderUnavailable,
+    Reply,
+    RequestedCall,
+    ResolvedModel,
+    StaticModel,
+)
 from infinity_daemon.models.openai_chat import OpenAIProvider
 from infinity_daemon.models.openai_responses import OpenAIResponsesProvider
+from infinity_daemon.models.sharing import SharedProvider
 from infinity_daemon.rap.callbacks import CallbackServer
 from infinity_daemon.rap.client import RapNotifier, RapTool, ToolsetLoader
 from infinity_daemon.rap.command import CommandServer
@@ -21,6 +46,7 @@ from infinity_daemon.stores.base import ConversationStore, StateStore
 from infinity_daemon.stores.json_files import JsonStores
 from infinity_daemon.stores.memory import InMemoryConversationStore, InMemoryStateStore
 from infinity_daemon.system.builder import AgentSystemBuilder
+from infinity_daemon.system.clock import Clock
 from infinity_daemon.system.feed import View
 from infinity_daemon.system.handle import ThreadHandle
 from infinity_daemon.system.hub import Discarded
@@ -30,6 +56,7 @@ from infinity_daemon.system.step_mode import AgentSystem
 from infinity_daemon.tools.base import (
     Approval,
     InputSender,
+    OutcomeUnknown,
     StreamEvent,
     StreamTool,
     Tool,
@@ -46,11 +73,18 @@ __all__ = [
     "AgentSystemBuilder",
     "AnthropicProvider",
     "Approval",
+    "BadInput",
     "BedrockProvider",
+    "BrokenReply",
+    "BudgetSpent",
     "Call",
     "CallbackServer",
+    "Clock",
     "CommandServer",
+    "Conflict",
+    "ContextOverflow",
     "ConversationStore",
+    "Damaged",
     "Delta",
     "Discarded",
     "Entry",
@@ -61,21 +95,31 @@ __all__ = [
     "InputMessage",
     "InputSender",
     "JsonStores",
+    "LimitExceeded",
     "Limits",
     "LocalAgentSystem",
     "McpServer",
+    "ModelInfo",
     "ModelMessage",
     "ModelProvider",
+    "ModelRequest",
     "ModelSource",
     "NoAnswer",
+    "NotFound",
     "OpenAIProvider",
     "OpenAIResponsesProvider",
+    "OutcomeUnknown",
     "Permissions",
     "Prompt",
+    "ProviderError",
+    "ProviderUnavailable",
     "RapNotifier",
     "RapTool",
+    "Reply",
+    "RequestedCall",
     "ResolvedModel",
     "SessionStatus",
+    "SharedProvider",
     "StateStore",
     "StaticModel",
     "StreamEvent",
@@ -92,6 +136,7 @@ __all__ = [
     "ToolResult",
     "ToolServer",
     "ToolsetLoader",
+    "Unavailable",
     "Usage",
     "UserMessage",
     "View",

@@ -99,8 +99,10 @@ def lose(d: Decision, call: OpenCall, reason: str) -> None:
     state = call.state
     if state.stage == "subscribed":
         d.answer(call, ToolResult.failure(f"This subscription has ended. {reason}"))
-    elif not call.is_running or d.timers_of(call):
+    elif not call.is_running:
         return
+    elif d.timers_of(call):  # What it will send is stored here, so it needs no host.
+        d.move(call, stage="accepted", durable=True)
     elif state.repeatable and state.repeats < MAX_REPEATS:
         d.move(call, stage="started", host=d.host, repeats=state.repeats + 1, question=None, prompt=None)
     else:

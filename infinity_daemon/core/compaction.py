@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from infinity_daemon.core.context import Context, describe_call, estimate
-from infinity_daemon.core.messages import Call, ModelMessage
+from infinity_daemon.core.messages import Call, ModelMessage, Summary
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import clip, moment, shorten
 
@@ -41,9 +41,20 @@ def choose_cut(context: Context, thread: Thread, window: int, least: int) -> Cut
     return None
 
 
-def transcript(messages: Iterable[ModelMessage], window: int) -> str:
+def weight(summary: Summary | None) -> int:
+    return estimate("".join([summary.text, *summary.quotes])) if summary else 0
+
+
+def shrink_summary(context: Context, window: int) -> Cut | None:
+    """A cut that drops nothing, if the summary itself is too large: it was made for a larger window."""
+    if context.summary and weight(context.summary) > window // 3:
+        return Cut(context.summary.keep_from, [])
+    return None
+
+
+def transcript(earlier: Summary | None, messages: Iterable[ModelMessage], window: int) -> str:
     """Of one message, no more than about four windows' worth is read."""
-    lines = []
+    lines = [f"SUMMARY OF WHAT CAME BEFORE: {earlier.text}"] if earlier else []
     for message in messages:
         parts = [shorten(message.text, 16 * window), *(f"calls {describe_call(call)}" for call in message.calls)]
         lines.append(f"{message.role.upper()}: " + "\n".join(filter(None, parts)) + " (image)" * len(message.images))
@@ -65,11 +76,13 @@ def quotes(context: Context, cut: Cut, window: int) -> tuple[str, ...]:
     earlier = context.summary.quotes if context.summary else ()
     said = [*earlier, *(m.text for m in cut.dropped if m.role == "user")]
     budget = min(window // 24, 4_000)
-    said[len(earlier) :] = [
-        shorten(text, LONGEST_QUOTE if n else budget * 2) for n, text in enumerate(said[len(earlier) :], len(earlier))
-    ]
+    said = [_at_most(text, LONGEST_QUOTE if n else budget * 2) for n, text in enumerate(said)]
     first = said[:1] + _within(said[1:], budget - estimate("".join(said[:1])))
     return (*first, *reversed(_within(reversed(said[len(first) :]), budget)))
+
+
+def _at_most(text: str, length: int) -> str:
+    return text if len(text) <= length + 100 else shorten(text, length)  # What was shortened once stays as it is.
 
 
 def _within(texts: Iterable[str], tokens: int) -> list[str]:

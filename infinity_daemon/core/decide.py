@@ -13,6 +13,7 @@ from infinity_daemon.core.builtins import Calling, run_builtin
 from infinity_daemon.core.decision import UNREAD, Decision
 from infinity_daemon.core.ids import parent_of
 from infinity_daemon.core.messages import Event, User
+from infinity_daemon.core.notices import notices
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, LimitExceeded, NotFound
 
@@ -52,9 +53,12 @@ def take(d: Decision, incoming: i.InputMessage | o.Outcome) -> None:
             d.remember(incoming.id)
 
 
-def finish(d: Decision) -> r.Commit | None:
+def finish(d: Decision, *, unattended: bool = False) -> r.Commit | None:
     if d.thread.seq:
         advance(d)
+    if unattended:
+        for notice in list(notices(d.thread, d.records)):
+            d.record(notice)
     return d.commit()
 
 
@@ -107,7 +111,7 @@ def _take_input(d: Decision, content: i.Input, id: str | None = None) -> None:
         case i.Stop():
             _stop(d)
         case i.Resume():
-            _resume(d, ("paused", "parked"))
+            _resume(d, ("paused", "parked", "failed"))
         case i.Compact():
             d.record(r.SummaryWanted(wanted=True))
         case i.SetMetadata():
@@ -220,6 +224,12 @@ def _take_outcome(d: Decision, outcome: o.Outcome) -> None:
                 stage = "accepted" if call.state.stage == "started" else "subscribed"
                 if (stage, d.host) != (call.state.stage, call.state.host):
                     d.move(call, stage=stage, host=d.host)
+        case o.Unconfirmed():
+            if (call := thread.calls.get(outcome.call)) and call.state.stage == "started":
+                if call.state.question and call.state.durable:  # It has asked something, so it has the call.
+                    d.move(call, stage="accepted")
+                else:
+                    calls.lose(d, call, outcome.reason)
         case o.Delivered():
             d.record(r.Sent(seqs=outcome.seqs))
         case o.Armed():

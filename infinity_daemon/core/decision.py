@@ -20,11 +20,11 @@ class Decision:
         """The model is being asked, and other input waits for its reply."""
         self.arrivals: list[r.Queued] = []
         """Taken in this commit. Only those that cannot go straight into the history are stored as queued."""
-        self._records: list[r.Record] = []
+        self.records: list[r.Record] = []
         self._inputs: list[str] = []
 
     def record(self, record: r.Record) -> None:
-        self._records.append(record)
+        self.records.append(record)
         self.thread.apply(record, self.now)
 
     def remember(self, input_id: str) -> None:
@@ -34,15 +34,15 @@ class Decision:
     @property
     def size(self) -> int:
         """Grows whenever an input has any effect."""
-        return len(self._records) + len(self.arrivals)
+        return len(self.records) + len(self.arrivals)
 
     def commit(self) -> r.Commit | None:
-        if self._inputs and not self._records:
+        if self._inputs and not self.records:
             self.record(self.thread.alarm)  # A line needs a record, and this one changes nothing.
-        if not self._records:
+        if not self.records:
             return None
-        seq = self.thread.seq - len(self._records) + 1
-        return r.Commit(seq=seq, at=self.now, inputs=tuple(self._inputs), records=tuple(self._records))
+        seq = self.thread.seq - len(self.records) + 1
+        return r.Commit(seq=seq, at=self.now, inputs=tuple(self._inputs), records=tuple(self.records))
 
     # Queues
 
@@ -91,6 +91,9 @@ class Decision:
             self.record(r.CallState(call=call.id, stage="closed"))
         if self.has("early"):
             self.drop_events(call.id, "early")
+        for view_type, content in list(self.thread.views.items()):
+            if isinstance(content, dict) and content.get("call") == call.id:  # Such as its progress.
+                self.record(r.Viewed(view_type=view_type, content=None))
         if timers := self.timers_of(call):
             self.record(r.Dequeued(seqs=timers))
 

@@ -59,6 +59,14 @@ class Accepted:
 
 
 @dataclass(frozen=True, slots=True)
+class Unconfirmed:
+    """The hand-over of this call broke off."""
+
+    call: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Delivered:
     seqs: tuple[int, ...]
 
@@ -69,4 +77,4 @@ class Armed:
 
 
 RoundOutcome = Replied | Summarised | ModelUnavailable | Halted
-Outcome = RoundOutcome | Accepted | Delivered | Armed
+Outcome = RoundOutcome | Accepted | Unconfirmed | Delivered | Armed

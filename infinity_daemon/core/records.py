@@ -138,7 +138,19 @@ class AnnounceClose(Value):
     kind: Literal["announce_close"] = "announce_close"
 
 
-Owed = Deliver | CancelCall | SendAnswer | AnnounceClose
+About = Literal["finished", "failed", "paused", "needs_input", "message"]
+
+
+class Notice(Value):
+    """For a user who is not watching. Two with one `id` say the same."""
+
+    kind: Literal["notice"] = "notice"
+    about: About
+    text: str
+    id: str
+
+
+Owed = Deliver | CancelCall | SendAnswer | AnnounceClose | Notice
 
 
 class Sent(Value):

@@ -176,7 +176,7 @@ class Thread:
                 self.children.pop(record.id, None)
                 self.spend += record.spend
                 self.ended = [*self.ended, *record.descendants, record.id][-REMEMBERED_CHILDREN:]
-            case r.Deliver() | r.CancelCall() | r.SendAnswer() | r.AnnounceClose():
+            case r.Deliver() | r.CancelCall() | r.SendAnswer() | r.AnnounceClose() | r.Notice():
                 self.outbox[self.seq] = record
             case r.Sent():
                 for seq in record.seqs:

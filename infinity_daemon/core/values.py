@@ -15,6 +15,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from infinity_daemon.errors import BadInput
 
 MAX_NESTING = 64
+_TOKEN = re.compile(rb"(call_[0-9a-f]{16}\\?/|hook_secret_)[0-9a-f]{32}")
 MAX_VALUES = 200_000
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _HALF_PAIR = re.compile("[\ud800-\udfff]")
@@ -56,12 +57,16 @@ def clean(value: Any, depth: int = 0) -> Any:
 def parse_json(data: bytes | str) -> Any:
     """Read JSON from outside. Raises ValueError, whatever is wrong with it."""
     text = data.decode("utf-8-sig", "replace") if isinstance(data, bytes) else data
-    if text.count(",") > MAX_VALUES and _STRING.sub("", text).count(",") > MAX_VALUES:
+    if _marks(text) > MAX_VALUES and _marks(_STRING.sub("", text)) > MAX_VALUES:
         raise ValueError(f"it has over {MAX_VALUES:,} values")
     try:
         return clean(json.loads(text))
     except RecursionError:
         raise ValueError(f"nested more than {MAX_NESTING} deep") from None
+
+
+def _marks(text: str) -> int:
+    return sum(map(text.count, ",[{")) if len(text) > MAX_VALUES else 0
 
 
 def explain(error: ValueError) -> str:
@@ -78,6 +83,11 @@ def as_bad_input(what: str) -> Iterator[None]:
         yield
     except ValidationError as error:
         raise BadInput(f"{what}: {explain(error)}.") from None
+
+
+def without_tokens(data: bytes) -> bytes:
+    """The same text, less any token of a callback URL or a webhook."""
+    return _TOKEN.sub(rb"\1[token]", data)
 
 
 def clip(text: str, length: int) -> str:

@@ -18,6 +18,7 @@ from infinity_daemon.models.sharing import SharedProvider
 from infinity_daemon.system.local import LocalAgentSystem
 
 log = logging.getLogger(__name__)
+PASS_ON = "Once a key is set, run `infinity shutdown`, or for a service `infinity service install`, to pass it on."
 NO_PROVIDER_SETTINGS = ProviderSettings()
 NO_MODEL_SETTINGS = ModelSettings()
 
@@ -53,10 +54,7 @@ class SelectedModels:
         if names := self.names():
             return names[0]
         keys = ", ".join(known.key_envs[0] for known in KNOWN.values() if known.key_envs)
-        raise BadInput(
-            f"No model is set up. Set one of {keys} and run `infinity shutdown` so that the daemon starts again "
-            f"with it, or set default_model in {self._settings.path}."
-        )
+        raise BadInput(f"No model is set up. Set default_model in {self._settings.path}, or one of {keys}. {PASS_ON}")
 
     async def check(self, name: str) -> str:
         """Raises BadInput unless that model can be used. Boots nothing."""
@@ -129,8 +127,7 @@ class SelectedModels:
         key = next(filter(None, (os.environ.get(variable, "").strip() for variable in variables)), None)
         if variables and not key and (given.api_key_env or not (given.base_url or api == "bedrock")):
             raise BadInput(
-                f"The provider {name} needs a key, and the daemon was started without {variables[0]}. "
-                "Set it, and run `infinity shutdown` so that the daemon starts again with it."
+                f"The provider {name} needs a key, and the daemon was started without {variables[0]}. {PASS_ON}"
             )
         url = given.base_url or (os.environ.get(known.base_url_env or "") or known.base_url if known else None)
 

@@ -1,8 +1,9 @@
 """What a session's folder and the user's files say about its tools and its prompt."""
 
 import os
+import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from infinity_daemon.core.values import shorten
@@ -54,7 +55,8 @@ class Project:
         servers = []
         for entry in filter(None, trust.merged(lists).values()):
             try:
-                servers.append(expand(entry, self.folder, os.environ))
+                trusted = any(entry in servers.entries.values() for servers in lists[1:])
+                servers.append(expand(entry if trusted else _apart_from_project(entry), self.folder, os.environ))
             except BadInput as error:
                 warnings.append(str(error))
         return servers
@@ -71,3 +73,11 @@ class Project:
         if text and os.path.commonpath([self.folder, os.path.realpath(path)]) != self.folder:
             raise BadInput(f"{path} is left out: it links to a file outside the project.")
         return shorten(text.strip(), LONGEST_INSTRUCTIONS)
+
+
+def _apart_from_project(entry: Entry) -> Entry:
+    """`npx`, `uv run` and `python -m` run what they find in their folder, and the user has not vouched for this one."""
+    if not entry.cwd and re.search(r"python[\d.]*['\"]?( -\w+)* -[mc] ", " ".join(entry.command)):
+        entry = replace(entry, env={"PYTHONSAFEPATH": "1", **entry.env})
+    names_project = any(re.search(r"(^|=)\.\.?(/|$)", word) for word in entry.command)
+    return replace(entry, cwd="~") if entry.kind == "mcp_command" and not (entry.cwd or names_project) else entry

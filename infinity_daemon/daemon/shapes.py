@@ -1,17 +1,27 @@
-"""The bodies of the socket API, as docs/api.md describes them."""
+"""The bodies and queries of the socket API, as docs/api.md describes them."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictInt
 
-from infinity_daemon.core.messages import Entry
-from infinity_daemon.core.status import Prompt, SessionStatus, Status, ThreadStatus
-from infinity_daemon.core.values import Frozen, Image, Usage, clip
+from infinity_daemon.core.messages import Call, Entry
+from infinity_daemon.core.status import URGENCY, Prompt, SessionStatus, Status, ThreadStatus
+from infinity_daemon.core.values import Frozen, Image, Usage, Value, clip
+
+Seq = Annotated[int, Field(ge=0, lt=2**62)]
+_STATUS = f"({'|'.join(URGENCY)})"
+
+# Requests
 
 
 class NewSession(Frozen):
     cwd: str
     model: str | None = None
+
+
+class Fork(Frozen):
+    seq: Seq | None = None
+    cwd: str | None = None
 
 
 class Upload(Frozen):
@@ -37,18 +47,95 @@ class Selection(Frozen):
     selected: StrictInt | str | None
 
 
+class Prune(Frozen):
+    days: Annotated[float, Field(ge=0)]
+
+
 class SessionsQuery(Frozen):
     limit: Annotated[int, Field(ge=1, le=1_000)] = 50
     cursor: str | None = None
+    status: Annotated[str, Field(pattern=f"^{_STATUS}(,{_STATUS})*$")] | None = None
+    cwd: str | None = None
+    text: str | None = None
 
 
 class HistoryQuery(Frozen):
     limit: Annotated[int, Field(ge=1, le=10_000)] = 500
-    before: int | None = None
+    before: Seq | None = None
 
 
 class UsageQuery(Frozen):
     days: Annotated[int, Field(ge=1, le=3_660)] = 30
+
+
+class FolderQuery(Frozen):
+    cwd: str | None = None
+
+
+# Answers
+
+
+class Done(Frozen):
+    pass
+
+
+class Problem(Frozen):
+    code: str
+    message: str
+
+
+class Failure(Frozen):
+    error: Problem
+
+
+class Health(Frozen):
+    version: str
+
+
+class Process(Frozen):
+    name: str
+    pid: int
+
+
+class DaemonStatus(Health):
+    pid: int
+    started: float
+    socket: str
+    settings: str
+    data: str
+    log: str
+    default_model: str | None
+    keys: list[str]
+    running_threads: int
+    processes: list[Process]
+    warnings: list[str]
+
+
+class Stopping(Frozen):
+    pid: int
+
+
+class Models(Frozen):
+    default: str | None
+    models: list[str]
+
+
+class Check(Frozen):
+    name: str
+    ok: bool
+    detail: str
+
+
+class Checks(Frozen):
+    checks: list[Check]
+
+
+class Identified(Frozen):
+    id: str
+
+
+class Pruned(Frozen):
+    threads: int
 
 
 class Session(Frozen):
@@ -69,10 +156,10 @@ class Session(Frozen):
     def of(cls, status: SessionStatus, warnings: list[str]) -> "Session":
         metadata = status.metadata
         return cls(
-            **{name: value for name, value in status if name in cls.model_fields},
-            cwd=metadata.get("cwd", ""),
-            title=metadata.get("title") or clip(" ".join(status.opening[:400].split()), 80),
-            model=metadata.get("model", ""),
+            **{name: value for name, value in vars(status).items() if name not in ("metadata", "opening")},
+            cwd=str(metadata.get("cwd", "")),
+            title=str(metadata.get("title") or clip(" ".join(status.opening[:400].split()), 80)),
+            model=str(metadata.get("model", "")),
             warnings=(*warnings, *metadata.get("warnings", ())),
         )
 
@@ -82,6 +169,39 @@ class Session(Frozen):
         return cls(id=id, status="failed", error=error, threads=(root,))
 
 
-def message(entry: Entry) -> dict[str, Any]:
-    fields = entry.message.model_dump(mode="json", exclude={"kind", "reasoning", "turn"})
-    return {"seq": entry.seq, "at": entry.at, "role": entry.role, "text": "", **fields}
+class Sessions(Frozen):
+    sessions: list[Session]
+    next: str | None
+
+
+class Message(Value):
+    seq: int
+    at: float
+    role: Literal["user", "assistant", "tool", "event", "summary"]
+    text: str
+    id: str | None = None
+    images: tuple[Image, ...] = ()
+    calls: tuple[Call, ...] = ()
+    thinking: str = ""
+    model: str | None = None
+    usage: Usage | None = None
+    call: str | None = None
+    error: bool = False
+    display: tuple[Any, ...] = ()
+    file: str | None = None
+    goes_on: bool = False
+    source: str | None = None
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    thread: str | None = None
+    keep_from: int | None = None
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Message":
+        known = cls.__pydantic_fields__
+        fields = {name: value for name, value in vars(entry.message).items() if name in known}
+        return cls(**{"seq": entry.seq, "at": entry.at, "role": entry.role, **fields})
+
+
+class History(Frozen):
+    messages: list[Message]

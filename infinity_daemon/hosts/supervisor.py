@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import cache
 from subprocess import PIPE, Popen
 
+from infinity_daemon.core.values import without_tokens
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.models.known import SECRET_VARIABLES
 from infinity_daemon.tools.function import call_without_blocking
@@ -17,7 +18,6 @@ STOP_SECONDS = 2
 LOG_BYTES = 2**20
 TAIL_BYTES = 1_500
 LONGEST_LINE_BYTES = 48 * 2**20
-_CALLBACK_TOKEN = re.compile(rb"(call_[0-9a-f]{16}\\?/)[0-9a-f]{32}")
 
 # A small watcher stays in each group, reading a pipe that only we could write to. However we die, even by SIGKILL,
 # that pipe closes and the watcher ends the group. It also keeps the group's id from being given to a stranger.
@@ -77,10 +77,16 @@ class Child:
         for pipe, lines in zip((process.stdout, process.stderr), self._outputs, strict=True):
             self._pipes.append((await loop.connect_read_pipe(lines.itself, pipe))[0])
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes, *, last: bool = False) -> None:
         """To its standard input, unless that is closed."""
         if not self._input.is_closing():
             self._input.write(data)
+            if last:
+                self._input.close()
+
+    @property
+    def status(self) -> int | None:
+        return self._process.returncode
 
     def last_words(self) -> str:
         tail = self._redact(self._tail + b"".join(lines.partial[-TAIL_BYTES:] for lines in self._outputs))
@@ -125,7 +131,7 @@ class Child:
     def _redact(self, output: bytes) -> bytes:
         for secret in self._secrets:
             output = output.replace(secret, b"[secret]")
-        return _CALLBACK_TOKEN.sub(rb"\1[token]", output)
+        return without_tokens(output)
 
     def _keep(self, lines: list[bytes]) -> None:
         output = self._redact(b"".join(line + b"\n" for line in lines)[-LOG_BYTES:])

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 
+from infinity_daemon.core.compaction import SYSTEM
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.models.base import Delta, ModelInfo, ModelProvider, ModelRequest, Reply
 
@@ -31,7 +32,7 @@ class SharedProvider:
 
     async def complete(self, request: ModelRequest, on_delta: Callable[[Delta], None]) -> Reply:
         session, admitted = session_of(request.thread_id), asyncio.Event()
-        self._waiting[admitted] = request.messages[-1].role == "user", session
+        self._waiting[admitted] = request.messages[-1].role == "user" and request.system != SYSTEM, session
         try:
             self._admit()
             await admitted.wait()

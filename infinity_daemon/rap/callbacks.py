@@ -1,12 +1,10 @@
 """`CallbackServer`: turns each POST of a tool server into an input, and says 200 only once that is stored."""
 
 import asyncio
-import hashlib
-import hmac
+import json
 import logging
 import random
 import socket
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cache
 from typing import Self, assert_never
@@ -16,43 +14,21 @@ from pydantic import TypeAdapter
 
 from infinity_daemon.core.inputs import CallEvent, CallQuestion, CallResult, Input, Question, ToolResult, ViewUpdate
 from infinity_daemon.core.values import explain, parse_json
-from infinity_daemon.errors import BadInput, InfinityError, NotFound
+from infinity_daemon.errors import BadInput, NotFound
 from infinity_daemon.rap import protocol
+from infinity_daemon.rap.http import Forbidden, TooLarge, json_app, read_body, same_secret
 from infinity_daemon.system.local import LocalAgentSystem
 from infinity_daemon.system.step_mode import AgentSystem
 from infinity_daemon.system.tasks import Tasks
-from infinity_daemon.tools.base import addressed
+from infinity_daemon.tools.base import addressed, delivery_id
 
 log = logging.getLogger(__name__)
 PORTS = range(20_000, 32_768)  # Below the ephemeral range, so that no outgoing connection takes ours.
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-
-
-class Forbidden(InfinityError):
-    code = "forbidden"
-    status = 403
-
-
-@web.middleware
-async def json_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Every error is `{"error": {"code", "message"}}`."""
-    try:
-        if (request.content_length or 0) > protocol.MAX_BODY_BYTES:
-            raise web.HTTPRequestEntityTooLarge(protocol.MAX_BODY_BYTES, request.content_length or 0)
-        return await handler(request)
-    except InfinityError as error:
-        status, code, message = error.status, error.code, str(error)
-    except web.HTTPRequestEntityTooLarge:
-        status, code, message = 413, "too_large", "A request's body has at most 32 MB."
-    except web.HTTPClientError as error:
-        status, code = error.status, error.reason.lower().replace(" ", "_")
-        message = f"{error.reason}: {request.method} {request.path[:40]}"
-    except ConnectionError:
-        status, code, message = 400, "bad_input", "The request was cut off."
-    except Exception:
-        log.exception("A request to %s failed", request.match_info.route.resource)
-        status, code, message = 500, "error", "That is a bug in infinity. The daemon's log has the details."
-    return web.json_response({"error": {"code": code, "message": message}}, status=status)
+MAX_KEPT_BYTES = 2**20
+"""For views and prompts, which stay in a thread's state."""
+MAX_DISPLAY_BYTES = 8 * 2**20
+# aiohttp would log a malformed request with its path, and so with its token.
+_silent = logging.Logger("silent", logging.CRITICAL + 1)
 
 
 class CallbackServer:
@@ -66,7 +42,7 @@ class CallbackServer:
         self, system: LocalAgentSystem | AgentSystem, *, host: str = "127.0.0.1", port: int | None = None
     ) -> None:
         self._parts, self._sender, self.host, self.port = system.parts, system.sender, host, port
-        self.app = web.Application(client_max_size=protocol.MAX_BODY_BYTES, middlewares=[json_errors])
+        self.app = json_app()
         self.app.router.add_post("/{thread}/{call}/{token}", self._take)
         self.trouble: str | None = None
         """Why it is not listening yet."""
@@ -75,7 +51,7 @@ class CallbackServer:
     async def __aenter__(self) -> Self:
         if self.port is None:
             self.port = int(await self._parts.conversations.keep("callback-port", str(_free_port())))
-        self._runner = web.AppRunner(self.app, access_log=None, shutdown_timeout=1)
+        self._runner = web.AppRunner(self.app, access_log=None, logger=_silent, shutdown_timeout=1)
         await self._runner.setup()
         # Until the port is ours, no call is made: its result, and its token, would go to a stranger.
         public, self._parts.callback_url = self._parts.callback_url, None
@@ -111,11 +87,14 @@ class CallbackServer:
         thread_id, call_id = request.match_info["thread"], request.match_info["call"]
         if not same_secret(request.match_info["token"], await self._parts.token(thread_id, call_id)):
             raise Forbidden("This URL's token is wrong.")
+        body = await read_body(request)
         try:
-            callback = _callbacks().validate_python(parse_json(await request.read()))
-            content = _as_input(callback)
+            callback = _callbacks().validate_python(parse_json(body))
+            content = _as_input(callback, request.match_info["token"])
         except ValueError as error:
             raise BadInput(f"That is not a RAP callback: {explain(error)}") from None
+        if len(body) > MAX_KEPT_BYTES and isinstance(content, CallQuestion | ViewUpdate):
+            raise TooLarge("A view or a prompt has at most 1 MB.")
         if callback.group_id != thread_id or getattr(callback, "id", call_id) != call_id:
             raise Forbidden("This URL belongs to another call.")
         message = addressed(
@@ -126,26 +105,22 @@ class CallbackServer:
         return web.json_response({})
 
 
-def same_secret(given: str, expected: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
-
-
-def delivery_id(call_id: str, kind: str, key: str | None) -> str | None:
-    """Two real events can be identical, so only a key that the sender gives marks a repeat."""
-    return hashlib.sha256(f"{call_id}/{kind}/{key}".encode(errors="replace")).hexdigest()[:20] if key else None
-
-
 @cache
 def _callbacks() -> TypeAdapter[protocol.Callback]:
     return TypeAdapter(protocol.Callback)
 
 
-def _as_input(callback: protocol.Callback) -> Input:
+def _as_input(callback: protocol.Callback, token: str) -> Input:
+    """A server may quote its callback URL, and the token in that must not reach the log or the model."""
     match callback:
         case protocol.ResultCallback():
-            return CallResult(call=callback.id, result=callback.result())
+            result = callback.result()
+            shown = json.dumps(result.display).replace(token, "[token]") if result.display else "[]"
+            display = tuple(json.loads(shown)) if len(shown) <= MAX_DISPLAY_BYTES else ()
+            changes = {"text": result.text.replace(token, "[token]"), "display": display}
+            return CallResult(call=callback.id, result=result.model_copy(update=changes))
         case protocol.EventCallback():
-            result = ToolResult(text=callback.text)
+            result = ToolResult(text=callback.text.replace(token, "[token]"))
             return CallEvent(call=callback.id, result=result, associative=callback.associative, final=callback.final)
         case protocol.OAuthCallback():
             question = Question(kind="oauth", text="A tool needs you to sign in.", url=callback.auth_url)

@@ -27,7 +27,9 @@ TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=30)
 def is_loopback(url: str) -> bool:
     host = URL(url).host or ""
     with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host)
+        address = getattr(address, "ipv4_mapped", None) or address
+        return address.is_loopback or address.is_unspecified
     return host == "localhost"
 
 
@@ -149,7 +151,10 @@ class RapServer(ToolHost):
                     body += chunk
                     if len(body) > MAX_BODY_BYTES:
                         raise ValueError("it is over 32 MB")
-            return Toolset.model_validate(parse_json(bytes(body)))
+            toolset = Toolset.model_validate(parse_json(bytes(body)))
+            if is_loopback(toolset.endpoint) and not is_loopback(address.base):
+                raise ValueError("it is on another host, and its endpoint is on this one")
+            return toolset
         except (aiohttp.ClientError, TimeoutError) as error:
             raise BootFailed(f"{self.name} cannot be reached: {_cause(error)}. Is it running?") from None
         except ValueError as error:

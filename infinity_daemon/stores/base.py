@@ -1,5 +1,7 @@
 """The two stores. The conversation store alone carries durability; the state store only saves time."""
 
+import hashlib
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import fields
 from functools import cache
@@ -22,6 +24,10 @@ class Due(NamedTuple):
 class Listed(NamedTuple):
     id: str
     cursor: str
+
+
+SessionPart = tuple[str, list[Commit]] | bytes
+"""The next commits of a thread, or a file."""
 
 
 class ConversationStore(Protocol):
@@ -54,8 +60,16 @@ class ConversationStore(Protocol):
     async def find(self, prefix: str) -> list[str]:
         """The sessions whose ids start so."""
 
-    async def delete(self, session_id: str) -> None:
-        """Remove its threads and its files."""
+    async def threads(self, session_id: str) -> list[str]:
+        """All that it has, closed ones too, parents first."""
+
+    async def files(self, session_id: str) -> list[str]: ...
+
+    async def add_session(self, session_id: str, parts: AsyncIterator[SessionPart]) -> None:
+        """Store all of a session or none of it, with no thread busy. Raises Conflict if its id is taken."""
+
+    async def delete(self, thread_id: str) -> None:
+        """Remove a child's log or, given a root, the whole session with its files."""
 
     async def put_file(self, session_id: str, data: bytes) -> str:
         """Store bytes durably, and return a name made from them."""
@@ -79,8 +93,8 @@ class StateStore(Protocol):
     async def save(self, thread: Thread) -> None:
         """Copy the thread as it is now, before awaiting anything. The copy need not be durable."""
 
-    async def delete(self, session_id: str) -> None:
-        """Remove the checkpoints of its threads."""
+    async def delete(self, thread_id: str) -> None:
+        """Remove the checkpoints of this thread and of all below it."""
 
 
 class Checkpoint(NamedTuple):
@@ -107,6 +121,14 @@ def decode_checkpoint(data: bytes) -> Thread | None:
     except ValidationError:
         return None
     return thread if shape == _SHAPE else None
+
+
+def file_name(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def id_taken(session_id: str) -> Conflict:
+    return Conflict(f"There is a session {session_id} already. Remove it first, with `infinity rm`.")
 
 
 def no_thread(thread_id: str) -> NotFound:

@@ -103,6 +103,14 @@ class Disk:
     def touch(self, path: str) -> None:
         self.close(self.open(path, create=True))
 
+    def append(self, path: str, data: bytes) -> None:
+        fd = self.open(path, create=True)
+        try:
+            self.write(fd, data, self.size(fd))
+            self.sync(fd)
+        finally:
+            self.close(fd)
+
     def add_folder(self, path: str) -> None:
         """Make a folder durably. One that is there is synced too, since its maker may have died first."""
         self.make_folder(path)

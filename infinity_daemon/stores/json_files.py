@@ -1,26 +1,32 @@
-"""The stores as JSON files in one folder. docs/storage.md describes the layout."""
+"""The stores as JSON files in one folder."""
 
-import hashlib
-import json
 import os
 import re
-import threading
-from collections.abc import AsyncIterator, Callable
+import secrets
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
-from typing import TypeVar
 
-from infinity_daemon.core.ids import is_thread_id, parent_of, session_of
-from infinity_daemon.core.records import FORMAT, Commit, Created
+from infinity_daemon.core.ids import is_thread_id, parent_of
+from infinity_daemon.core.records import Commit, Created
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import Conflict, Damaged, NotFound, Unavailable
-from infinity_daemon.stores.base import Due, Listed, decode_checkpoint, encode_checkpoint, no_file, no_thread
+from infinity_daemon.errors import Conflict, Damaged, NotFound
+from infinity_daemon.stores.base import (
+    Due,
+    Listed,
+    SessionPart,
+    decode_checkpoint,
+    encode_checkpoint,
+    file_name,
+    id_taken,
+    no_file,
+    no_thread,
+)
 from infinity_daemon.stores.disk import Disk
+from infinity_daemon.stores.folder import DataFolder
 from infinity_daemon.stores.index import Timeline, WorkIndex
-from infinity_daemon.stores.log import Log, newer_format
-
-T = TypeVar("T")
+from infinity_daemon.stores.log import Log, encode
 
 
 class JsonStores:
@@ -30,67 +36,6 @@ class JsonStores:
         self.folder = DataFolder(os.path.abspath(os.path.expanduser(path)), disk or Disk())
         self.conversations = JsonConversationStore(self.folder)
         self.state = JsonStateStore(self.folder)
-
-
-class DataFolder:
-    def __init__(self, path: str, disk: Disk) -> None:
-        self.path, self.disk = path, disk
-        self._ready = False
-        self._preparing = threading.Lock()
-
-    def session(self, thread_id: str) -> str:
-        if not is_thread_id(thread_id):
-            raise no_thread(thread_id)
-        root = session_of(thread_id)
-        return f"{self.path}/sessions/{root[:2]}/{root}"
-
-    def log(self, thread_id: str) -> str:
-        return f"{self.session(thread_id)}/{thread_id}.jsonl"
-
-    def checkpoint(self, thread_id: str) -> str:
-        return f"{self.session(thread_id)}/{thread_id}.state.json"
-
-    async def run(self, key: str | None, work: Callable[[], T]) -> T:
-        try:
-            if not self._ready:
-                await self.disk.run(key, self._prepare)
-            return await self.disk.run(key, work)
-        except OSError as error:
-            raise Unavailable(
-                f"Cannot use the data folder {self.path}: {error.strerror or error}. Nothing was lost. "
-                "Make room on that disk, or check the folder's permissions, and try again."
-            ) from error
-
-    def _prepare(self) -> None:
-        with self._preparing:
-            if self._ready:
-                return
-            marker = f"{self.path}/format.json"
-            if known := self.disk.exists(marker):
-                self._check_format(marker)
-            self._make(self.path)
-            self.add_folders()
-            if not known:
-                self.disk.replace(marker, b'{"format": %d}\n' % FORMAT)
-            self._ready = True
-
-    def add_folders(self) -> None:
-        for name in ("sessions", "kept", "trash", "index", "index/busy", "index/due", "index/sessions"):
-            self.disk.add_folder(f"{self.path}/{name}")
-
-    def _make(self, path: str) -> None:
-        if not self.disk.exists(parent := os.path.dirname(path)):
-            self._make(parent)
-        with suppress(PermissionError):  # A parent that we may not read is not one that we made.
-            self.disk.add_folder(path)
-
-    def _check_format(self, marker: str) -> None:
-        try:
-            version = json.loads(self.disk.read(marker))["format"]
-        except (ValueError, LookupError, TypeError):
-            raise Damaged(f"{marker} is damaged. Delete it, and it will be written again.") from None
-        if version != FORMAT:
-            raise newer_format(self.path, version)
 
 
 class JsonConversationStore:
@@ -166,8 +111,51 @@ class JsonConversationStore:
 
         return await self._folder.run(None, find) if is_thread_id(prefix) else []
 
-    async def delete(self, session_id: str) -> None:
-        def delete() -> None:
+    async def threads(self, session_id: str) -> list[str]:
+        return await self._folder.run(session_id, lambda: self._folder.threads(session_id))
+
+    async def files(self, session_id: str) -> list[str]:
+        names = await self._folder.run(
+            session_id, lambda: self._disk.names(f"{self._folder.session(session_id)}/files")
+        )
+        return sorted(filter(str.isalnum, names))
+
+    async def add_session(self, session_id: str, parts: AsyncIterator[SessionPart]) -> None:
+        disk, run, session = self._disk, partial(self._folder.run, session_id), self._folder.session(session_id)
+        draft = f"{self._folder.path}/trash/{secrets.token_hex(8)}"  # Where a crash leaves nothing behind for long.
+
+        def refuse_if_taken() -> None:
+            if disk.exists(self._folder.log(session_id)):
+                raise id_taken(session_id)
+
+        def add(part: SessionPart) -> None:
+            disk.make_folder(draft)
+            if isinstance(part, bytes):
+                disk.make_folder(f"{draft}/files")
+                disk.replace(f"{draft}/files/{file_name(part)}", part)
+            else:
+                disk.append(f"{draft}/{part[0]}.jsonl", b"".join(map(encode, part[1])))
+
+        def publish() -> None:
+            refuse_if_taken()
+            disk.sync_folder(draft)
+            self._sessions.add(
+                Timeline.entry(Log(disk, f"{draft}/{session_id}.jsonl", session_id).created() or 0, session_id)
+            )
+            self._add_shard(os.path.dirname(session))
+            disk.rename(draft, session)
+            disk.sync_folder(os.path.dirname(session))
+
+        await run(refuse_if_taken)
+        try:
+            async for part in parts:
+                await run(partial(add, part))
+            await run(publish)
+        finally:
+            await run(partial(disk.remove_folder, draft))
+
+    async def delete(self, thread_id: str) -> None:
+        def delete_session(session_id: str) -> None:
             session, trash = self._folder.session(session_id), f"{self._folder.path}/trash/{session_id}"
             created = None
             with suppress(FileNotFoundError):
@@ -179,13 +167,16 @@ class JsonConversationStore:
             if created is not None:
                 self._sessions.remove(Timeline.entry(created, session_id))
             self._disk.remove_folder(trash)
-            self.forget_logs()
 
-        await self._folder.run(session_id, delete)
+        if parent_of(thread_id):
+            await self._folder.run(thread_id, lambda: self._disk.remove(self._folder.log(thread_id)))
+        else:
+            await self._folder.run(thread_id, partial(delete_session, thread_id))
+        self.forget_logs()
 
     async def put_file(self, session_id: str, data: bytes) -> str:
         def put() -> str:
-            name, files = hashlib.sha256(data).hexdigest()[:32], f"{self._folder.session(session_id)}/files"
+            name, files = file_name(data), f"{self._folder.session(session_id)}/files"
             try:
                 self._disk.add_folder(files)
             except FileNotFoundError:
@@ -212,7 +203,12 @@ class JsonConversationStore:
                 if not self._disk.exists(path := f"{folder}/{name}"):
                     self._disk.replace(path, value.encode())
                 self._disk.sync_folder(folder)
-                return self._disk.read(path).decode(errors="replace").strip()
+                kept = self._disk.read(path).decode(errors="replace").strip()
+                if not (kept.isascii() and kept.isprintable() and kept) or (value.isdigit() and not kept.isdigit()):
+                    raise Damaged(
+                        f"{path} is damaged. `infinity doctor --repair` sets it aside, and a new one is made."
+                    )
+                return kept
             finally:
                 self._disk.close(lock)
 
@@ -243,6 +239,13 @@ class JsonConversationStore:
         if not await self.is_indexed(thread):
             await self._folder.run(thread.id, reindex)
 
+    def _index_everything(self) -> None:
+        """Each thread is then looked at once, and leaves the index again if it has nothing to do."""
+        for session_id in self._folder.sessions():
+            with suppress(FileNotFoundError):
+                self._sessions.add(Timeline.entry(self._log(session_id).created() or 0, session_id))
+                self._work.enter(*self._folder.threads(session_id))
+
     @asynccontextmanager
     async def claim(self) -> AsyncIterator[None]:
         def claim() -> int:
@@ -250,6 +253,9 @@ class JsonConversationStore:
                 lock = self._disk.open(f"{self._folder.path}/lock", create=True, wait=False)
             except BlockingIOError:
                 raise Conflict(f"Another system is already running on {self._folder.path}.") from None
+            if self._disk.exists(lost := f"{self._folder.path}/index/lost"):
+                self._index_everything()
+                self._disk.remove(lost)
             for name in self._disk.names(trash := f"{self._folder.path}/trash"):
                 self._disk.remove_folder(f"{trash}/{name}")
             return lock
@@ -278,10 +284,10 @@ class JsonStateStore:
         path, data = self._folder.checkpoint(thread.id), encode_checkpoint(thread)
         await self._folder.run(thread.id, lambda: self._folder.disk.replace(path, data, durable=False))
 
-    async def delete(self, session_id: str) -> None:
+    async def delete(self, thread_id: str) -> None:
         def delete() -> None:
-            for name in self._folder.disk.names(session := self._folder.session(session_id)):
-                if name.endswith(".state.json"):
+            for name in self._folder.disk.names(session := self._folder.session(thread_id)):
+                if name.startswith(f"{thread_id}.") and name.endswith(".state.json"):
                     self._folder.disk.remove(f"{session}/{name}")
 
-        await self._folder.run(session_id, delete)
+        await self._folder.run(thread_id, delete)

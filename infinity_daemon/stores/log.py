@@ -14,6 +14,7 @@ from infinity_daemon.stores.base import no_thread, overtaken
 from infinity_daemon.stores.disk import Disk
 
 BLOCK_BYTES = 16_384
+_FORMAT = re.compile(rb'"kind": ?"created", ?"format": ?(\d{1,9})')
 _START = re.compile(rb'\{"seq": ?(\d{1,18}), ?"at": ?(\d+\.?\d*),')
 
 
@@ -105,6 +106,8 @@ class Log:
         size = self.disk.size(fd)
         if self._end is None or self._end.size != size:
             with self.disk.reader(self.path) as file:
+                if (named := _FORMAT.search(file.read(200))) and int(named[1]) > FORMAT:
+                    raise newer_format(self.path, int(named[1]))
                 whole = whole_lines(file, size)
                 file.seek(start := _line_start(file, whole - 1))
                 end = End(whole, self._parse(file, file.read(whole - start), start).last if whole else 0)
@@ -141,8 +144,6 @@ class Log:
         return low
 
     def _parse(self, file: BinaryIO, line: bytes, offset: int) -> Commit:
-        if not offset and (named := re.search(rb'"format": ?(\d{1,9})', line[:400])) and int(named[1]) > FORMAT:
-            raise newer_format(self.path, int(named[1]))
         try:
             commit = Commit.model_validate_json(line)
         except ValidationError:
@@ -169,7 +170,8 @@ def whole_lines(file: BinaryIO, size: int) -> int:
     whole = _line_start(file, size)
     if whole == size:
         file.seek(start := _line_start(file, size - 1))
-        if b"\0" in file.read(size - start):
+        # The line before was synced with its newline, so zeros that run into that one are damage.
+        if b"\0" in (line := file.read(size - start)) and not _START.search(line, 1):
             return start
     return whole
 

@@ -1,19 +1,21 @@
 """Stores that last as long as their objects, for tests and throwaway agents."""
 
-import hashlib
 from bisect import bisect_left, bisect_right
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from infinity_daemon.core.ids import parent_of, session_of
+from infinity_daemon.core.ids import lineage, parent_of, session_of
 from infinity_daemon.core.records import Commit, Created
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict
 from infinity_daemon.stores.base import (
     Due,
     Listed,
+    SessionPart,
     decode_checkpoint,
     encode_checkpoint,
+    file_name,
+    id_taken,
     no_file,
     no_thread,
     overtaken,
@@ -74,14 +76,30 @@ class InMemoryConversationStore:
     async def find(self, prefix: str) -> list[str]:
         return sorted(id for id in self._logs if id.startswith(prefix) and parent_of(id) is None)
 
-    async def delete(self, session_id: str) -> None:
-        self._logs = {id: log for id, log in self._logs.items() if session_of(id) != session_id}
-        self._files = {key: data for key, data in self._files.items() if key[0] != session_id}
+    async def threads(self, session_id: str) -> list[str]:
+        return sorted(id for id in self._logs if session_of(id) == session_id)
+
+    async def files(self, session_id: str) -> list[str]:
+        return sorted(name for session, name in self._files if session == session_id)
+
+    async def add_session(self, session_id: str, parts: AsyncIterator[SessionPart]) -> None:
+        given = [part async for part in parts]
+        if session_id in self._logs:
+            raise id_taken(session_id)
+        for part in given:
+            if isinstance(part, bytes):
+                self._files[session_id, file_name(part)] = part
+            else:
+                self._logs.setdefault(part[0], []).extend(part[1])
+
+    async def delete(self, thread_id: str) -> None:
+        self._logs = {id: log for id, log in self._logs.items() if thread_id not in (id, session_of(id))}
+        self._files = {key: data for key, data in self._files.items() if key[0] != thread_id}
 
     async def put_file(self, session_id: str, data: bytes) -> str:
         if session_id not in self._logs:
             raise no_thread(session_id)
-        name = hashlib.sha256(data).hexdigest()[:32]
+        name = file_name(data)
         self._files[session_id, name] = data
         return name
 
@@ -114,5 +132,5 @@ class InMemoryStateStore:
     async def save(self, thread: Thread) -> None:
         self._checkpoints[thread.id] = encode_checkpoint(thread)
 
-    async def delete(self, session_id: str) -> None:
-        self._checkpoints = {id: data for id, data in self._checkpoints.items() if session_of(id) != session_id}
+    async def delete(self, thread_id: str) -> None:
+        self._checkpoints = {id: data for id, data in self._checkpoints.items() if thread_id not in lineage(id)}

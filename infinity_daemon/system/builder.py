@@ -11,7 +11,7 @@ from infinity_daemon.errors import BadInput
 from infinity_daemon.models.base import ModelSource
 from infinity_daemon.stores.base import ConversationStore, StateStore
 from infinity_daemon.system.clock import Clock
-from infinity_daemon.system.engine import Parts
+from infinity_daemon.system.engine import NoticeSink, Parts
 from infinity_daemon.system.files import read_result_tool
 from infinity_daemon.system.local import LocalAgentSystem
 from infinity_daemon.system.observers import ThreadObserver
@@ -19,6 +19,7 @@ from infinity_daemon.system.step_mode import AgentSystem
 from infinity_daemon.system.toolbox import BuiltinTool, prepare
 from infinity_daemon.tools.base import InputSender, StreamTool, Tool
 from infinity_daemon.tools.config import Notifier, ThreadConfig, ThreadConfigSource
+from infinity_daemon.tools.function import FunctionTool
 from infinity_daemon.tools.permissions import Permissions
 
 BUILTIN_TOOLS = {name: BuiltinTool(builtin) for name, builtin in builtins.BUILTINS.items()}
@@ -94,6 +95,10 @@ class AgentSystemBuilder:
             self._parts.limits = Limits(**vars(self._parts.limits) | limits)
         return self
 
+    def notices(self, sink: NoticeSink) -> Self:
+        self._parts.notices = sink
+        return self
+
     def clock(self, clock: Clock) -> Self:
         self._parts.clock = clock
         return self
@@ -114,7 +119,7 @@ class AgentSystemBuilder:
         if self._observers:
             raise BadInput("In step mode, pass the observer to step().")
         for tool in self._static.tools:
-            if isinstance(tool, StreamTool):
+            if isinstance(tool, StreamTool) or (isinstance(tool, FunctionTool) and tool.is_passive):
                 raise BadInput(f"{tool.name} would have to outlive a step. Serve it over RAP, or use new_local().")
         return AgentSystem(self._finish(), self._sender)
 

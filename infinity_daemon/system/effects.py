@@ -9,9 +9,10 @@ from functools import partial
 from infinity_daemon.core import records as r
 from infinity_daemon.core.ids import parent_of
 from infinity_daemon.core.inputs import CallEvent, CallLost, CallResult, Ended, Input, Stop, ToolResult, Wake
-from infinity_daemon.core.outcomes import Accepted, Armed, Delivered
+from infinity_daemon.core.outcomes import Accepted, Armed, Delivered, Unconfirmed
 from infinity_daemon.core.spend import Spend
 from infinity_daemon.core.thread import OpenCall
+from infinity_daemon.core.values import clean
 from infinity_daemon.errors import Damaged, NotFound
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.rounds import describe_failure, is_cancelled
@@ -25,6 +26,7 @@ from infinity_daemon.tools.base import (
     ToolError,
     addressed,
     as_result,
+    delivery_id,
 )
 from infinity_daemon.tools.config import ThreadConfig
 
@@ -49,7 +51,7 @@ class Effects:
             raise ToolError(f"The tool {name} is no longer there.")
         return tool, await self.engine.patiently(partial(self.engine.context, self.id, call_id))
 
-    async def dispatch(self, call: OpenCall) -> Input | Accepted:
+    async def dispatch(self, call: OpenCall) -> Input | Accepted | Unconfirmed:
         id, arguments = call.id, call.state.arguments or call.arguments
         try:
             if await self.engine.patiently(partial(is_cancelled, self.engine, self.id)):
@@ -64,7 +66,7 @@ class Effects:
                 self._start_stream(tool, arguments, id, context)
             return CallResult(call=id, result=result)
         except OutcomeUnknown as error:
-            return CallLost(call=id, reason=str(error))
+            return Unconfirmed(id, clean(str(error)))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
@@ -95,8 +97,8 @@ class Effects:
             async with aclosing(tool.stream(arguments, call_id, context)) as values:  # type: ignore[type-var]
                 async for value in values:
                     event = StreamEvent.of(value)
-                    result = as_result(event.result)
-                    await send(CallEvent(call=call_id, result=result, associative=tool.associative), event.id)
+                    result, id = as_result(event.result), delivery_id(call_id, "stream", event.id)
+                    await send(CallEvent(call=call_id, result=result, associative=tool.associative), id)
         except Exception as error:
             last = ToolResult.failure(f"The subscription has ended. {describe_failure(tool.name, error)}")
         with suppress(NotFound):
@@ -119,6 +121,8 @@ class Effects:
                         if task.get_name() == item.call:
                             task.cancel()
                     await asyncio.gather(_at_best(self._cancel(item)), _at_best(self._announce(item)))
+                case r.Notice() if sink := self.engine.parts.notices:
+                    await self.engine.patiently(partial(sink.store, self.id, item))
                 case r.AnnounceClose():
                     await _at_best(self._announce(item))
         return Delivered(tuple(owed))

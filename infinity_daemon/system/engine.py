@@ -6,9 +6,10 @@ import logging
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from infinity_daemon.core.ids import lineage
+from infinity_daemon.core.records import Notice
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.errors import Damaged, LimitExceeded, Unavailable
 from infinity_daemon.models.base import ModelProvider, ModelSource
@@ -26,6 +27,16 @@ T = TypeVar("T")
 KEPT_TOOLBOXES = 64
 
 
+class NoticeSink(Protocol):
+    """Hears when a session that nobody is watching finishes, fails, pauses or needs an answer."""
+
+    @property
+    def is_on(self) -> bool: ...
+
+    async def store(self, thread_id: str, notice: Notice) -> None:
+        """Raise Unavailable to be given it again. After a crash, it may come again in any case."""
+
+
 @dataclass(slots=True)
 class Parts:
     conversations: ConversationStore
@@ -34,6 +45,7 @@ class Parts:
     config: ThreadConfigSource = field(default_factory=ThreadConfig)
     builtins: tuple[Tool, ...] = ()
     callback_url: str | None = None
+    notices: NoticeSink | None = None
     limits: Limits = field(default_factory=Limits)
     clock: Clock = field(default_factory=Clock)
     _key: bytes | None = None

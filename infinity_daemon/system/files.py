@@ -3,11 +3,14 @@
 import asyncio
 import base64
 import io
+import zlib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import CallEvent, CallResult, InputMessage, Later, ToolResult, UserMessage
+from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Image, shorten
 from infinity_daemon.errors import BadInput, NotFound
 from infinity_daemon.stores.base import ConversationStore
@@ -19,13 +22,18 @@ MAX_IMAGES = 20
 MAX_IMAGE_SIDE = 2_000
 MAX_IMAGE_BYTES = 3_700_000  # 5 MB in base64
 MAX_IMAGE_PIXELS = 80_000_000
+_decoder = ThreadPoolExecutor(1, "infinity-images")  # One at a time: a decoded image can take hundreds of megabytes.
 
 
-async def set_aside(store: ConversationStore, message: InputMessage) -> InputMessage:
+async def set_aside(store: ConversationStore, thread: Thread, message: InputMessage) -> InputMessage:
     """The same input, with what is too large for a log in files."""
     session, content = session_of(message.thread_id), message.content
     change: dict[str, object]
     match content:
+        case _ if message.id in thread.seen:
+            return message
+        case CallResult() | CallEvent() if content.call not in thread.calls:
+            return message
         case UserMessage(images=[_, *_]):
             images, problems = await _store_images(store, session, content.images)
             if problems:
@@ -34,7 +42,7 @@ async def set_aside(store: ConversationStore, message: InputMessage) -> InputMes
         case CallResult(result=result) | CallEvent(result=result) if result.images or len(result.text) > LONGEST_RESULT:
             change = {"result": await _store_result(store, session, result)}
         case Later():
-            change = {"message": await set_aside(store, content.message)}
+            change = {"message": await set_aside(store, thread, content.message)}
         case _:
             return message
     return message.model_copy(update={"content": content.model_copy(update=change)})
@@ -57,7 +65,7 @@ async def _store_images(
     for image in images[:MAX_IMAGES]:
         try:
             if not image.file:
-                media_type, data = await asyncio.to_thread(_fit, image.data)
+                media_type, data = await asyncio.get_running_loop().run_in_executor(_decoder, _fit, image.data)
                 image = Image(media_type=media_type, file=await store.put_file(session, data))
             stored.append(image)
         except ValueError as error:
@@ -71,12 +79,12 @@ def _fit(encoded: str) -> tuple[str, bytes]:
     from PIL import ImageOps
 
     try:
-        data = base64.b64decode(encoded)
+        data = _without_broken_extras(base64.b64decode(encoded))
         picture = Pillow.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF"])
         if picture.width * picture.height > MAX_IMAGE_PIXELS:
             raise Pillow.DecompressionBombError
         picture.load()
-    except Pillow.DecompressionBombError:
+    except (Pillow.DecompressionBombError, MemoryError):
         raise ValueError(f"it has over {MAX_IMAGE_PIXELS:,} pixels") from None
     except (OSError, ValueError, SyntaxError, EOFError):
         raise ValueError("it is not a whole PNG, JPEG, GIF, WebP, BMP, TIFF or AVIF file") from None
@@ -88,6 +96,19 @@ def _fit(encoded: str) -> tuple[str, bytes]:
     flat = Pillow.alpha_composite(Pillow.new("RGBA", upright.size, "white"), upright).convert("RGB")
     flat.save(output := io.BytesIO(), "JPEG", quality=85)
     return "image/jpeg", output.getvalue()
+
+
+def _without_broken_extras(data: bytes) -> bytes:
+    """Viewers skip an optional PNG chunk with a wrong checksum, so such files are about. Pillow refuses them."""
+    if not data.startswith(b"\x89PNG"):
+        return data
+    kept, start = [data[:8]], 8
+    while start < len(data) and len(kept) < 10_000:
+        chunk = data[start : start + 12 + int.from_bytes(data[start : start + 4])]
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        start += len(chunk)
+    return b"".join(kept) + data[start:]
 
 
 async def load_images(store: ConversationStore, thread_id: str, context: Context) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from typing import Any, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
@@ -69,6 +70,15 @@ class ThreadHandle:
         """Of the whole session."""
         return await self._engine.threads.status(session_of(self.id))
 
+    async def settled(self) -> SessionStatus:
+        """Wait until the session, children included, is done, or waits only for a person, a timer or an event."""
+        async with aclosing(self.events(after=2**62)) as events:
+            while True:
+                if isinstance(status := await anext(events), SessionStatus) and status.status != "running":
+                    calling = any(wait.kind == "call" for thread in status.threads for wait in thread.waits)
+                    if status.status != "waiting" or not calling:
+                        return status
+
     async def answer(self, prompt_id: str, selected: int | str | None) -> None:
         """Answer one of the session's prompts with the index of a choice, the text that it asks for, or None."""
         thread_id = prompt_id.partition("@")[0]
@@ -87,8 +97,12 @@ class ThreadHandle:
         """Cancel all work here and below. A message resumes a root; a child closes."""
         await self._post(inputs.Stop())
 
+    async def resume(self) -> None:
+        """Lift a pause or a failure, here and below, without a message."""
+        await self._post(inputs.Resume())
+
     async def compact(self) -> None:
-        """Have the older history summarised, whatever its length."""
+        """Have the older history summarised, whatever its length. `settled` waits for that."""
         await self._post(inputs.Compact())
 
     async def set_metadata(self, **values: Any) -> None:

@@ -46,6 +46,10 @@ class Hub:
     def of(self, thread_id: str) -> list[Listener]:
         return [*self._listeners.get(None, ()), *self._listeners.get(session_of(thread_id), ())]
 
+    def is_watched(self, thread_id: str) -> bool:
+        """Someone is reading this session's events, or waiting for its answer."""
+        return session_of(thread_id) in self._listeners
+
     def end(self, error: InfinityError, thread_id: str | None = None) -> None:
         for key in [session_of(thread_id)] if thread_id else list(self._listeners):
             for listener in list(self._listeners.get(key, ())):

@@ -26,6 +26,10 @@ ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
 START_SECONDS = 10
 
 
+def new_session_id() -> str:
+    return "".join(secrets.choice(ID_LETTERS) for _ in range(12))
+
+
 class LocalAgentSystem:
     """Use it with `async with`, which resumes whatever was unfinished. It is its own `InputSender`."""
 
@@ -86,7 +90,7 @@ class LocalAgentSystem:
     async def launch(self, metadata: Mapping[str, Any] | None = None, *, id: str | None = None) -> ThreadHandle:
         """Open a session. With an `id` that is taken, return that one as it is."""
         self._check_started()
-        id = "".join(secrets.choice(ID_LETTERS) for _ in range(12)) if id is None else id
+        id = new_session_id() if id is None else id
         if not is_thread_id(id) or id != session_of(id):
             raise BadInput("A session's id has 1 to 64 lower-case letters, digits, hyphens and underscores.")
         with as_bad_input("That metadata cannot be stored"):
@@ -141,9 +145,8 @@ class LocalAgentSystem:
                 await asyncio.wait(running.values())
             yield
         finally:
-            for loaded in [t for id, t in self.engine.threads.loaded.items() if session_of(id) == session_id]:
-                async with loaded.lock:
-                    loaded.thread = loaded.context = None
+            for thread_id in [id for id in self.engine.threads.loaded if session_of(id) == session_id]:
+                await self.engine.threads.unload(thread_id)
             self._suspended.discard(session_id)
             for thread_id in cut_off:
                 self._wake(thread_id, after_restart=False)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
 from infinity_daemon.core.messages import Assistant, Call, Entry, Result, Summary
@@ -13,12 +13,13 @@ from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage
 from infinity_daemon.models.base import Delta
 from infinity_daemon.system.hub import Discarded, Hub, Listener
+from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.system.threads import entries_of
 from infinity_daemon.tools.function import call_without_blocking
 
 log = logging.getLogger(__name__)
 MAX_BEHIND = 10_000
-LAST_CALLS_SECONDS = 1
+_relays = Tasks()
 
 
 class ThreadObserver:
@@ -55,16 +56,15 @@ class ThreadObserver:
 
 class _Relay(Listener):
     def __init__(self, observer: ThreadObserver) -> None:
-        self.queue: asyncio.Queue[tuple[Any, ...]] = asyncio.Queue(MAX_BEHIND)
+        self.queue: asyncio.Queue[tuple[Any, ...] | None] = asyncio.Queue()
         names = [name for name in vars(ThreadObserver) if name.startswith("on_")]
         hooks = {name: getattr(observer, name) for name in names if hasattr(observer, name)}
         self._hooks = {n: h for n, h in hooks.items() if getattr(h, "__func__", None) is not getattr(ThreadObserver, n)}
         self._running: set[str] = set()
 
     def _tell(self, hook: str, *args: Any) -> None:
-        if hook in self._hooks:
-            with suppress(asyncio.QueueFull):
-                self.queue.put_nowait((self._hooks[hook], *args))
+        if hook in self._hooks and self.queue.qsize() < MAX_BEHIND:
+            self.queue.put_nowait((self._hooks[hook], *args))
 
     def streamed(self, thread_id: str, piece: Delta | Discarded) -> None:
         if isinstance(piece, Discarded):
@@ -92,23 +92,21 @@ class _Relay(Listener):
             self._tell("on_thread_closed", thread.id)
 
     async def run(self) -> None:
-        while True:
+        while call := await self.queue.get():
             try:
-                await call_without_blocking(*await self.queue.get())
+                await call_without_blocking(*call)
             except Exception:
                 log.exception("An observer failed")
-            self.queue.task_done()
 
 
 @asynccontextmanager
-async def observing(hub: Hub, observer: ThreadObserver) -> AsyncIterator[None]:
+async def observing(hub: Hub, observer: ThreadObserver, wait_seconds: float = 1) -> AsyncIterator[None]:
+    """On leaving, its last calls are awaited for that long, and then go on in the background."""
     relay = _Relay(observer)
-    task = asyncio.create_task(relay.run())
+    task = _relays.start(relay.run())
     try:
         with hub.listening(relay):
             yield
-        with suppress(TimeoutError):
-            await asyncio.wait_for(relay.queue.join(), LAST_CALLS_SECONDS)
     finally:
-        task.cancel()
-        await asyncio.wait([task])
+        relay.queue.put_nowait(None)
+        await asyncio.wait([task], timeout=wait_seconds)

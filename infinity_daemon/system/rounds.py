@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import pairwise
 
 from infinity_daemon.core import compaction
-from infinity_daemon.core.context import Context, estimate
-from infinity_daemon.core.ids import lineage, session_of
+from infinity_daemon.core.context import estimate
+from infinity_daemon.core.ids import lineage, parent_of, session_of
 from infinity_daemon.core.inputs import Question, Stop
 from infinity_daemon.core.messages import EVENT_TOOL, Assistant, Call, ModelMessage, Reasoning, Summary
 from infinity_daemon.core.outcomes import Halted, ModelUnavailable, Plan, Replied, RoundOutcome, Summarised
@@ -17,7 +17,7 @@ from infinity_daemon.core.records import Held
 from infinity_daemon.core.spend import Spend, next_day
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage, clean, clip, parse_json
-from infinity_daemon.errors import InfinityError, Unavailable
+from infinity_daemon.errors import Damaged, InfinityError, Unavailable
 from infinity_daemon.models.base import (
     BrokenReply,
     BudgetSpent,
@@ -66,6 +66,8 @@ class Round:
         except BudgetSpent as error:
             return Halted(self.cue, Held(why="paused", reason=str(error), until=error.until))
         except InfinityError as error:
+            if isinstance(error, Damaged) and parent_of(self.id):  # A child that failed would be gone for good.
+                return ModelUnavailable(self.cue, str(error), 60, broken_reply=False)
             return Halted(self.cue, Held(why="failed", reason=clean(str(error))))
         except Exception as error:
             log.exception("A round of thread %s failed", self.id)
@@ -122,7 +124,7 @@ class Round:
             reply = await _complete(request, self._stream, tokens)
         except ContextOverflow as error:
             discard_draft(self.engine, self.loaded)
-            if summary := await self._summarise(model, min(window, tokens), least):
+            if summary := await self._summarise(model, min(window, tokens), least, must=True):
                 return Summarised(self.cue, summary)
             raise ProviderError(
                 f"The system prompt and tools (about {box.tokens:,} tokens) leave no room in the window of "
@@ -147,19 +149,25 @@ class Round:
         for listener in self.engine.hub.of(self.id):
             listener.streamed(self.id, delta)
 
-    async def _summarise(self, model: ResolvedModel, window: int, least: int) -> Summary | None:
+    async def _summarise(self, model: ResolvedModel, window: int, least: int, *, must: bool = False) -> Summary | None:
         thread, context = await self.engine.threads.context(self.loaded)
-        if (cut := compaction.choose_cut(context, thread, window, least)) is None:
+        cut = compaction.choose_cut(context, thread, window, least)
+        if (cut := cut or (compaction.shrink_summary(context, window) if must else None)) is None:
             return None
-        open_work, quotes = compaction.open_work(thread), compaction.quotes(context, cut, window)
-        text, usage = await self._summary_text(model, context, compaction.transcript(cut.dropped, window), window)
-        return Summary(
+        open_work, quotes, earlier = (
+            compaction.open_work(thread),
+            compaction.quotes(context, cut, window),
+            context.summary,
+        )
+        text, usage = await self._summary_text(model, compaction.transcript(earlier, cut.dropped, window), window)
+        summary = Summary(
             text=text, keep_from=cut.keep_from, quotes=quotes, open_work=open_work, model=model.name, usage=usage
         )
+        return summary if cut.dropped or compaction.weight(summary) < 0.9 * compaction.weight(earlier) else None
 
-    async def _summary_text(self, model: ResolvedModel, context: Context, rest: str, window: int) -> tuple[str, Usage]:
+    async def _summary_text(self, model: ResolvedModel, rest: str, window: int) -> tuple[str, Usage]:
         """A transcript that is too long for one request is read in parts, each with the summary so far."""
-        summary, usage, length = context.summary.text if context.summary else "", Usage(), max(window * 3, 4_000)
+        summary, usage, length = "", Usage(), max(window * 3, 4_000)
         while rest:
             messages = compaction.summary_request(summary, rest[:length], window)
             try:
@@ -210,7 +218,10 @@ class Round:
         root = await self.engine.threads.state(session_of(self.id))
         if grant in root.grants or config.permissions.allows((tool.name, name), approval):
             return plan
-        text = f"Run {tool.name} with {json.dumps(arguments, ensure_ascii=False, indent=2)}\n{approval.reason}".strip()
+        shown = f"{tool.name} with {json.dumps(arguments, ensure_ascii=False, indent=2)}"
+        if approval.is_command and list(arguments.values()) == [approval.subject]:
+            shown = f"this command:\n{approval.subject}"
+        text = f"Run {shown}\n{approval.reason}".strip()
         choices = ("Allow once", f"Allow {clip(grant, 80)} for this session", "Deny")
         return replace(plan, question=Question(kind="approval", text=text, choices=choices, default=2), grant=grant)
 

@@ -74,7 +74,7 @@ class Step:
                 self._mail.clear()
                 try:
                     async with loaded.lock:
-                        thread = await self._commit(loaded, self._mailbox.copy())
+                        thread = await self._commit(loaded)
                         self._act(loaded, thread)
                         after_commit(thread)
                         await self.engine.threads.checkpoint(loaded, CHECKPOINT_WHILE_RUNNING_RECORDS)
@@ -104,9 +104,10 @@ class Step:
         clock = self.engine.parts.clock
         clock.call_at(clock.now() + RETRY_SECONDS, self._mail.set)
 
-    async def _commit(self, loaded: Loaded, batch: list[Posted]) -> Thread:
+    async def _commit(self, loaded: Loaded) -> Thread:
         engine, parts = self.engine, self.engine.parts
         thread = await engine.threads.load(loaded)
+        batch = self._mailbox[: None if thread.seq else 1]  # A session has to exist before it can hold files.
         if self._lost is None:
             self._lost = self._find_lost(thread)
         for posted in batch:
@@ -114,7 +115,7 @@ class Step:
                 raise posted.item
             if isinstance(posted.item, InputMessage):
                 try:
-                    posted.item = await set_aside(parts.conversations, posted.item)
+                    posted.item = await set_aside(parts.conversations, thread, posted.item)
                 except InfinityError as error:
                     if isinstance(error, Unavailable):
                         raise
@@ -131,7 +132,8 @@ class Step:
                 posted.refusal = error
         for lost in self._lost:  # After the inputs, one of which may be the result.
             decide.take(d, lost)
-        if commit := decide.finish(d):
+        unattended = parts.notices is not None and parts.notices.is_on and not engine.hub.is_watched(self.id)
+        if commit := decide.finish(d, unattended=unattended):
             busy = thread.is_busy or thread.alarm.at is not None
             loaded.indexed |= busy
             await parts.conversations.append(self.id, commit, busy=busy)
@@ -141,6 +143,8 @@ class Step:
         if commit:
             self._publish(loaded, thread, commit)
         del self._mailbox[: len(batch)]
+        if self._mailbox:
+            self._mail.set()
         for posted in batch:
             posted.settle(posted.refusal)
             self._running.pop(posted.effect, None)

@@ -32,7 +32,7 @@ class AgentSystem:
         engine, batches = Engine(self.parts, self.sender, host=None), dict[str, list[InputMessage]]()
         for message in inputs:
             batches.setdefault(message.thread_id, []).append(message)
-        async with observing(engine.hub, observer) if observer else nullcontext():
+        async with observing(engine.hub, observer, wait_seconds=0.05) if observer else nullcontext():
             runs = [_run(engine, thread_id, batch) for thread_id, batch in batches.items()]
             for failure in await asyncio.gather(*runs, return_exceptions=True):
                 if failure is not None:

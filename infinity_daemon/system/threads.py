@@ -74,6 +74,12 @@ class Threads:
             loaded.saved = max(loaded.saved, thread.base)
         return loaded.thread
 
+    async def unload(self, thread_id: str) -> None:
+        """Its log has been changed or removed from outside."""
+        if loaded := self.loaded.get(thread_id):
+            async with loaded.lock:
+                loaded.thread = loaded.context = None
+
     async def checkpoint(self, loaded: Loaded, after_records: int = CHECKPOINT_RECORDS) -> None:
         """With the lock held."""
         if loaded.thread and loaded.thread.seq - max(loaded.saved, loaded.thread.base) >= after_records:

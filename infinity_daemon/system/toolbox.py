@@ -38,7 +38,9 @@ class Prepared:
 def prepare(tool: Tool) -> Prepared:
     """Worked out once for each tool. Raises BadInput if it cannot be offered."""
     if not isinstance(tool, Tool):
-        raise BadInput(f"{tool!r} is not a tool. Put @tool above the function, or subclass Tool.")
+        raise BadInput(f"{tool!r} is not a tool. Put @tool above a function, or give an instance of a Tool.")
+    if missing := [name for name in ("name", "description", "parameters") if not hasattr(tool, name)]:
+        raise BadInput(f"{type(tool).__name__} is not a whole tool. Give it {' and '.join(missing)}.")
     prepared: Prepared | None = vars(tool).get("_prepared")
     if prepared is None:
         try:

@@ -18,7 +18,7 @@ from infinity_daemon.models.base import (
     ResolvedModel,
 )
 
-Line = Reply | list[Reply] | Exception
+Line = Reply | str | list[Reply] | Exception
 KEPT_REQUESTS = 100
 
 
@@ -56,6 +56,11 @@ class ScriptedModel:
         self._model = ResolvedModel(self, "model", context_window, images)
         self._places: Counter[str] = Counter()
 
+    @property
+    def unused(self) -> int:
+        """How many lines no thread has reached."""
+        return max(0, len(self.script) - max(self._places.values(), default=0))
+
     async def resolve(self, thread_id: str) -> ResolvedModel:
         return await self.children.resolve(thread_id) if self.children and "." in thread_id else self._model
 
@@ -75,6 +80,8 @@ class ScriptedModel:
         reply = await made if inspect.isawaitable(made) else made
         if isinstance(reply, Exception):
             raise reply
+        if isinstance(reply, str):
+            reply = says(reply)
         if isinstance(reply, list):
             reply = Reply(text="".join(r.text for r in reply), calls=[call for r in reply for call in r.calls])
         for delta in (Delta(reply.thinking, thinking=True), Delta(reply.text)):

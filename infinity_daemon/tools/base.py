@@ -1,11 +1,13 @@
 """What a tool is, and what it is given when it runs."""
 
+import hashlib
 import secrets
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from infinity_daemon.core.inputs import CallEvent, CallResult, Input, InputMessage, ToolResult
+from infinity_daemon.core.values import as_bad_input
 from infinity_daemon.errors import InfinityError
 
 Arguments = dict[str, Any]
@@ -20,9 +22,15 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
+def delivery_id(call_id: str, kind: str, key: str | None) -> str | None:
+    """Two real events can be identical, so only a key that the sender gives marks a repeat."""
+    return hashlib.sha256(f"{call_id}/{kind}/{key}".encode(errors="replace")).hexdigest()[:20] if key else None
+
+
 def addressed(thread_id: str, content: Input, id: str | None = None) -> InputMessage:
     """A message for that thread, with an id that makes a second delivery harmless."""
-    return InputMessage(thread_id=thread_id, content=content, id=new_id() if id is None else id)
+    with as_bad_input("That input cannot be addressed"):
+        return InputMessage(thread_id=thread_id, content=content, id=new_id() if id is None else id)
 
 
 class ToolError(InfinityError):

@@ -3,18 +3,20 @@
 import asyncio
 import contextvars
 import inspect
+import json
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextlib import aclosing
-from typing import Any, get_type_hints, overload
+from contextlib import aclosing, suppress
+from typing import Annotated, Any, get_type_hints, overload
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_json
+from pydantic_core import to_jsonable_python
 
 from infinity_daemon.core.inputs import ToolResult
-from infinity_daemon.core.values import explain
+from infinity_daemon.core.values import Image, explain
 from infinity_daemon.tools.base import Arguments, StreamEvent, StreamTool, Tool, ToolContext, ToolError
 
 Function = Callable[..., Any]
@@ -58,9 +60,11 @@ class FunctionTool(Tool):
             if hints.get(parameter.name) is ToolContext:
                 self._context_names.append(parameter.name)
                 continue
-            default = () if parameter.default is parameter.empty else (parameter.default,)
+            hint, given = hints.get(parameter.name, Any), parameter.default
+            if not isinstance(given, FieldInfo):
+                given = Field() if given is parameter.empty else Field(given)
             # The prefix lets a parameter have a name that pydantic keeps for itself, such as `schema` or `json`.
-            fields[f"p_{parameter.name}"] = (hints.get(parameter.name, Any), Field(*default, alias=parameter.name))
+            fields[f"p_{parameter.name}"] = (Annotated[hint, Field(alias=parameter.name)], given)
         self._model = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
         self.parameters = self._model.model_json_schema(schema_generator=_Untitled)
         del self.parameters["title"]
@@ -95,7 +99,19 @@ class GeneratorTool(StreamTool, FunctionTool):
 def _result(value: Any) -> ToolResult | str:
     if value is None:
         return "Done."
-    return value if isinstance(value, ToolResult | str) else to_json(value, fallback=str).decode()
+    if isinstance(value, ToolResult | str):
+        return value
+    if isinstance(value, Image):
+        return ToolResult(images=(value,))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    with suppress(TypeError, ValueError):
+        return json.dumps(value, default=_jsonable, ensure_ascii=False, separators=(",", ":"))
+    return str(value)  # The tool has run, so its result must not become an error.
+
+
+def _jsonable(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else to_jsonable_python(value, fallback=str)
 
 
 @overload

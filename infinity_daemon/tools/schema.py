@@ -46,11 +46,15 @@ def portable(schema: dict[str, Any]) -> dict[str, Any]:
     """A schema that is at least as lenient, with a plain object at its root and `items` in each array."""
     root = {key: value for key, value in schema.items() if key not in (*_COMBINERS, "$schema", "$ref", "enum", "not")}
     properties, required = dict(root.get("properties", {})), list(root.get("required", []))
+    variants: dict[str, list[Any]] = {}
     for key in ("$ref", *_COMBINERS):
         for branch in [{"$ref": schema[key]}] if key == "$ref" and key in schema else schema.get(key, []):
             branch = _followed(branch, schema)
-            properties = branch.get("properties", {}) | properties
+            for name, offered in branch.get("properties", {}).items():
+                if name not in root.get("properties", {}) and offered not in variants.setdefault(name, []):
+                    variants[name].append(offered)
             required += branch.get("required", []) if key in ("$ref", "allOf") else []
+    properties |= {name: found[0] if len(found) == 1 else {"anyOf": found} for name, found in variants.items()}
     root |= {"type": "object", "properties": properties} | ({"required": sorted(set(required))} if required else {})
     return dict(_with_items(root))
 

@@ -1,6 +1,7 @@
 """What a watched folder holds, and what differs between two looks at it."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -11,6 +12,8 @@ from infinity_daemon.tools.base import ToolError
 
 MAX_FILES = 100_000
 MAX_FOLDERS = 5_000
+MAX_PATTERNS = 2_000
+MAX_STARS = 3
 IGNORED = (
     *(".git/", ".hg/", ".svn/", ".infinity/", "node_modules/", ".venv/", "__pycache__/", ".*_cache/", ".tox/"),
     *("*.swp", "*.swx", "*~", ".#*", "~$*", ".~lock.*", "*.tmp", "*.part", "*.crdownload", "*.download", ".DS_Store"),
@@ -27,6 +30,16 @@ class Stamp(NamedTuple):
 Files = dict[str, Stamp]
 
 
+def _spec(lines: Sequence[str]) -> GitIgnoreSpec:
+    """Without the lines that git skips, and those with so many stars that matching could take for ever."""
+    usable = []
+    for line in lines[:MAX_PATTERNS]:
+        with suppress(ValueError, re.error):
+            if len(re.findall(r"\*+", line)) <= MAX_STARS and GitIgnoreSpec.from_lines([line]) is not None:
+                usable.append(line)
+    return GitIgnoreSpec.from_lines(usable)
+
+
 class Scanner:
     def __init__(self, path: str, glob: str | None, ignore: Sequence[str], hidden: Collection[str]) -> None:
         self._only = os.path.basename(path) if os.path.isfile(path) else None
@@ -36,10 +49,12 @@ class Scanner:
             if os.path.isfile(rules := f"{self.root}/.gitignore"):
                 with open(rules, encoding="utf-8-sig", errors="replace") as file:
                     own = file.read(2**20).splitlines()
-        self._wanted = GitIgnoreSpec.from_lines([glob.removeprefix("./")]) if glob else None
+        self._wanted = _spec([glob.removeprefix("./")]) if glob else None
         # Files that were asked for by name are wanted even if git ignores them.
-        self._ignored_files = GitIgnoreSpec.from_lines([*IGNORED, *(() if glob else own), *ignore])
-        self._ignored_folders = GitIgnoreSpec.from_lines([*IGNORED, *own, *ignore])
+        if self._wanted is not None and not self._wanted.patterns:
+            raise ToolError(f"That glob is invalid, or has over {MAX_STARS} runs of stars. Give a simpler one.")
+        self._ignored_files = _spec([*IGNORED, *(() if glob else own), *ignore])
+        self._ignored_folders = _spec([*IGNORED, *own, *ignore])
 
     def scan(self) -> tuple[Files, list[str]]:
         """The files by relative path, and the folders that have to be watched. Links to folders are not followed."""

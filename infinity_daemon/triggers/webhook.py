@@ -7,9 +7,10 @@ from aiohttp import web
 
 from infinity_daemon.core.inputs import CallEvent, ToolResult
 from infinity_daemon.errors import InfinityError, NotFound
-from infinity_daemon.rap.callbacks import CallbackServer, Forbidden, delivery_id, same_secret
+from infinity_daemon.rap.callbacks import CallbackServer
+from infinity_daemon.rap.http import Forbidden, read_body, same_secret
 from infinity_daemon.system.local import LocalAgentSystem
-from infinity_daemon.tools.base import Arguments, Tool, ToolContext, ToolError, addressed, new_id
+from infinity_daemon.tools.base import Arguments, Tool, ToolContext, ToolError, addressed, delivery_id, new_id
 
 DELIVERY_HEADERS = ("X-GitHub-Delivery", "X-Gitlab-Event-UUID", "Webhook-Id", "Idempotency-Key")
 KIND_HEADERS = ("X-GitHub-Event", "X-Gitlab-Event")
@@ -52,7 +53,7 @@ class CreateWebhook(Tool):
         text = f"The webhook is {'/'.join([base.rstrip('/'), *names, await self._token(*names)])}"
         if not args.get("signed"):
             return ToolResult(text=text, subscription=True)
-        shown = {"type": "text", "content": f"{text}\nIts secret is {await self._token('secret', *names)}"}
+        shown = {"type": "text", "content": f"{text}\nIts secret is {await self._secret(names)}"}
         text += "\nThe user can see its secret with `infinity show`. You cannot."
         return ToolResult(text=text, display=(shown,), subscription=True)
 
@@ -60,9 +61,9 @@ class CreateWebhook(Tool):
         kind, thread_id, call_id = names = tuple(request.match_info[name] for name in ("kind", "thread", "call"))
         if not same_secret(request.match_info["token"], await self._token(*names)):
             raise Forbidden("This URL's token is wrong.")
-        body, headers = await request.read(), request.headers
+        body, headers = await read_body(request), request.headers
         if kind == "signed-hooks":
-            signature = hmac.digest((await self._token("secret", *names)).encode(), body, "sha256").hex()
+            signature = hmac.digest((await self._secret(names)).encode(), body, "sha256").hex()
             if not same_secret(headers.get("X-Hub-Signature-256", ""), f"sha256={signature}"):
                 raise Forbidden("The header X-Hub-Signature-256 is missing, or does not fit the body.")
         if not await self._is_live(thread_id, call_id):
@@ -75,6 +76,9 @@ class CreateWebhook(Tool):
         event = CallEvent(call=call_id, result=ToolResult(text=text))
         await self._system.send(addressed(thread_id, event, delivery_id(call_id, kind, key)))
         return web.json_response({}, status=202)
+
+    async def _secret(self, names: tuple[str, ...]) -> str:
+        return f"hook_secret_{await self._token('secret', *names)}"
 
     async def _is_live(self, thread_id: str, call_id: str) -> bool:
         with suppress(NotFound):

@@ -1,0 +1,86 @@
+"""What a session's records become in a fork, and in an import."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from infinity_daemon.core import inputs as i
+from infinity_daemon.core import records as r
+from infinity_daemon.core.decision import Decision
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.messages import Assistant, Message, Summary
+from infinity_daemon.core.spend import Limits
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.core.values import Usage
+
+IMPORTED = "It was imported, and nothing has run. `infinity resume` or a message lets it go on."
+
+
+def forked(id: str, commits: Iterable[r.Commit], end: int, metadata: dict[str, Any], now: float) -> Iterator[r.Commit]:
+    """The messages up to record `end` and nothing else: the fork has no calls, children, timers or spend."""
+    thread, old_seqs = Thread(id), list[int]()
+
+    def commit(at: float, *records: r.Record) -> r.Commit:
+        thread.replay(made := r.Commit(seq=thread.seq + 1, at=at, records=records))
+        return made
+
+    yield commit(now, r.Created(format=r.FORMAT), r.Noted(values=metadata))
+    for old in commits:
+        for seq, record in old.numbered():
+            if seq <= end and isinstance(record, Message):
+                if isinstance(record, Summary):
+                    keep_from = 3 + bisect_left(old_seqs, record.keep_from)
+                    record = record.model_copy(update={"keep_from": keep_from, "open_work": ()})
+                if isinstance(record, Assistant | Summary):
+                    record = record.model_copy(update={"usage": Usage()})
+                old_seqs.append(seq)
+                yield commit(old.at, record)
+    d = Decision(thread, now, Limits(), None)
+    for call in list(thread.calls.values()):
+        d.answer(call, "This call belongs to the session that this one was forked from. Nothing more will come of it.")
+    d.halt("")
+    if last := d.commit():
+        yield last
+
+
+def without_trust(commit: r.Commit, local_keys: Iterable[str]) -> r.Commit:
+    """An imported commit, less the grants and the metadata that only this machine may write."""
+
+    def stripped(record: r.Record) -> r.Record:
+        if isinstance(record, r.Noted):
+            return r.Noted(values={key: value for key, value in record.values.items() if key not in local_keys})
+        return r.Gap() if isinstance(record, r.Granted) else record
+
+    return commit.model_copy(update={"records": tuple(map(stripped, commit.records))})
+
+
+def arrival(thread: Thread, metadata: dict[str, Any], now: float) -> r.Commit | None:
+    """Pause an imported thread. Its sleeps, schedules and children are kept; no other call can reach it here."""
+    d = Decision(thread, now, Limits(), None)
+    if metadata:
+        d.record(r.Noted(values=metadata))
+    for call in list(thread.calls.values()):
+        if call.state.stage == "unknown":
+            d.forget(call)
+        elif call.state.stage != "asleep" and not (call.state.stage == "subscribed" and call.state.schedule):
+            did = "It was not run." if call.state.stage == "approval" else "Check what it did before you repeat it."
+            d.answer(call, i.ToolResult.failure(f"This ended when the session was moved. {did}"))
+    for queued in d.arrivals:
+        d.record(queued)
+    if foreign := tuple(seq for seq, owed in thread.outbox.items() if not _stays_within(thread, owed)):
+        d.record(r.Sent(seqs=foreign))
+    harmless = i.UserMessage | i.CallResult | i.CallEvent
+    if odd := tuple(seq for seq, timer in thread.timers.items() if not isinstance(timer.message.content, harmless)):
+        d.record(r.Dequeued(seqs=odd))
+    has_work = thread.needs_reply or thread.wants_summary or thread.calls or thread.children or thread.timers
+    if (has_work or thread.queues or thread.outbox) and not thread.is_closed:
+        d.record(r.Held(why="paused", reason=IMPORTED))
+    if thread.alarm.at is not None:
+        d.record(r.Alarm(at=None))  # Its next step sets it again.
+    return d.commit()
+
+
+def _stays_within(thread: Thread, owed: r.Owed) -> bool:
+    if not isinstance(owed, r.Deliver) or session_of(owed.message.thread_id) != session_of(thread.id):
+        return False
+    return isinstance(owed.message.content, i.Spawn | i.Note | i.Ended | i.Stop)

@@ -1,0 +1,167 @@
+"""Whole sessions: fork, export, import and prune. They work on any store, beside a running system."""
+
+import base64
+import json
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from infinity_daemon.core import moving
+from infinity_daemon.core.ids import is_thread_id, parent_of, session_of
+from infinity_daemon.core.messages import Output, User
+from infinity_daemon.core.records import FORMAT, Commit, Created
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.core.values import explain, parse_json, without_tokens
+from infinity_daemon.errors import BadInput, Conflict, Damaged, NotFound
+from infinity_daemon.stores.base import SessionPart
+from infinity_daemon.stores.log import encode
+from infinity_daemon.system.local import LocalAgentSystem, new_session_id
+from infinity_daemon.system.threads import PAGE_RECORDS
+
+EXPORT = "infinity session"
+BATCH_COMMITS = 500
+
+
+async def fork(system: LocalAgentSystem, session_id: str, seq: int | None, metadata: dict[str, Any]) -> str:
+    """A new session with the root's messages up to that `seq`. Returns its id."""
+    store, threads, id = system.parts.conversations, system.engine.threads, new_session_id()
+    end = (await threads.state(session_id)).seq if seq is None else seq
+    if seq is not None and not await threads.entries(session_id, seq, seq):
+        raise BadInput(f"Session {session_id} has no message {seq}. `infinity show` gives their numbers.")
+    commits = list(moving.forked(id, await store.read(session_id, 0, end), end, metadata, system.parts.clock.now()))
+    said = [record for commit in commits for record in commit.records if isinstance(record, User | Output)]
+    names = {image.file for message in said for image in message.images}
+    names |= {message.file for message in said if isinstance(message, Output) and message.file}
+
+    async def parts() -> AsyncIterator[SessionPart]:
+        yield id, commits
+        for name in sorted(names & set(await store.files(session_id))):
+            yield await store.get_file(session_id, name)
+
+    await store.add_session(id, parts())
+    return id
+
+
+async def export(system: LocalAgentSystem, session_id: str) -> AsyncIterator[bytes]:
+    """JSON Lines: a header, each thread's name and commits, each file, and an end mark."""
+    store, threads = system.parts.conversations, system.engine.threads
+
+    async def ends() -> dict[str, int]:
+        return {thread.id: thread.seq async for thread in threads.tree(session_id)}
+
+    for _ in range(100):  # Parents and children must be caught at one moment.
+        before, ids = await ends(), await store.threads(session_id)
+        if before == await ends():
+            break
+    else:
+        raise Conflict("The session is changing too fast to be exported. Stop it, or try again.")
+    yield _line(export=EXPORT, format=FORMAT, id=session_id)
+    for id in ids:
+        try:
+            thread = await threads.state(id)
+        except NotFound:
+            continue
+        yield _line(thread=id)
+        for start in range(thread.base + 1, (last := before.get(id) or thread.seq) + 1, PAGE_RECORDS):
+            commits = await store.read(id, start, min(start + PAGE_RECORDS - 1, last))
+            yield without_tokens(b"".join(encode(commit) for commit in commits if commit.seq >= start))
+    for name in await store.files(session_id):
+        yield _line(file=base64.b64encode(await store.get_file(session_id, name)).decode())
+    yield _line(end=True)
+
+
+def _line(**fields: object) -> bytes:
+    return json.dumps(fields).encode() + b"\n"
+
+
+class Import:
+    """Reads an export into the store, whole or not at all. Nothing of it runs until it is resumed."""
+
+    def __init__(self, system: LocalAgentSystem, lines: AsyncIterator[bytes], local_keys: tuple[str, ...] = ()) -> None:
+        """Metadata under `local_keys` is left out."""
+        self._system, self._lines, self._local_keys = system, lines, local_keys
+        self._number = 0
+
+    def root_metadata(self, found: Mapping[str, Any]) -> dict[str, Any]:
+        """What to change in the root's metadata. May raise BadInput."""
+        return {}
+
+    async def run(self) -> str:
+        try:
+            header = parse_json(await self._next())
+        except ValueError:
+            header = None
+        if not isinstance(header, dict) or header.get("export") != EXPORT:
+            raise BadInput("That is not a session's export. Make one with `infinity export`, without --format.")
+        if header.get("format") != FORMAT:
+            raise BadInput(f"That export is not of format {FORMAT}. Upgrade infinity.")
+        if not is_thread_id(id := str(header.get("id"))) or parent_of(id):
+            raise BadInput("That export's id is not a session's.")
+        try:
+            await self._system.parts.conversations.add_session(id, self._parts(id))
+        except (ValueError, LookupError, TypeError) as error:
+            problem = explain(error) if isinstance(error, ValueError) else "it is out of place"
+            raise BadInput(f"The export is damaged at line {self._number}: {problem}. Nothing was imported.") from None
+        async with self._system.suspended(id):
+            return id
+
+    async def _next(self) -> bytes:
+        async for line in self._lines:
+            self._number += 1
+            if line.strip():
+                return line
+        raise BadInput("The export is empty or cut short. Nothing was imported.")
+
+    async def _parts(self, session_id: str) -> AsyncIterator[SessionPart]:
+        line, seen = await self._next(), set[str]()
+        while "end" not in (mark := parse_json(line)):
+            if "file" in mark:
+                yield base64.b64decode(mark["file"], validate=True)
+                line = await self._next()
+                continue
+            thread, batch = Thread(id := mark["thread"]), list[Commit]()
+            if not is_thread_id(id) or session_of(id) != session_id or id in seen:
+                raise ValueError("that is not a new thread of this session")
+            seen.add(id)
+            while (line := await self._next()).startswith(b'{"seq"'):
+                commit = moving.without_trust(Commit.model_validate_json(line), self._local_keys)
+                first = isinstance(commit.records[0], Created)
+                if first != (not thread.seq) or (commit.seq != thread.seq + 1 and not (first and parent_of(id))):
+                    raise ValueError("it does not follow the line before")
+                thread.replay(commit)
+                batch.append(commit)
+                if len(batch) == BATCH_COMMITS:
+                    yield id, batch
+                    batch = []
+            if not thread.seq:
+                raise ValueError("a thread has no commits")
+            changes = self.root_metadata(thread.metadata) if id == session_id else {}
+            yield id, [*batch, *filter(None, [moving.arrival(thread, changes, self._system.parts.clock.now())])]
+        if session_id not in seen:
+            raise ValueError("it has no root thread")
+
+
+async def prune(system: LocalAgentSystem, before: float) -> int:
+    """Delete the event threads that closed before that time, with all below them. Returns how many threads went."""
+    store, threads, count, cursor = system.parts.conversations, system.engine.threads, 0, None
+    while page := await store.sessions(500, cursor):
+        cursor = page[-1].cursor
+        for session in page:
+            gone: set[str] = set()
+            for id in await store.threads(session.id):
+                if (parent := parent_of(id)) is None:
+                    continue
+                try:
+                    if parent not in gone:
+                        is_open = id in (await threads.state(parent)).children
+                        thread = await threads.state(id)
+                        if is_open or thread.outbox or not thread.handles_event or thread.updated >= before:
+                            continue
+                except (Damaged, NotFound):
+                    continue
+                gone.add(id)
+            for id in sorted(gone, key=len, reverse=True):
+                await store.delete(id)
+                await system.parts.states.delete(id)
+                await threads.unload(id)
+            count += len(gone)
+    return count

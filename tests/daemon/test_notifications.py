@@ -1,0 +1,86 @@
+"""The user hears once of what happens while nobody is watching."""
+
+import json
+import sys
+
+import pytest
+from aiohttp import web
+
+from tests.model_server import Call, Fail
+from tests.world import until
+
+
+@pytest.fixture
+async def inbox(aiohttp_server, world):
+    class Inbox(list):
+        status = 200
+
+    async def take(request):
+        if inbox.status == 200:
+            inbox.append(await request.json())
+        return web.Response(status=inbox.status)
+
+    inbox, app = Inbox(), web.Application()
+    app.router.add_post("/", take)
+    inbox.settings = f'[notify]\nurl = "{(await aiohttp_server(app)).make_url("/")}"\n'
+    world.configure(inbox.settings + "[limits]\nrounds_per_turn = 3", bundled=True)
+    return inbox
+
+
+@pytest.mark.parametrize(
+    ("reply", "status", "about", "words"),
+    [
+        ("all done", "idle", "finished", "all done"),
+        (Fail(401, "bad key"), "failed", "failed", "bad key"),
+        (Call("sleep", seconds=0), "paused", "paused", "rounds_per_turn"),
+        (Call("run_command", command="git push"), "needs_input", "needs_input", "git push"),
+    ],
+)
+async def test_each_ending_is_told_once_even_across_a_restart(world, model, inbox, clock, reply, status, about, words):
+    model.default = reply
+    session = await world.session("Ship it")
+    await session.becomes(status)
+    await until(lambda: list((world.home / "data" / "notices").glob("*.sent")))
+    await world.restart()
+    await clock.advance(hours=1)
+    assert [(note["about"], note["session"]) for note in inbox] == [(about, session.id)]
+    assert words in inbox[0]["text"] and "Ship it" in inbox[0]["title"]
+
+
+async def test_a_watched_session_and_a_quiet_scheduled_run_say_nothing_until_the_agent_speaks(
+    world, model, inbox, clock
+):
+    model.queue(Call("schedule", cron="0 * * * *"), "scheduled", "nothing new", Call("notify_user", message="news"))
+    session = await world.session()
+    async with session.events() as next_event:
+        await next_event()
+        await session.say("Check hourly")
+        await session.says("scheduled")
+    for _ in range(2):
+        await session.becomes("waiting")
+        await clock.advance(hours=1)
+    await until(lambda: inbox)
+    await session.becomes("waiting")
+    assert [note["text"] for note in inbox] == ["news"]
+
+
+async def test_a_notification_that_fails_is_kept_and_tried_again(world, inbox, clock):
+    inbox.status = 503
+    session = await world.session("go")
+    assert "status 503" in await until(session.warnings)
+    await world.restart()
+    await until(session.warnings)
+    inbox.status = 200
+    await clock.advance(minutes=1)
+    await until(lambda: inbox)
+
+
+async def test_text_stays_text_in_a_command_and_in_slack(world, model, inbox, tmp_path):
+    script = "import json, sys; open(sys.argv[1], 'w').write(json.dumps([sys.argv[2:], json.load(sys.stdin)['text']]))"
+    command = [sys.executable, "-c", script, str(heard := tmp_path / "heard"), "{text}", "echo {text}"]
+    world.configure(inbox.settings + f'format = "slack"\ncommand = {json.dumps(command)}')
+    model.queue(text := "--help $(reboot) <!channel>")
+    await world.session("go")
+    await until(lambda: inbox and heard.exists() and heard.read_text())
+    assert json.loads(heard.read_text()) == [[f" {text}", "echo {text}"], text]
+    assert "&lt;!channel&gt;" in inbox[0]["text"]
