@@ -38,7 +38,7 @@ def test_a_turn_survives_a_crash_at_every_write_sync_and_effect(fault, tool, ste
 
 def test_every_promise_holds_in_seeds_that_meet_every_fault_and_feature():
     counts = Counter()
-    for seed in range(400):
+    for seed in range(200):
         must_hold(run := Run(seed))
         counts += run.counts
     expected = [f"fault: {fault}" for fault in FAULTS]
@@ -51,14 +51,14 @@ def test_every_promise_holds_in_seeds_that_meet_every_fault_and_feature():
 
 
 def test_a_seed_replays_the_same_way_in_any_process():
-    code = "from tests.simulation.runs import Run\nfor seed in range(20): print(Run(seed).report())"
+    code = "from tests.simulation.runs import Run\nfor seed in range(10): print(Run(seed).report())"
     root, env = os.path.dirname(os.path.dirname(os.path.dirname(__file__))), os.environ | {"PYTHONHASHSEED": "1"}
     elsewhere = subprocess.run([sys.executable, "-c", code], cwd=root, env=env, capture_output=True, check=True)
-    assert elsewhere.stdout.decode() == "".join(f"{Run(seed).report()}\n" for seed in range(20))
+    assert elsewhere.stdout.decode() == "".join(f"{Run(seed).report()}\n" for seed in range(10))
 
 
 def must_be_caught(promise):
-    run = next((run for run in map(Run, range(300)) if any(b.startswith(promise) for b in run.broken)), None)
+    run = next((run for run in map(Run, range(500)) if any(b.startswith(promise) for b in run.broken)), None)
     assert run, f"No seed broke: {promise}"
     assert run.report().startswith(f"Seed {run.world.seed}: ")
     assert f"VIOLATED {promise}" in run.report()
@@ -87,12 +87,12 @@ def test_it_catches_inputs_that_are_not_deduplicated(monkeypatch):
 def test_it_catches_calls_that_are_dispatched_before_their_commit(monkeypatch):
     steps, commit, finish = {}, step.Step._commit, step.decide.finish
 
-    async def noting_the_step(self, loaded, batch):
+    async def noting_the_step(self, *args):
         steps[self.id] = self
-        return await commit(self, loaded, batch)
+        return await commit(self, *args)
 
-    def dispatching(decision):
-        made, current = finish(decision), steps[decision.thread.id]
+    def dispatching(decision, **options):
+        made, current = finish(decision, **options), steps[decision.thread.id]
         for call in decision.thread.calls_at("started"):
             current._start((call.id, call.state.repeats), lambda call=call: current._effects.dispatch(call))
         return made

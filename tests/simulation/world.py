@@ -47,7 +47,7 @@ class Process(Clock):
         """A write or an effect is about to happen, so a fault may strike."""
         self.must_live()
         world = self.world
-        world.points += 1
+        world.points += world.calm_since is None
         if world.faults and world.faults[0][0] <= world.points:
             world.strike(world.faults.popleft()[1], f"before: {what} {where}")
             self.must_live()
