@@ -42,6 +42,7 @@ LONGEST_SECONDS = 1800
 
 async def run(measure: Callable[[Bench], Awaitable[None]], quick: bool) -> dict[str, Any]:
     print(f"\n{measure.__name__}: {measure.__doc__}", flush=True)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)  # Stop children too.
     start, error = time.perf_counter(), None
     with tempfile.TemporaryDirectory(prefix="bench-", dir=os.environ.get("BENCH_DIR", "/var/tmp")) as scratch:
         bench = Bench(quick, Path(scratch).resolve(), AsyncExitStack())
@@ -67,7 +68,6 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="use small sizes")
     parser.add_argument("--json", type=argparse.FileType("w"), metavar="FILE", help="also write the figures there")
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # So that children are stopped.
     if unknown := set(options.names) - set(MEASUREMENTS):
         parser.error(f"there is no measurement {', '.join(sorted(unknown))}. Choose from {', '.join(MEASUREMENTS)}.")
     setting = {
@@ -93,5 +93,5 @@ def main() -> int:
 
 try:
     sys.exit(main())
-except KeyboardInterrupt:
+except (KeyboardInterrupt, asyncio.CancelledError):
     sys.exit(130)
