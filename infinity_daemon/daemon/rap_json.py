@@ -216,8 +216,9 @@ def expand(entry: Entry, folder: str, environment: Mapping[str, str]) -> Entry:
     if entry.url and not _is_url(url):
         raise BadInput(f"{entry.name} is left out: its url must start with http:// or https://, and a valid host.")
     for key, text in headers.items():
-        if not re.fullmatch(r"[\w.-]+", key, re.ASCII) or not (text.isascii() and text.isprintable()):
-            raise BadInput(f"{entry.name} is left out: its header {clip(key, 40)} is not plain ASCII. Type it again.")
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", key, re.ASCII) or not text.isprintable():
+            problem = f"its header {clip(key, 40)} has a character that cannot be sent. Type it again"
+            raise BadInput(f"{entry.name} is left out: {problem}.")
     return replace(
         entry,
         command=command,

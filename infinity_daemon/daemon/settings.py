@@ -1,14 +1,16 @@
 """config.toml. docs/settings.md describes each key."""
 
 import difflib
+import re
 import shlex
 import tomllib
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.values import Frozen, Json
+from infinity_daemon.daemon.user_files import paste_hint
 from infinity_daemon.errors import BadInput
 from infinity_daemon.models.known import KNOWN, Api
 from infinity_daemon.tools.permissions import Permissions
@@ -19,8 +21,8 @@ class Section(Frozen):
 
 
 def _url(url: str) -> str:
-    if not url.startswith(("http://", "https://")):
-        raise ValueError("it must start with http:// or https://")
+    if not re.fullmatch(r"https?://[^/\s]\S*", url):
+        raise ValueError("it must start with http:// or https:// and a host, and have no spaces")
     return url
 
 
@@ -58,7 +60,7 @@ class ModelSettings(Section):
 
 
 class ProviderSettings(Section):
-    api: Api | None = None
+    api: Annotated[Api, BeforeValidator(lambda api: str(api).strip().lower())] | None = None
     base_url: Url | None = None
     api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
     headers: dict[str, str] = {}
@@ -79,9 +81,23 @@ class PermissionSettings(Section):
 
 
 class CallbackSettings(Section):
-    host: str = "127.0.0.1"
+    host: Annotated[str, Field(min_length=1)] = "127.0.0.1"  # An empty one would mean every interface.
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     public_url: Url | None = None
+
+
+class NotifySettings(Section):
+    command: Command = ()
+    url: Url | None = None
+    format: Literal["json", "text", "slack"] | None = None
+    headers: dict[str, str] = {}
+    on: frozenset[Literal["finished", "failed", "paused", "needs_input"]] = frozenset(
+        {"finished", "failed", "paused", "needs_input"}
+    )
+
+    @property
+    def channels(self) -> list[str]:
+        return [name for name in ("command", "url") if getattr(self, name)]
 
 
 class DaemonLimits(Limits):
@@ -96,6 +112,7 @@ class Settings(Section):
     tools: ToolSettings = ToolSettings()
     permissions: PermissionSettings = PermissionSettings()
     callbacks: CallbackSettings = CallbackSettings()
+    notify: NotifySettings = NotifySettings()
     limits: DaemonLimits = DaemonLimits()
 
     @model_validator(mode="after")
@@ -119,17 +136,22 @@ def parse_settings(text: str, path: str) -> Settings:
     try:
         return Settings.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        hint = ' Use straight quotes, ".' if set(text) & set("\u201c\u201d\u2018") else ""
-        raise BadInput(f"{path} is not valid TOML: {error}.{hint}") from None
+        raise BadInput(f"{path} is not valid TOML: {error}.{paste_hint(text)}") from None
     except RecursionError:
         raise BadInput(f"{path} is nested too deeply.") from None
     except ValidationError as error:
         raise BadInput(f"{path}: {'; '.join(map(_problem, error.errors()[:5]))}.") from None
+    except ValueError:
+        raise BadInput(f"{path} has a number with too many digits.") from None
 
 
 def _problem(error: Any) -> str:
     *above, key = [str(part) for part in error["loc"]] or [""]
     where = ".".join([*above, key])
+    if error["type"] in ("tuple_type", "frozen_set_type"):
+        return f'{where} must be a list, as in {key} = ["…"]'
+    if error["type"] in ("model_type", "dict_type"):
+        return f"{where} must be a table. Write [{where}], with its settings below that"
     if error["type"] != "extra_forbidden":
         return f"{where}: ".removeprefix(": ") + str(error["msg"]).removeprefix("Value error, ")
     known = list(_section_at(above).model_fields)
