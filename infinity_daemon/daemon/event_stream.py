@@ -19,30 +19,51 @@ from infinity_daemon.system.hub import Discarded
 
 SLOW_CLIENT_SECONDS = 30
 MAX_STREAMS = 1_000
+UNPACED_STREAMS = 4
+REMEMBERED_EVENTS = 256
 
 
 class EventStreams:
     def __init__(self, warnings: Callable[[], list[str]]) -> None:
         self._warnings = warnings
-        self._places = asyncio.Semaphore(MAX_STREAMS)
+        self._open = 0
+        self._encoded: dict[int, tuple[ThreadEvent, bytes]] = {}
 
     async def serve(self, request: web.Request, thread: ThreadHandle) -> web.StreamResponse:
         after = request.headers.get("Last-Event-ID", "").strip() or "0"
         if not (after.isascii() and after.isdigit() and len(after) < 19):
             raise BadInput("Last-Event-ID must be the id of a message event.")
-        if self._places.locked():
+        if self._open >= MAX_STREAMS:
             raise LimitExceeded(f"The daemon serves at most {MAX_STREAMS:,} event streams. Close some.")
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
-        async with self._places, aclosing(thread.events(int(after))) as events:
-            first = await anext(events)  # So that damage is reported as an error.
-            await response.prepare(request)
-            with suppress(InfinityError, TimeoutError, ConnectionError):
-                await response.write(self._encode(first))
-                async for event in events:
-                    async with asyncio.timeout(SLOW_CLIENT_SECONDS):
-                        await response.write(self._encode(event))
+        self._open += 1
+        try:
+            async with aclosing(thread.event_batches(int(after))) as batches:
+                batch = await anext(batches)  # So that damage is reported as an error.
+                await response.prepare(request)
+                with suppress(InfinityError, TimeoutError, ConnectionError):
+                    while True:
+                        async with asyncio.timeout(SLOW_CLIENT_SECONDS):
+                            await response.write(b"".join(map(self._encode_once, batch)))
+                        if self._open > UNPACED_STREAMS:  # Events pile up meanwhile, and go out in one write.
+                            await asyncio.sleep(min(self._open / 1000, 0.1))
+                        batch = await anext(batches)
+        finally:
+            self._open -= 1
+            if not self._open:
+                self._encoded.clear()
         response.force_close()
         return response
+
+    def _encode_once(self, event: ThreadEvent) -> bytes:
+        """Streams on one session are given the same objects."""
+        if self._open == 1:
+            return self._encode(event)
+        if id(event) not in self._encoded:
+            if len(self._encoded) >= REMEMBERED_EVENTS:
+                self._encoded.clear()
+            self._encoded[id(event)] = event, self._encode(event)
+        return self._encoded[id(event)][1]
 
     def _encode(self, event: ThreadEvent) -> bytes:
         match event:

@@ -46,7 +46,7 @@ class SelectedModels:
         with_keys = [
             f"{name}/{known.default_model}"
             for name, known in KNOWN.items()
-            if known.default_model and any(map(os.environ.get, self._key_variables(name)))
+            if known.default_model and any(map(os.environ.get, self.key_variables_of(name)))
         ]
         return list(dict.fromkeys(filter(None, [settings.default_model, *with_keys, *listed])))
 
@@ -58,7 +58,7 @@ class SelectedModels:
 
     async def check(self, name: str) -> str:
         """Raises BadInput unless that model can be used. Boots nothing."""
-        provider, _ = self._find(name)
+        provider, _ = self.find(name)
         if not isinstance(provider.provider, BootedProvider):
             await self._resolve(name)
         return name
@@ -87,7 +87,7 @@ class SelectedModels:
         return chain
 
     async def _resolve(self, name: str) -> ResolvedModel:
-        (provider, given), model_id = self._find(name), name.partition("/")[2]
+        (provider, given), model_id = self.find(name), name.partition("/")[2]
         known = self._described.get((provider, model_id))
         if known is None and (given.context_window is None or given.images is None):
             known = await provider.describe(model_id)
@@ -102,7 +102,7 @@ class SelectedModels:
         images = bool(known and known.images) if given.images is None else given.images
         return ResolvedModel(provider, model_id, window, images, given.options, given.tools)
 
-    def _find(self, name: str) -> tuple[SharedProvider, ModelSettings]:
+    def find(self, name: str) -> tuple[SharedProvider, ModelSettings]:
         provider, _, model_id = name.partition("/")
         providers = self._settings.get().providers
         if not model_id or (provider not in providers and provider not in KNOWN):
@@ -117,12 +117,12 @@ class SelectedModels:
         self._providers[provider] = given, made[1]
         return made[1], given.models.get(model_id, NO_MODEL_SETTINGS)
 
-    def _key_variables(self, name: str) -> tuple[str, ...]:
+    def key_variables_of(self, name: str) -> tuple[str, ...]:
         given = self._settings.get().providers.get(name, NO_PROVIDER_SETTINGS)
         return (given.api_key_env,) if given.api_key_env else KNOWN[name].key_envs if name in KNOWN else ()
 
     def _make(self, name: str, given: ProviderSettings) -> ModelProvider:
-        known, variables = KNOWN.get(name), self._key_variables(name)
+        known, variables = KNOWN.get(name), self.key_variables_of(name)
         api = given.api or KNOWN[name].api
         key = next(filter(None, (os.environ.get(variable, "").strip() for variable in variables)), None)
         if variables and not key and (given.api_key_env or not (given.base_url or api == "bedrock")):

@@ -3,10 +3,9 @@
 import asyncio
 import os
 import shutil
-import sys
 import tempfile
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from infinity_daemon.daemon.booted_provider import BootedProvider
 from infinity_daemon.daemon.bundled import Workspace
@@ -14,15 +13,13 @@ from infinity_daemon.daemon.project import Project
 from infinity_daemon.daemon.session_servers import Wish
 from infinity_daemon.daemon.shapes import Check
 from infinity_daemon.errors import BadInput, InfinityError
-from infinity_daemon.models.base import ProviderError
-from infinity_daemon.models.failures import Failure, classify
 from infinity_daemon.models.known import KNOWN
+from infinity_daemon.models.streaming import StreamingProvider
 from infinity_daemon.rap.client import is_loopback
 
 if TYPE_CHECKING:
     from infinity_daemon.daemon.main import Daemon
 
-PROVIDER_SECONDS = 15
 SERVER_SECONDS = 90
 
 
@@ -36,7 +33,7 @@ async def check_providers(daemon: "Daemon") -> list[Check]:
 
     async def check(name: str) -> Check | None:
         model_ids = [model.partition("/")[2] for model in used if model.startswith(f"{name}/")]
-        if not model_ids and not any(map(os.environ.get, models._key_variables(name))):
+        if not model_ids and not any(map(os.environ.get, models.key_variables_of(name))):
             idle = Check(name=f"provider {name}", ok=True, detail="It has no key and is not in use, so was not tried.")
             return idle if name in settings.providers else None
         try:
@@ -48,13 +45,13 @@ async def check_providers(daemon: "Daemon") -> list[Check]:
 
 
 async def _try_provider(daemon: "Daemon", name: str, model_ids: list[str]) -> str:
-    provider = daemon.models._find(f"{name}/any")[0].provider
+    provider = daemon.models.find(f"{name}/any")[0].provider
     if isinstance(provider, BootedProvider):
         given = daemon.settings.get().providers[name]
         if not (program := shutil.which(given.command[0], path=given.env.get("PATH"))):
             raise BadInput(f"{given.command[0]} is not on the daemon's PATH. Install it, or give its whole path.")
         return f"It is booted when it is needed, with {program}."
-    listed = await _listed_models(provider)
+    listed = await provider.list_models() if isinstance(provider, StreamingProvider) else []
     for model_id in model_ids:
         # A server with one model answers to any name, and a list may hold only the dated or tagged form of a name.
         if len(listed) > 1 and not any(model_id.partition(":")[0] in id for id in listed):
@@ -64,27 +61,6 @@ async def _try_provider(daemon: "Daemon", name: str, model_ids: list[str]) -> st
             )
         await daemon.models.check(f"{name}/{model_id}")
     return "It answers, and lists its models." if listed else "It answers, but lists no models to prove a key by."
-
-
-async def _listed_models(provider: Any) -> list[str]:
-    """Listing costs no tokens. Raises ProviderError if the server cannot be reached or refuses the key."""
-    client, sdk = await provider._connect(), sys.modules[provider.sdk_name]
-    options = {"headers": provider._withheld, "timeout": PROVIDER_SECONDS}
-    try:
-        if client.base_url.host == "openrouter.ai":  # Its list is open to all.
-            await client.get("/key", cast_to=object, options=options)
-        path = "/models" if provider.sdk_name == "openai" else "/v1/models?limit=1000"
-        return [str(model["id"]) for model in (await client.get(path, cast_to=object, options=options))["data"]]
-    except sdk.APIStatusError as error:
-        # A key may be allowed to make requests and not to list.
-        if error.status_code in (403, 404, 405, 501):
-            return []
-        raise classify(Failure(error.body, error.status_code), "Listing its models", provider._secrets()) from None
-    except (ValueError, LookupError, TypeError):
-        return []
-    except Exception as error:  # The SDK, its HTTP layers and boto each fail in classes of their own.
-        cause = classify(provider._unsent(sdk, client, error), "Listing its models", provider._secrets())
-        raise ProviderError(f"{cause} Check the network, the provider's base_url and that it is up.") from None
 
 
 async def check_tool_servers(daemon: "Daemon", cwd: str | None) -> list[Check]:
@@ -109,7 +85,7 @@ async def _try_server(daemon: "Daemon", folder: str, wish: Wish) -> tuple[Check,
     try:
         if remote and not daemon.settings.get().callbacks.public_url:
             raise BadInput("It is on another host, so it needs callbacks.public_url.")
-        async with daemon.tools._host(folder, wish) as host, asyncio.timeout(SERVER_SECONDS):
+        async with daemon.tools.make_host(folder, wish) as host, asyncio.timeout(SERVER_SECONDS):
             names = [tool.name for tool in await host.load()]
         problem = " ".join(host.problems)
     except TimeoutError:

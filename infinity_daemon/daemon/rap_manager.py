@@ -95,7 +95,7 @@ class SessionRapManager:
             if (folder := metadata.get("cwd")) is None:
                 raise BadInput("This session has no folder, so it can be read but not continued. Start a new one.")
             kept = dict(metadata.get("toolsets", {}))
-            servers = SessionServers(session_id, parts.conversations, partial(self._host, folder), kept)
+            servers = SessionServers(session_id, parts.conversations, partial(self.make_host, folder), kept)
             timer = Timer(parts.clock, lambda: self._tasks.start(self._look_after(session_id)))
             self._sessions[session_id] = Session(root, Project(self._paths, self.user_servers, folder), servers, timer)
         return self._sessions[session_id]
@@ -135,7 +135,7 @@ class SessionRapManager:
         prompt, permissions = session.project.wishes().prompt, Permissions(settings.permissions.allow)
         return ThreadConfig([*own, *tools], prompt, RapNotifier(session.servers), permissions)
 
-    def _host(self, folder: str, wish: Wish) -> ToolHost:
+    def make_host(self, folder: str, wish: Wish) -> ToolHost:
         if isinstance(wish, Workspace):
             return WorkspaceServer(self._loader, self._supervisor, wish, self._own_changes)
         if wish.kind == "rap_url":

@@ -101,6 +101,26 @@ class StreamingProvider(ABC):
         listing = await catalog.find(self.name, self.base_url or self.vendor, request.model.model_id)
         return replace(reply, usage=listing.priced(reply.usage))
 
+    async def list_models(self) -> list[str]:
+        """Listing costs no tokens. Raises ProviderError if the server cannot be reached or refuses the key."""
+        client, sdk = await self._connect(), sys.modules[self.sdk_name]
+        options = {"headers": self._withheld, "timeout": CONNECT_SECONDS}
+        try:
+            if client.base_url.host == "openrouter.ai":  # Its list is open to all.
+                await client.get("/key", cast_to=object, options=options)
+            path = "/models" if self.sdk_name == "openai" else "/v1/models?limit=1000"
+            return [str(model["id"]) for model in (await client.get(path, cast_to=object, options=options))["data"]]
+        except sdk.APIStatusError as error:
+            # A key may be allowed to make requests and not to list.
+            if error.status_code in (403, 404, 405, 501):
+                return []
+            raise classify(Failure(error.body, error.status_code), "Listing its models", self._secrets()) from None
+        except (ValueError, LookupError, TypeError):
+            return []
+        except Exception as error:  # The SDK, its HTTP layers and boto each fail in classes of their own.
+            cause = classify(self._unsent(sdk, client, error), "Listing its models", self._secrets())
+            raise ProviderError(f"{cause} Check the network, the provider's base_url and that it is up.") from None
+
     async def aclose(self) -> None:
         client, self._client, self._connecting = self._client, None, asyncio.Lock()
         if client is not None:

@@ -1,26 +1,16 @@
 """The file operations that the JSON stores use, so that a simulation can put another disk under them."""
 
-import asyncio
 import fcntl
 import os
 import shutil
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
 from typing import BinaryIO, TypeVar
 
+from infinity_daemon.stores.workers import run_in_order
+
 T = TypeVar("T")
-WORKERS = 8
-
-
-@cache
-def _workers() -> list[ThreadPoolExecutor]:
-    return [ThreadPoolExecutor(1, "infinity-disk") for _ in range(WORKERS + 1)]
-
-
-os.register_at_fork(after_in_child=_workers.cache_clear)
 
 
 class Disk:
@@ -28,8 +18,7 @@ class Disk:
 
     async def run(self, key: str | None, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop, in order with all other work that has this key."""
-        worker = _workers()[WORKERS if key is None else hash(key) % WORKERS]
-        return await asyncio.get_running_loop().run_in_executor(worker, work)
+        return await run_in_order(key, work)
 
     def reader(self, path: str) -> BinaryIO:
         return open(path, "rb")

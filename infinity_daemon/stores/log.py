@@ -43,12 +43,12 @@ class Log:
         disk, first = self.disk, isinstance(commit.records[0], Created)
         fd = self._open(create=first)
         try:
-            end = self._find_end(fd)
+            end = self._find_end(size := disk.size(fd))
             if end.seq != (0 if first else commit.seq - 1):
                 raise overtaken(self.thread_id)
             self._secure(fd, end)
             before_writing()
-            if disk.size(fd) != end.size:
+            if size != end.size:
                 disk.truncate(fd, end.size)
                 disk.sync(fd)  # Or a power cut could mix the torn line with the new one.
             line, self._end, self._secured = encode(commit), None, None
@@ -73,7 +73,7 @@ class Log:
     def end(self, *, secure: bool = False) -> End:
         fd = self._open(create=False)
         try:
-            end = self._find_end(fd)
+            end = self._find_end(self.disk.size(fd))
             if secure:
                 self._secure(fd, end)
             return end
@@ -102,8 +102,7 @@ class Log:
         except FileNotFoundError:
             raise no_thread(self.thread_id) from None
 
-    def _find_end(self, fd: int) -> End:
-        size = self.disk.size(fd)
+    def _find_end(self, size: int) -> End:
         if self._end is None or self._end.size != size:
             with self.disk.reader(self.path) as file:
                 if (named := _FORMAT.search(file.read(200))) and int(named[1]) > FORMAT:

@@ -19,6 +19,7 @@ from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage, clean
 
 WIDEST_GAP_RECORDS = 100_000
+LOOK_AHEAD_COMMITS = 10
 LOST_END_RECORDS = 1_000
 """A lost end may have had this many. Their numbers are not used again, since clients and other threads know them."""
 LOST = "What became of it was in a part of the log that was damaged."
@@ -126,8 +127,9 @@ def _first_commit(thread_id: str, good: list[r.Commit], spawn: Spawn | None, now
 
 def _in_order(good: list[r.Commit], last: int) -> Iterator[r.Commit]:
     """Without repeats and strays. Every record keeps its number, since children and clients refer to it."""
-    for commit, following in zip(good, [*good[1:], None], strict=False):
-        is_stray = following is not None and last < following.seq <= commit.last and commit.seq != last + 1
+    for place, commit in enumerate(good, 1):
+        following = good[place : place + LOOK_AHEAD_COMMITS]
+        is_stray = commit.seq != last + 1 and any(last < other.seq < commit.seq for other in following)
         if last < commit.seq <= last + WIDEST_GAP_RECORDS and not is_stray and not _starts_well([commit]):
             yield commit
             last = commit.last

@@ -37,13 +37,13 @@ class Feed(Listener):
         self._news = asyncio.Event()
         self._changed = self._behind = False
         self._error: InfinityError | None = None
-        self._status: SessionStatus | None = None
+        self._essence: object = None
+        self._prompts: tuple[Prompt, ...] = ()
 
     def committed(self, thread: Thread, commit: Commit) -> None:
         self._changed = True
         if thread.id == self._id:
-            views = [View(r.view_type, r.content) for r in commit.records if isinstance(r, Viewed)]
-            self._add(*entries_of(commit), *views)
+            self._add(*self._engine.hub.once(self._id, "items", lambda: _items_of(commit)))
         self._news.set()
 
     def streamed(self, thread_id: str, piece: Delta | Discarded) -> None:
@@ -61,57 +61,62 @@ class Feed(Listener):
             self._items.clear()
             self._behind = True
 
-    async def events(self) -> AsyncGenerator[ThreadEvent]:
+    async def batches(self) -> AsyncGenerator[list[ThreadEvent]]:
+        """Each has all that has happened since the reader took the last."""
         with self._engine.hub.listening(self, self._id):
             while True:
-                async for event in self._replay():
-                    yield event
+                async for batch in self._replay():
+                    yield batch
                 while not self._behind:
                     self._news.clear()
-                    async for event in self._live():
-                        yield event
-                    if self._error:
+                    if batch := await self._live():
+                        yield batch
+                    if self._error and not self._items:
                         raise self._error
                     if not (self._items or self._changed or self._behind):
                         await self._news.wait()
-                yield Discarded()
+                yield [Discarded()]
 
-    async def _replay(self) -> AsyncGenerator[ThreadEvent]:
+    async def _replay(self) -> AsyncGenerator[list[ThreadEvent]]:
         threads = self._engine.threads
         thread = await threads.state(self._id)
         loaded = threads.loaded.get(self._id)
         self._items = deque([*(View(*view) for view in thread.views.items()), *(loaded.draft if loaded else ())])
         self._changed, self._behind, last = True, False, thread.seq
         for start in range(max(self._after, thread.base) + 1, last + 1, PAGE_RECORDS):
-            for entry in await threads.entries(self._id, start, min(start + PAGE_RECORDS - 1, last)):
-                yield entry
+            yield [*await threads.entries(self._id, start, min(start + PAGE_RECORDS - 1, last))]
         self._after = last
 
-    async def _live(self) -> AsyncGenerator[ThreadEvent]:
+    async def _live(self) -> list[ThreadEvent]:
         """A status comes after the messages that led to it, and before any later ones."""
         status, last = None, None
         if self._changed and not self._error:
             self._changed = False
-            status = await self._engine.threads.status(session_of(self._id))
-            last = next((thread.seq for thread in status.threads if thread.id == self._id), 0) or None
-        items = []
+            status, essence = await self._session()
+            last = next((thread.seq for thread in status.threads if thread.id == self._id), None)
+        items, batch = [], list[ThreadEvent]()
         while self._items and not (last and isinstance(next_one := self._items[0], Entry) and next_one.seq > last):
-            items.append(self._items.popleft())
+            items.append(item := self._items.popleft())
+            self._after = item.seq if isinstance(item, Entry) else self._after
         for thinking, group in groupby(items, lambda item: item.thinking if isinstance(item, Delta) else None):
-            if thinking is not None:
-                yield Delta("".join(piece.text for piece in group if isinstance(piece, Delta)), thinking)
-                continue
-            for item in group:
-                self._after = item.seq if isinstance(item, Entry) else self._after
-                yield item
-        if status and not self._behind and _essence(status) != _essence(before := self._status):
-            self._status = status
-            for prompt in status.prompts:
-                if before is None or prompt not in before.prompts:
-                    yield prompt
-            yield status
+            if len(pieces := list(group)) > 1 and thinking is not None:
+                pieces = [Delta("".join(piece.text for piece in pieces if isinstance(piece, Delta)), thinking)]
+            batch += pieces
+        if status and not self._behind and essence != self._essence:
+            batch += [*(prompt for prompt in status.prompts if prompt not in self._prompts), status]
+            self._essence, self._prompts = essence, status.prompts
+        return batch
+
+    async def _session(self) -> tuple[SessionStatus, object]:
+        """Its status, and the part of that whose change is news."""
+        lock, found = self._engine.hub.once(self._id, "status", lambda: (asyncio.Lock(), list[Any]()))
+        async with lock:
+            if not found:
+                status = await self._engine.threads.status(session_of(self._id))
+                threads = [(thread.id, thread.status, thread.waits) for thread in status.threads]
+                found += status, (status.status, status.error, status.metadata, status.prompts, status.usage, threads)
+        return found[0], found[1]
 
 
-def _essence(status: SessionStatus | None) -> object:
-    threads = status and [(thread.id, thread.status, thread.waits) for thread in status.threads]
-    return status and (status.status, status.error, status.metadata, status.prompts, status.usage, threads)
+def _items_of(commit: Commit) -> list[Entry | View]:
+    return [*entries_of(commit), *(View(r.view_type, r.content) for r in commit.records if isinstance(r, Viewed))]

@@ -62,9 +62,16 @@ class ThreadHandle:
         """Its own messages, oldest first, compacted ones too: all, or the newest `limit` before that `seq`."""
         return await self._engine.threads.history(self.id, limit, before)
 
-    def events(self, after: int = 0) -> AsyncGenerator[ThreadEvent]:
+    async def events(self, after: int = 0) -> AsyncGenerator[ThreadEvent]:
         """The messages after that `seq`, the views, the session's prompts and status; then whatever happens."""
-        return Feed(self._engine, self.id, after).events()
+        async with aclosing(self.event_batches(after)) as batches:
+            async for batch in batches:
+                for event in batch:
+                    yield event
+
+    def event_batches(self, after: int = 0) -> AsyncGenerator[list[ThreadEvent]]:
+        """The same events, as many at a time as are ready."""
+        return Feed(self._engine, self.id, after).batches()
 
     async def status(self) -> SessionStatus:
         """Of the whole session."""

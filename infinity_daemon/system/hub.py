@@ -1,14 +1,17 @@
 """Who is told of commits and of replies being written."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.records import Commit
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.models.base import Delta
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,8 @@ class Listener:
 class Hub:
     def __init__(self) -> None:
         self._listeners: dict[str | None, list[Listener]] = {}
+        self._shared: dict[str, dict[str, Any]] = {}
+        """By session: what its listeners have worked out since its last commit, so that only one of them has to."""
 
     @contextmanager
     def listening(self, listener: Listener, thread_id: str | None = None) -> Iterator[None]:
@@ -42,6 +47,18 @@ class Hub:
             self._listeners[key].remove(listener)
             if not self._listeners[key]:
                 del self._listeners[key]
+                self._shared.pop(key or "", None)
+
+    def committed(self, thread: Thread, commit: Commit) -> None:
+        self._shared.pop(session_of(thread.id), None)
+        for listener in self.of(thread.id):
+            listener.committed(thread, commit)
+
+    def once(self, thread_id: str, name: str, make: Callable[[], T]) -> T:
+        shared = self._shared.setdefault(session_of(thread_id), {})
+        if name not in shared:
+            shared[name] = make()
+        return cast(T, shared[name])
 
     def of(self, thread_id: str) -> list[Listener]:
         return [*self._listeners.get(None, ()), *self._listeners.get(session_of(thread_id), ())]

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 CACHED_THREADS = 256
 CACHED_SECONDS = 30
 WOKEN_AT_ONCE = 64
+STARTED_AT_ONCE = 2
 DUE_AT_ONCE = 512
 
 
@@ -32,7 +33,7 @@ class Keeper:
         self._near = Timer(self._clock, self._wake_near)
         self._far = Timer(self._clock, lambda: tasks.start(self._wake_far()))
         self._sweep = Timer(self._clock, self._start_sweeping)
-        self._room = asyncio.Semaphore(WOKEN_AT_ONCE)
+        self._room, self._starting = asyncio.Semaphore(WOKEN_AT_ONCE), asyncio.Semaphore(STARTED_AT_ONCE)
         self._taking = asyncio.Lock()
         self._sweeping = self._closed = False
         self._threads.on_unused = self._note_unused
@@ -64,13 +65,17 @@ class Keeper:
             self._far.no_later_than(due.next)
 
     async def _wake_in_turn(self, thread_id: str, *, after_restart: bool) -> None:
-        """However many threads are due, only so many are in memory and waiting for a model."""
+        """However many threads are due, only so many wait for a model, and so few start at once that a person's
+        message is not kept waiting for the processor or the disk."""
 
         async def make_room(step: Step) -> None:
+            await step.begun.wait()
+            self._starting.release()
             await step.lull.wait()
             self._room.release()
 
         await self._room.acquire()
+        await self._starting.acquire()
         self._tasks.start(make_room(self._wake(thread_id, after_restart)))
 
     def _note_unused(self, loaded: Loaded) -> None:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Self
 
+from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import is_thread_id, session_of
 from infinity_daemon.core.inputs import InputMessage, Later, Start, Stop, Wake
 from infinity_daemon.core.thread import Thread
@@ -90,10 +91,12 @@ class LocalAgentSystem:
     async def launch(self, metadata: Mapping[str, Any] | None = None, *, id: str | None = None) -> ThreadHandle:
         """Open a session. With an `id` that is taken, return that one as it is."""
         self._check_started()
-        id = new_session_id() if id is None else id
+        id, is_new = (new_session_id(), True) if id is None else (id, False)
         if not is_thread_id(id) or id != session_of(id):
             raise BadInput("A session's id has 1 to 64 lower-case letters, digits, hyphens and underscores.")
-        with as_bad_input("That metadata cannot be stored"):
+        with as_bad_input("That metadata cannot be stored"), self.engine.threads.using(id) as loaded:
+            if is_new:
+                loaded.thread, loaded.context = Thread(id), Context()
             await self.send(InputMessage(thread_id=id, content=Start(metadata=dict(metadata or {})), id=None))
         return ThreadHandle(self.engine, id)
 
@@ -145,8 +148,7 @@ class LocalAgentSystem:
                 await asyncio.wait(running.values())
             yield
         finally:
-            for thread_id in [id for id in self.engine.threads.loaded if session_of(id) == session_id]:
-                await self.engine.threads.unload(thread_id)
+            await self.engine.threads.unload(session_id)
             self._suspended.discard(session_id)
             for thread_id in cut_off:
                 self._wake(thread_id, after_restart=False)

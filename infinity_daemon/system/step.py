@@ -13,7 +13,7 @@ from infinity_daemon.core import decide
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.inputs import CallLost, Input, InputMessage
-from infinity_daemon.core.messages import Assistant
+from infinity_daemon.core.messages import Assistant, Message
 from infinity_daemon.core.outcomes import Outcome
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import InfinityError, Unavailable
@@ -51,6 +51,8 @@ class Posted:
 class Step:
     def __init__(self, engine: Engine, thread_id: str) -> None:
         self.engine, self.id = engine, thread_id
+        self.begun = asyncio.Event()
+        """Set once the thread is loaded and has taken its first inputs."""
         self.lull = asyncio.Event()
         """Set once the step has first been without need of the model."""
         self.is_over = False
@@ -76,6 +78,7 @@ class Step:
                     async with loaded.lock:
                         thread = await self._commit(loaded)
                         self._act(loaded, thread)
+                        self.begun.set()
                         after_commit(thread)
                         await self.engine.threads.checkpoint(loaded, CHECKPOINT_WHILE_RUNNING_RECORDS)
                 except Unavailable as trouble:
@@ -92,6 +95,7 @@ class Step:
 
     def end(self, error: Exception | None = None) -> None:
         self.is_over = True
+        self.begun.set()
         self.lull.set()
         for posted in self._mailbox:
             posted.settle(error or Unavailable("The system is stopping. Send this again later, with the same id."))
@@ -163,12 +167,11 @@ class Step:
         for seq, record in commit.numbered():
             if isinstance(record, Assistant):
                 loaded.draft.clear()
-            if loaded.context:
+            if loaded.context and isinstance(record, Message):
                 loaded.context.apply(seq, commit.at, record)
         if self._round != ("round", thread.cue) or not thread.needs_model:
             discard_draft(self.engine, loaded)
-        for listener in self.engine.hub.of(self.id):
-            listener.committed(thread, commit)
+        self.engine.hub.committed(thread, commit)
 
     def _act(self, loaded: Loaded, thread: Thread) -> None:
         """Start each effect that is owed and not under way, and cancel those that are out of date."""

@@ -1,12 +1,13 @@
 """Threads in memory: loaded from a checkpoint and the commits after it, and read only between commits."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from infinity_daemon.core.context import Context
-from infinity_daemon.core.ids import parent_of
+from infinity_daemon.core.ids import lineage, parent_of
 from infinity_daemon.core.messages import Entry, Message
 from infinity_daemon.core.records import Commit
 from infinity_daemon.core.status import Glimpse, SessionStatus, ThreadStatus, session_status
@@ -17,6 +18,8 @@ from infinity_daemon.stores.base import ConversationStore, StateStore, no_thread
 
 CHECKPOINT_RECORDS = 100
 PAGE_RECORDS = 2_000
+SPARE_CONTEXTS = 4
+SOON_SECONDS = 2 * 3_600
 
 
 @dataclass(slots=True)
@@ -40,6 +43,8 @@ class Threads:
     def __init__(self, conversations: ConversationStore, states: StateStore) -> None:
         self.conversations, self.states = conversations, states
         self.loaded: dict[str, Loaded] = {}
+        self._spare: dict[str, tuple[int, Context]] = {}
+        """The contexts of the last few threads to be dropped, so that one which wakes often is not read each time."""
         self.on_unused: Callable[[Loaded], object] = self.drop
 
     @contextmanager
@@ -56,6 +61,14 @@ class Threads:
     def drop(self, loaded: Loaded) -> None:
         if self.loaded.get(loaded.id) is loaded:
             del self.loaded[loaded.id]
+            if (
+                loaded.thread
+                and loaded.context
+                and (loaded.thread.alarm.at or math.inf) < loaded.thread.updated + SOON_SECONDS
+            ):
+                self._spare[loaded.id] = loaded.thread.seq, loaded.context
+                if len(self._spare) > SPARE_CONTEXTS:
+                    del self._spare[next(iter(self._spare))]
 
     async def load(self, loaded: Loaded) -> Thread:
         """With the lock held. A thread that has no log yet has no records."""
@@ -71,12 +84,14 @@ class Threads:
             for commit in commits:
                 thread.replay(commit)
             loaded.thread = thread if commits or loaded.saved else Thread(loaded.id)
-            loaded.saved = max(loaded.saved, thread.base)
+            seq, context = self._spare.pop(loaded.id, (None, None))
+            loaded.context = context if seq == loaded.thread.seq else None
         return loaded.thread
 
     async def unload(self, thread_id: str) -> None:
-        """Its log has been changed or removed from outside."""
-        if loaded := self.loaded.get(thread_id):
+        """The logs of this thread and of those below it have been changed or removed from outside."""
+        self._spare.clear()
+        for loaded in [loaded for id, loaded in self.loaded.items() if thread_id in lineage(id)]:
             async with loaded.lock:
                 loaded.thread = loaded.context = None
 
