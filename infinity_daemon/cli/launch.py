@@ -33,12 +33,14 @@ def _status(client: Client) -> DaemonStatus | None:
 
 
 def _start(paths: Paths, client: Client) -> DaemonStatus:
+    from infinity_daemon.service.control import start_installed
+
     os.makedirs(paths.runtime, mode=0o700, exist_ok=True)
     os.makedirs(paths.logs, mode=0o700, exist_ok=True)
     folder = os.open(paths.logs, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)  # Of several commands at once, the first starts it and the others wait.
-        return _status(client) or _start_alone(paths, client)
+        return _status(client) or (client.status() if start_installed(paths) else _start_alone(paths, client))
     finally:
         os.close(folder)
 

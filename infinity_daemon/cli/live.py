@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from infinity_daemon.cli.sessions import call_progress
 from infinity_daemon.cli.terminal import Console, Line, clip, warning
 from infinity_daemon.cli.transcript import Transcript
 from infinity_daemon.client.types import Event, Message, Session
@@ -38,6 +39,8 @@ class LiveView:
                 self._stream(piece["text"])
             case ("thinking", _):
                 self.hint("Thinking…")
+            case ("view", view) if progress := call_progress(view):
+                self.hint(progress[1])
             case ("message", message):
                 self._message(message)
             case ("status", session):

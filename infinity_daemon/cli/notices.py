@@ -7,14 +7,12 @@ from infinity_daemon import __version__
 from infinity_daemon.cli.terminal import Line, warning
 from infinity_daemon.client.types import DaemonStatus, Health
 from infinity_daemon.models.known import KNOWN
+from infinity_daemon.paths import Paths
 
 
 def other_version(daemon: Health) -> Iterator[Line]:
     if daemon["version"] != __version__:
-        yield warning(
-            f"The daemon is version {daemon['version']} and this command is {__version__}. Restart it: run "
-            "`infinity shutdown` and try again, or `infinity service install` if it is a service. No work is lost."
-        )
+        yield warning(f"The daemon is version {daemon['version']} and this command is {__version__}. {_restart()}")
 
 
 def mismatches(daemon: DaemonStatus) -> Iterator[Line]:
@@ -27,7 +25,15 @@ def mismatches(daemon: DaemonStatus) -> Iterator[Line]:
         if os.environ.get(name)
     ]
     if lacking:
-        yield warning(
-            f"This shell has {', '.join(lacking)}, which the daemon lacks. To pass that on, run `infinity shutdown` "
-            "and try again, or `infinity service install` if it is a service."
-        )
+        yield warning(f"This shell has {', '.join(lacking)}, which the daemon lacks. {_restart()}")
+
+
+def _restart() -> str:
+    from infinity_daemon.service.control import installed
+
+    steps = (
+        "`infinity service install`"
+        if installed(Paths.find())
+        else "`infinity shutdown` and then `infinity` or `infinity run`"
+    )
+    return f"To restart it from this shell, run {steps}. Its sessions carry on."

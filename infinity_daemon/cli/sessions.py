@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from infinity_daemon.cli.layout import fields
 from infinity_daemon.cli.terminal import Line, Span, Style, clip, split_lines, warning
 from infinity_daemon.cli.words import count, dollars, duration, short_path
-from infinity_daemon.client.types import Prompt, Session, Status, Thread, Usage, Wait
+from infinity_daemon.client.types import Prompt, Session, Status, Thread, Usage, View, Wait
 
 _STATUS_STYLES: dict[Status, Style] = {
     "needs_input": "yellow",
@@ -49,6 +49,18 @@ def _describe_wait(wait: Wait, now: float) -> str:
         case "provider":
             return f"the provider (next try in {left})" if left else "the provider"
     return wait["name"] or wait["kind"]
+
+
+def call_progress(view: View) -> tuple[str, str] | None:
+    """The call that a view reports on, and how far it has come. Tools may send anything here."""
+    match view["content"]:
+        case {"call": str(call), "tool": str(tool), "progress": int(done) | float(done)} as report:
+            total, message = report.get("total"), report.get("message")
+            amount = " of ".join(
+                str(round(n, 2)).removesuffix(".0") for n in (done, total) if isinstance(n, int | float)
+            )
+            return call, f"{tool}: {amount}{f', {message}' if message else ''}"
+    return None
 
 
 def overview(session: Session, now: float, width: int) -> Iterator[Line]:

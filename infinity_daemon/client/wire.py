@@ -7,8 +7,8 @@ chunked, and ends when its connection does.
 import json
 import socket
 from collections.abc import Iterable, Iterator
-from io import SEEK_END, BufferedIOBase, BufferedReader
-from typing import Any
+from io import SEEK_END, BufferedReader
+from typing import IO, Any, cast
 
 from infinity_daemon import errors
 from infinity_daemon.errors import InfinityError, Unavailable
@@ -111,7 +111,7 @@ def _connect(path: str, timeout_seconds: float | None) -> socket.socket:
 
 def _ask(connection: socket.socket, request: str, body: object, headers: str = "") -> tuple[BufferedReader, int]:
     """Returns a reader at the start of a 2xx answer's body, and that body's length, or -1."""
-    file = body if isinstance(body, BufferedIOBase) else None
+    file = cast(IO[bytes], body) if hasattr(body, "seek") else None
     data = b"" if body is None or file else json.dumps(body).encode()
     size = file.seek(0, SEEK_END) if file else len(data)
     head = f"{request} HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {size}\r\n"

@@ -9,8 +9,8 @@ from tests.model_server import Call
 HOSTILE = "\x1b]0;title\x07\x9b2J\u202eevil\rover"
 
 
-async def test_only_run_and_send_start_the_daemon(infinity):
-    for words in ("ls", "show x", "status", "stop x", "rm -y x", "model", "compact x", "answer x"):
+async def test_commands_that_only_read_or_manage_start_no_daemon(infinity):
+    for words in ("ls", "show x", "status", "stop x", "rm -y x", "model", "compact x", "answer x", "usage", "export x"):
         done = await infinity(*words.split())
         assert (done.code, done.out, done.err.count("\n")) == (1, "", 1)
         assert "infinity serve" in done.err
@@ -146,3 +146,42 @@ async def test_start_up_imports_nothing_heavy(infinity):
     for words, unwanted in ((["ls"], heavy | {"click"}), (["--help"], heavy)):
         loaded = {line.split("|")[-1].strip() for line in (await infinity(*words)).err.splitlines()}
         assert "infinity_daemon.client" in loaded and not loaded & unwanted
+
+
+async def test_ls_filters_by_status_folder_and_text(infinity, model):
+    (infinity.project / "below").mkdir()
+    model.queue("about herons", Call("sleep", seconds=7200))
+    idle = (await infinity.json("run", "one"))["id"]
+    waiting = (await infinity.ok("run", "-d", "two", cwd=infinity.project / "below")).out.strip()
+    await infinity.becomes("waiting")
+    for words, found in (
+        (["--status", "idle", "--status", "failed"], [idle]),
+        (["--folder", "below", "--all"], [waiting]),
+        (["--text", "herons", "--folder", "."], [idle]),
+    ):
+        assert [session["id"] for session in (await infinity.json("ls", *words))["sessions"]] == found
+    assert (await infinity.ok("ls", "--text", "egrets")).err == "No session matches.\n"
+
+
+async def test_usage_is_listed_by_day_model_and_session(infinity):
+    used = (await infinity.json("run", "count me"))["usage"]
+    assert (await infinity.json("usage"))["total"] == used
+    rows = {row[0]: row[1:] for line in (await infinity.ok("usage")).out.splitlines() if (row := line.split())}
+    assert rows["total"] == rows["test/one"] == rows[infinity.newest][:-2]
+    assert rows["total"][0] == f"{used['input_tokens']:,}"
+
+
+async def test_a_key_that_the_daemon_lacks_is_named_with_the_cure(infinity):
+    assert (await infinity.ok("run", "hello")).err == ""
+    infinity.env["OPENROUTER_API_KEY"] = "dummy-key"
+    for words in (["run", "hello"], ["status"]):
+        said = (await infinity.ok(*words)).err
+        assert "OPENROUTER_API_KEY" in said and "infinity shutdown" in said and "dummy-key" not in said
+
+
+async def test_the_shell_completes_commands_and_session_ids(infinity):
+    assert "_INFINITY_COMPLETE" in (await infinity.ok("completion", "zsh")).out
+    await infinity.ok("run", "hello")
+    for line, found in (("infinity imp", "import"), (f"infinity chat {infinity.newest[:2]}", infinity.newest)):
+        infinity.env |= {"_INFINITY_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+        assert (await infinity.ok()).out == f"plain,{found}\n"

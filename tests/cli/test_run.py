@@ -5,7 +5,9 @@ import stat
 from subprocess import PIPE
 
 import psutil
+from PIL import Image
 
+from tests.cli.conftest import NAME_FORM
 from tests.model_server import Call, Cut, Fail, Stall
 
 
@@ -132,7 +134,7 @@ async def test_a_terminal_asks_prompts_even_with_piped_input(infinity, model):
     assert run.text.endswith("shipped v1\nit is live\n")
 
 
-async def test_a_prompt_that_is_answered_elsewhere_stops_asking(infinity, model):
+async def test_a_prompt_that_is_answered_elsewhere_stops__asking(infinity, model):
     model.queue(Call("deploy", version="v1"), "as you wish")
     run = await infinity.terminal("run", "ship")
     await run.shows("Choose 1-")
@@ -169,3 +171,44 @@ async def test_a_run_outlasts_a_crash_of_the_daemon(infinity, model):
     run = await running
     assert run.out == "the whole answer\n"
     assert run.err.count("← echo") == 1
+
+
+async def test_images_and_text_files_are_attached_and_other_files_refused(infinity, model):
+    Image.new("RGB", (4, 4)).save(infinity.project / "dot.png")
+    files = {"notes.md": b"```\nhi\n", "blob.bin": b"\x00\x01", "broken.png": b"not a picture"}
+    for name, data in files.items():
+        (infinity.project / name).write_bytes(data)
+    await infinity.ok("run", "look", "--attach", "dot.png", "--attach", "notes.md")
+    turn = model.requests[0].turns[0]
+    assert turn.images == 1 and "look\n\nAttached file notes.md:\n````\n```\nhi\n````" in turn.text
+    for name in ("blob.bin", "broken.png", "nothing", "."):
+        refused = await infinity("run", "look", "--attach", name)
+        assert (refused.code, refused.err.count("\n")) == (1, 1)
+    assert len(infinity.client.sessions()["sessions"]) == 1
+    await infinity.ok("send", infinity.newest, "--attach", "dot.png")
+    await infinity.becomes("idle")
+    assert model.requests[-1].turns[-1].images == 1
+
+
+async def test_a_prompt_for_text_is_answered_by_command_or_on_a_terminal(infinity, model):
+    infinity.add_mcp_server()
+    model.queue(Call("s__ask", request=NAME_FORM), Call("s__ask", request=NAME_FORM))
+    run = await infinity("run", "ask")
+    assert run.code == 3 and f"infinity answer {infinity.newest} TEXT" in run.err
+    await infinity.ok("answer", infinity.newest, "Ada")
+    run = await infinity.terminal("run", "--continue")
+    await run.shows("Your answer: ")
+    run.type("Grace H\n")
+    assert await run.exit() == 0
+    assert '"name": "Ada"' in model.requests[-1].text and '"name": "Grace H"' in model.requests[-1].text
+
+
+async def test_a_webhooks_url_and_secret_are_shown_whole(infinity, model):
+    infinity.settings.write_text(infinity.settings.read_text().replace("bundled = false", "bundled = true"))
+    model.queue(Call("create_webhook", signed=True))
+    run = await infinity.ok("run", "listen")
+    (result,) = [message for message in infinity.client.history(infinity.newest) if message["role"] == "tool"]
+    show = await infinity.terminal("show", width=40)
+    assert await show.exit() == 0
+    for line in result["display"][0]["content"].splitlines():
+        assert line in run.err and line in show.text

@@ -4,17 +4,18 @@ import asyncio
 import math
 import secrets
 import signal
-import threading
-from collections.abc import Awaitable, Callable, Generator
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 from infinity_daemon.cli.asking import argument_text, describe_answer, parse_answer
 from infinity_daemon.cli.attachments import Attachment, compose
 from infinity_daemon.cli.chat import slash
 from infinity_daemon.cli.chat.conversation import Conversation
+from infinity_daemon.cli.chat.markdown import wrap
 from infinity_daemon.cli.chat.progress import Progress
 from infinity_daemon.cli.chat.questions import Questions
+from infinity_daemon.cli.chat.relay import relay
 from infinity_daemon.cli.chat.screen import Frame, Screen, private_history
 from infinity_daemon.cli.chat.scrollback import Scrollback
 from infinity_daemon.cli.finding import find_thread, newest_messages
@@ -28,6 +29,13 @@ from infinity_daemon.errors import BadInput, InfinityError
 
 RECAP_MESSAGES = 20
 LEAVING_SECONDS = 10
+HINT_SECONDS = 3
+_AT_REST = {
+    "failed": ("error:", "red", "Send a message to try again."),
+    "paused": ("paused:", "yellow", "A message or /resume lets it go on."),
+    "stopped": ("The session is stopped.", "yellow", "A message resumes it."),
+    "closed": ("This thread has closed.", "yellow", "/threads lists the others."),
+}
 Work = Callable[[], Awaitable[object]]
 
 
@@ -100,7 +108,7 @@ class Chat:
     def _watch(self, thread: str, after: int) -> None:
         async def watch() -> None:
             try:
-                await _relay(self.client.events(thread, after, math.inf), self._on_event)
+                await relay(self.client.events(thread, after, math.inf), self._on_event)
             except InfinityError as error:
                 self._show(None, None)
                 self.note([("error: ", "red"), str(error)], [("Your next message starts a new session.", "dim")])
@@ -141,7 +149,8 @@ class Chat:
         while len(facts) > 2 and columns(" · ".join(facts)) > width - 3:
             del facts[-2]
         below: list[Line] = [[], *([(f"  attached: {attachment.name}", "cyan")] for attachment in self.attachments)]
-        below.append([(clip(f"  {self._hint or ' · '.join(facts)}", width - 1), "yellow" if self._hint else "dim")])
+        footer = wrap(self._hint, width - 2, "yellow") or [[(clip(" · ".join(facts), width - 3), "dim")]]
+        below += (["  ", *line] for line in footer)
         return Frame(above, clip(placeholder, width - 3), below, self.progress.refresh_seconds)
 
     def submit(self, text: str) -> None:
@@ -157,8 +166,7 @@ class Chat:
                 self.progress.queued[id := secrets.token_hex(12)] = text
                 self.start(partial(self._send, id, text))
         except BadInput as error:
-            self._hint = str(error)
-            asyncio.get_running_loop().call_later(4, self._clear_hint, self._hint)
+            self._flash(str(error))
 
     def _answer(self, prompt: Prompt, text: str) -> bool:
         """False for a sentence that names no choice, which is a message."""
@@ -211,12 +219,16 @@ class Chat:
             self._screen.input.reset()
             self.attachments.clear()
         else:
-            self._hint = "/stop ends all work. Ctrl-D leaves." if self.progress.refresh_seconds else "Ctrl-D leaves."
-            asyncio.get_running_loop().call_later(2, self._clear_hint, self._hint)
+            self._flash("/stop ends all work. Ctrl-D leaves." if self.progress.refresh_seconds else "Ctrl-D leaves.")
 
     async def _interrupt(self) -> None:
         if thread := self.progress.thread:
             await asyncio.to_thread(self.client.interrupt, thread)
+            self._flash("Interrupted.")
+
+    def _flash(self, hint: str) -> None:
+        self._hint = hint
+        asyncio.get_running_loop().call_later(HINT_SECONDS, self._clear_hint, hint)
 
     def _clear_hint(self, hint: str) -> None:
         if self._hint == hint:
@@ -249,32 +261,3 @@ class Chat:
 
         self._jobs.add(task := self._tasks.create_task(job()))
         task.add_done_callback(self._jobs.discard)
-
-
-_AT_REST = {
-    "failed": ("error:", "red", "Send a message to try again."),
-    "paused": ("paused:", "yellow", "A message or /resume lets it go on."),
-    "stopped": ("The session is stopped.", "yellow", "A message resumes it."),
-    "closed": ("This thread has closed.", "yellow", "/threads lists the others."),
-}
-
-
-async def _relay(events: Generator[Event, None, None], handle: Callable[[Event], None]) -> None:
-    """Read on a thread of its own, which holds up no exit and ends at the first event after this is cancelled."""
-    loop, queue, is_over = asyncio.get_running_loop(), asyncio.Queue[Event | Exception](), threading.Event()
-
-    def read() -> None:
-        with closing(events), suppress(RuntimeError):  # The loop may have closed.
-            try:
-                while not is_over.is_set():
-                    loop.call_soon_threadsafe(queue.put_nowait, next(events))
-            except Exception as error:
-                loop.call_soon_threadsafe(queue.put_nowait, error)
-
-    threading.Thread(target=read, daemon=True).start()
-    try:
-        while not isinstance(item := await queue.get(), Exception):
-            handle(item)
-        raise item
-    finally:
-        is_over.set()

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from markdown_it.token import Token
+
 from infinity_daemon.cli.chat.markdown import PARSER, render
 from infinity_daemon.cli.terminal import Line, escape
 
@@ -26,7 +28,7 @@ class Draft:
     def __init__(self, has_color: bool = True) -> None:
         self._has_color = has_color
         self._source = ""
-        self._gap: list[Line] = []
+        self._has_begun = self._has_gap = False
         self._preview: tuple[str, int, list[Line]] = ("", 0, [])
 
     def add(self, text: str) -> None:
@@ -36,11 +38,9 @@ class Draft:
         """The lines that have become final. Each is returned once."""
         lines: list[Line] = []
         while (self._source, width) != self._preview[:2] and (cut := _cut(self._source)):
-            if final := self._render(cut.final, width):
-                lines += final
-                self._gap = [] if cut.in_block else [[]]
-            elif lines and not cut.in_block:
-                self._gap = [[]]
+            lines += (final := self._render(cut.final, width))
+            self._has_begun = self._has_begun or bool(final)
+            self._has_gap = self._has_begun and not cut.in_block
             self._source = cut.rest
         return lines
 
@@ -52,7 +52,7 @@ class Draft:
 
     def _render(self, source: str, width: int) -> list[Line]:
         lines = render(source, width, self._has_color) if source else []
-        return [*self._gap, *lines] if lines else []
+        return [[], *lines] if lines and self._has_gap else lines
 
 
 def _cut(source: str) -> Cut | None:
@@ -66,19 +66,18 @@ def _cut(source: str) -> Cut | None:
 
     if len(blocks) > 1:
         return before(blocks[-1][1])
+    if blocks and _has_ended(blocks[0][0], blocks[0][1], blocks[0][2], len(lines)):
+        return before(len(lines))
     size = len(source) + LINE_WEIGHT * len(lines)
     if size <= LONG:
         return None
 
     head = ""
-    for block, start, end in blocks:
-        is_code = block.type == "fence"
-        if end < len(lines) or (is_code and block.content.count("\n") < end - start - 1):
-            return before(len(lines))  # It has ended.
+    for block, start, _ in blocks:
         body = start + _HEAD_LINES.get(block.type, 0)
         head = _text(lines[start:body])
         items = [token.map[0] for token in tokens if token.map and token.type == "list_item_open" and token.level == 1]
-        row = len(lines) - 1 if is_code else max(items, default=0)
+        row = len(lines) - 1 if block.type == "fence" else max(items, default=0)
         if row > body:
             return before(row, head, in_block=True)
     if size <= LONGEST:
@@ -86,6 +85,12 @@ def _cut(source: str) -> Cut | None:
     middle = len(source) // 2
     at = source.rfind("\n", middle) + 1 or source.rfind(" ", middle) + 1 or len(source)
     return Cut(source[:at], (head if len(head) < middle else "") + source[at:], in_block=True)
+
+
+def _has_ended(block: Token, start: int, end: int, lines: int) -> bool:
+    if block.type == "fence":
+        return block.content.count("\n") < end - start - 1
+    return end < lines and block.type not in ("bullet_list_open", "ordered_list_open", "code_block")
 
 
 def _text(lines: list[str]) -> str:

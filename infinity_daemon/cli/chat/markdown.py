@@ -58,6 +58,7 @@ class _Code(markdown.CodeBlock):
         if code := self.text.plain:
             text = _highlighter(self.lexer_name).highlight(code)
             text.remove_suffix("\n")
+            text.no_wrap = False
             yield Padding(text, (0, 0, 0, 2))
 
 

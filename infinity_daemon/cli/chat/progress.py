@@ -3,7 +3,7 @@
 import time
 
 from infinity_daemon.cli.follow import outcome
-from infinity_daemon.cli.sessions import describe_waits, thread_tree
+from infinity_daemon.cli.sessions import call_progress, describe_waits, thread_tree
 from infinity_daemon.cli.terminal import Line, clip
 from infinity_daemon.cli.words import count, dollars, duration
 from infinity_daemon.client.types import Event, Session, Thread
@@ -21,6 +21,7 @@ class Progress:
         self.queued: dict[str, str] = {}
         """By id, the messages that the user has typed and the thread has not yet taken."""
         self._doing = "Working"
+        self._reports: dict[str, str] = {}
         self._since: float | None = None
 
     def see(self, event: Event) -> None:
@@ -31,6 +32,9 @@ class Progress:
             case ("message", message):
                 self._doing = "Working"
                 self.queued.pop(message.get("id", ""), None)
+                self._reports.pop(message.get("call", ""), None)
+            case ("view", view) if progress := call_progress(view):
+                self._reports[progress[0]] = progress[1]
             case ("status", session):
                 self.session = session
                 self._since = (self._since or time.time()) if self.is_busy else None
@@ -61,8 +65,12 @@ class Progress:
         if headline := self._headline(now):
             lines.append(headline)
         if self.session and self.is_connected:
+            calls = [wait["id"] for wait in self.own["waits"]] if self.own else []
+            lines += ([(clip(f"  {self._reports[id]}", width - 1), "dim")] for id in calls if id in self._reports)
             threads = self.session["threads"]
             _, *tree = thread_tree([threads[0], *(t for t in threads[1:] if t["status"] != "closed")], now)
+            if tree and not headline:
+                lines.append([("Threads", "dim")])
             lines += (["  ", *line] for line in tree[:TREE_LINES])
             if more := tree[TREE_LINES:]:
                 lines.append([(f"  and {count(len(more), 'more thread')}: see /threads", "dim")])

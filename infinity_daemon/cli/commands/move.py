@@ -12,7 +12,7 @@ from infinity_daemon.cli.commands import json_option, session_argument
 from infinity_daemon.cli.document import document
 from infinity_daemon.cli.finding import find_session
 from infinity_daemon.cli.launch import started_client
-from infinity_daemon.cli.terminal import Line, err, out
+from infinity_daemon.cli.terminal import err, out
 from infinity_daemon.client import Client
 from infinity_daemon.client.types import Session
 from infinity_daemon.errors import BadInput, InfinityError
@@ -31,7 +31,7 @@ def fork(name: str, seq: int | None, folder: str | None, as_json: bool) -> None:
     """Start a new session from a copy of one's history."""
     client = Client()
     session = client.fork(find_session(client, name)["id"], seq, folder)
-    _report(session, as_json, [("Talk to it:  ", "dim"), f"infinity chat {session['id']}"])
+    _report(session, as_json)
 
 
 @click.command()
@@ -81,7 +81,7 @@ def _save(pieces: Iterable[bytes], path: str) -> None:
 @folder_option
 @json_option
 def import_(file: IO[bytes], folder: str | None, as_json: bool) -> None:
-    """Add an exported session, paused.
+    """Add an exported session.
 
     It runs nothing until it is resumed, and brings no trust or approvals. FILE may be - for standard input. Starts the
     daemon if need be.
@@ -93,12 +93,15 @@ def import_(file: IO[bytes], folder: str | None, as_json: bool) -> None:
         with tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(file, copy)
             session = client.import_session(copy, folder)
-    _report(session, as_json, [("It is paused. Let it go on:  ", "dim"), f"infinity resume {session['id']}"])
+    _report(session, as_json)
 
 
-def _report(session: Session, as_json: bool, next_step: Line) -> None:
+def _report(session: Session, as_json: bool) -> None:
     if as_json:
         out.json(session)
     else:
         out.line(session["id"])
-        err.lines([next_step])
+        label, command = (
+            ("It is paused. Let it go on", "resume") if session["status"] == "paused" else ("Talk to it", "chat")
+        )
+        err.line((f"{label}:  ", "dim"), f"infinity {command} {session['id']}")

@@ -1,0 +1,78 @@
+import asyncio
+import json
+import re
+import stat
+
+from aiohttp import web
+
+from tests.model_server import Call
+
+
+async def test_a_fork_ends_at_a_number_that_show_prints(infinity, model):
+    model.queue("first", "second")
+    await infinity.ok("run", "one")
+    await infinity.ok("run", "-c", "two")
+    seq = re.search(r"#(\d+)\n  first\n", (await infinity.ok("show")).out)[1]
+    fork = (await infinity.ok("fork", infinity.newest, "--at", seq)).out.strip()
+    assert [message["text"] for message in infinity.client.history(fork)] == ["one", "first"]
+
+
+async def test_a_session_moves_through_a_private_file_and_runs_once_resumed(infinity, model, tmp_path):
+    model.queue(Call("sleep", seconds=7200))
+    await infinity.ok("run", "rest")
+    session, file = infinity.newest, infinity.project / "s.jsonl"
+    assert await infinity.json("export", session, "-o", "s.jsonl") == {"id": session, "file": str(file)}
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600 and list(infinity.project.iterdir()) == [file]
+    printed = (await infinity.ok("export", session)).out
+    assert printed.count("\n") == file.read_text().count("\n")
+    assert (await infinity("import", "s.jsonl")).code == 1
+
+    for words, piped in ((["s.jsonl"], None), (["-"], printed.encode())):
+        await infinity.ok("rm", "-y", session)
+        imported = json.loads((await infinity.ok("import", *words, "--folder", "..", "--json", input=piped)).out)
+        assert (imported["id"], imported["status"], imported["cwd"]) == (session, "paused", str(tmp_path))
+    assert await infinity.json("resume", session) == {"resumed": [session]}
+    await infinity.becomes("waiting")
+    assert await infinity.json("prune", "--days", "1") == {"threads": 0}
+
+
+async def test_bad_files_get_one_message(infinity):
+    await infinity.ok("run", "hello")
+    (infinity.project / "junk").write_bytes(b"\xff junk")
+    (infinity.project / "empty").touch()
+    exports = [["export", infinity.newest, "-o", path] for path in (".", "no/folder")]
+    for words in (["import", "junk"], ["import", "empty"], ["import", "nothing"], *exports):
+        done = await infinity(*words)
+        assert done.code in (1, 2) and done.err.count("\n") == 1, words
+
+
+async def test_markdown_is_for_reading_and_keeps_tool_text_in_its_fence(infinity, model):
+    model.queue(Call("echo", text="```\n# out\x1b"), "**done**")
+    await infinity.ok("run", "hello")
+    text = (await infinity.ok("export", infinity.newest, "--format", "markdown")).out
+    assert "\n````\nechoed ```\n# out\\x1b\n````\n" in text and "\n**done**\n" in text and "## You (" in text
+
+
+async def test_an_export_that_is_cut_short_leaves_the_old_file_and_names_another_version(infinity):
+    async def answer(request):
+        if not request.path.endswith("/export"):
+            known = {"/v1/health": {"version": "0.0.1"}, "/v1/sessions/s": {"id": "s"}}
+            refusal = {"error": {"code": "not_found", "message": "No such route."}}
+            return web.json_response(known.get(request.path, refusal), status=200 if request.path in known else 404)
+        await (response := web.StreamResponse()).prepare(request)
+        await response.write(b"{}\n")
+        await asyncio.sleep(0)
+        request.transport.close()
+        return response
+
+    runner = web.ServerRunner(web.Server(answer))
+    await runner.setup()
+    await web.UnixSite(runner, infinity.paths.socket).start()
+    (file := infinity.project / "s.jsonl").write_text("old")
+    try:
+        export, usage = await infinity("export", "s", "-o", "s.jsonl"), await infinity("usage")
+    finally:
+        await runner.cleanup()
+    assert export.code == 1 and "went away" in export.err
+    assert file.read_text() == "old" and list(infinity.project.iterdir()) == [file]
+    assert "version 0.0.1" in usage.err and "infinity shutdown" in usage.err
