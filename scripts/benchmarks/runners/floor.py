@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from infinity_daemon.stores.disk import WORKERS, Disk
+from infinity_daemon.stores.disk import Disk
 from scripts.benchmarks.runners import Runner
 from scripts.benchmarks.workload import Turn
+
+WORKERS = 8
 
 
 @asynccontextmanager
