@@ -116,8 +116,11 @@ def _first_commit(thread_id: str, good: list[r.Commit], spawn: Spawn | None, now
     """The one that survived, or one in its place. A parent's log tells all of how its child began."""
     is_child, at = parent_of(thread_id) is not None, good[0].at if good else now
     seq = spawn.base + 1 if spawn else max(good[0].seq - 1, 1) if good and is_child else 1
-    if _starts_well(good) and (good[0].seq == seq or (is_child and not spawn)):
-        return good[0]
+    if _starts_well(good):  # Its number may be what is wrong with it.
+        if is_child and not spawn:
+            is_stray = len(good) > 1 and good[1].seq < good[0].seq
+            seq = max(good[1].seq - len(good[0].records), 1) if is_stray else good[0].seq
+        return good[0] if good[0].seq == seq else good[0].model_copy(update={"seq": seq})
     if spawn:
         created = r.Created(format=r.FORMAT, keep_from=spawn.keep_from, call=spawn.call, turn=spawn.turn)
         return r.Commit(seq=seq, at=at, records=(created, spawn.opening))
