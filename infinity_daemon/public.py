@@ -20,6 +20,7 @@ from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
 from infinity_daemon.models.base import (
+    AccessRefused,
     BrokenReply,
     BudgetSpent,
     ContextOverflow,
@@ -69,6 +70,7 @@ from infinity_daemon.tools.function import tool
 from infinity_daemon.tools.permissions import Permissions
 
 __all__ = [
+    "AccessRefused",
     "AgentSystem",
     "AgentSystemBuilder",
     "AnthropicProvider",

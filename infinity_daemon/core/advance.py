@@ -5,9 +5,9 @@ from infinity_daemon.core.builtins import next_run
 from infinity_daemon.core.calls import take_event
 from infinity_daemon.core.decision import Decision, is_from
 from infinity_daemon.core.ids import parent_of
-from infinity_daemon.core.inputs import Ended, ToolResult
+from infinity_daemon.core.inputs import Ended, Note, ToolResult
 from infinity_daemon.core.messages import Event
-from infinity_daemon.core.thread import OpenCall
+from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.core.values import moment
 
 PATIENCE_SECONDS: dict[r.Lane, float] = {"user": 1, "event": 300, "thread": 300}
@@ -46,8 +46,8 @@ def advance(d: Decision) -> None:
     if thread.will_close and not thread.is_closed and not _working(d):
         silence = None if thread.handles_event else "The thread closed without a report."
         d.close(thread.will_close.report or silence)
-    if thread.hold and thread.hold.why in ("paused", "failed") and d.has("user"):
-        d.record(r.Released())  # The message came during the round that ended so, and gets a try of its own.
+    if thread.hold and d.has("user"):
+        d.lift(by="queued message")
     if not d.in_round and thread.hold is None and not thread.will_close and (d.arrivals or thread.queues):
         _admit(d)
     for queued in d.arrivals:
@@ -77,6 +77,15 @@ def _admit(d: Decision) -> None:
                 d.spawn(queued.message.model_copy(update={"thread": d.next_child}), base=thread.seq)
     if ready - {"thread"}:
         cause = "A message from the user" if d.has("user") else "An event"
+        if d.has("user"):
+            d.resume_children()  # Only now does the turn begin that lifts their limit.
+        if (
+            (parent := parent_of(thread.id))
+            and _is_done(thread)
+            and thread.last_words.strip()
+            and not thread.handles_event
+        ):
+            d.send(parent, Note(sender=thread.id, text=thread.last_words))  # But for this input, they were its report.
         for call in thread.unanswered:
             if call.state.passive:
                 d.cancel(call, f"{cause} ended the wait, on {moment(d.now)}.")
@@ -89,10 +98,14 @@ def _admit(d: Decision) -> None:
             d.record(queued.message)
 
 
+def _is_done(thread: Thread) -> bool:
+    waits = thread.children or thread.timers or any(call.state.stage != "unknown" for call in thread.calls.values())
+    return not (thread.hold or thread.needs_reply or thread.wants_summary or waits)
+
+
 def _close_if_done(d: Decision, parent: str) -> None:
     thread = d.thread
-    waits = thread.children or thread.timers or any(call.state.stage != "unknown" for call in thread.calls.values())
-    if not (thread.hold or thread.needs_reply or thread.wants_summary or waits):
+    if _is_done(thread):
         d.close(None if thread.handles_event else thread.last_words.strip() or "The thread ended without a report.")
     if thread.hold and thread.hold.why == "closing" and not thread.children:
         report, below = thread.hold.reason, tuple(thread.ended)

@@ -147,6 +147,9 @@ def _sleep(c: Calling, until: float | None) -> None:
 
 @_builtin("Wait, at no cost, until a message, an event or a child's report arrives.")
 def sleep_until_event_or_input(c: Calling) -> None:
+    thread = c.d.thread
+    if thread.handles_event and not (thread.has_written or thread.children or thread.timers or len(thread.calls) > 1):
+        raise BadInput("Nothing could wake this thread: later events get threads of their own. End your turn instead.")
     _sleep(c, None)
 
 

@@ -2,7 +2,7 @@
 
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.ids import prompt_id, session_of
 from infinity_daemon.core.inputs import Answer, Grant, Question, ToolResult
 from infinity_daemon.core.messages import Event
 from infinity_daemon.core.outcomes import Plan
@@ -30,7 +30,7 @@ def open_call(d: Decision, call: OpenCall, plan: Plan) -> None:
 
 
 def _next_prompt(d: Decision) -> str:
-    return f"{d.thread.id}@{d.thread.seq + 1}"
+    return prompt_id(d.thread.id, d.thread.seq + 1)
 
 
 def ask(d: Decision, call: OpenCall, question: Question | None) -> None:
@@ -56,9 +56,12 @@ def take_answer(d: Decision, answer: Answer) -> None:
     elif selected == last:
         d.answer(call, ToolResult.failure("The user denied this call. Do not try to get around that."))
     else:
-        if selected != 0 and call.state.grant:
-            d.send(session_of(d.thread.id), Grant(grant=call.state.grant))
-        d.move(call, stage="started", host=d.host, question=None, prompt=None, grant=None)
+        allowed = [call]
+        if selected != 0 and (grant := call.state.grant):
+            d.send(session_of(d.thread.id), Grant(grant=grant))
+            allowed = [other for other in d.thread.calls_at("approval") if other.state.grant == grant]
+        for call in allowed:
+            d.move(call, stage="started", host=d.host, question=None, prompt=None, grant=None)
 
 
 def take_result(d: Decision, call: OpenCall, result: ToolResult) -> None:
@@ -90,8 +93,7 @@ def take_event(d: Decision, call: OpenCall, event: Event, *, associative: bool, 
         d.arrive("event" if associative or not d.may_spawn else "thread", event)
         if final:
             d.forget(call)
-        if d.thread.hold and d.thread.hold.why == "failed":
-            d.record(r.Released())  # One failure must not end a schedule for good.
+        d.lift(by="event")
 
 
 def lose(d: Decision, call: OpenCall, reason: str) -> None:

@@ -20,6 +20,7 @@ from infinity_daemon.errors import Conflict, LimitExceeded, NotFound
 MAX_RESTARTS = 10
 MAX_BROKEN_REPLIES = 5
 MAX_VIEWS = 100
+MAX_QUEUED_TEXT = 64_000_000
 LONGEST_RETRY_SECONDS = 20
 LONGEST_BACKOFF_SECONDS = 900
 
@@ -72,6 +73,8 @@ def _check(d: Decision, content: i.Input) -> None:
         queued = sum(map(len, thread.queues.values())) + len(thread.timers) + len(d.arrivals)
         if queued >= d.limits.queued_inputs:
             raise LimitExceeded(f"Thread {thread.id} has {queued} inputs queued (limits.queued_inputs). Try later.")
+        if thread.queued_text + d.arrived_text >= MAX_QUEUED_TEXT:
+            raise LimitExceeded(f"Thread {thread.id} has {MAX_QUEUED_TEXT:,} characters queued. Try later.")
     if isinstance(content, i.ViewUpdate) and len({*thread.views, content.view_type}) > MAX_VIEWS:
         raise LimitExceeded(f"A thread has at most {MAX_VIEWS} views. Clear one first.")
 
@@ -111,7 +114,8 @@ def _take_input(d: Decision, content: i.Input, id: str | None = None) -> None:
         case i.Stop():
             _stop(d)
         case i.Resume():
-            _resume(d, ("paused", "parked", "failed"))
+            d.lift(by="resume")
+            d.resume_children()
         case i.Compact():
             d.record(r.SummaryWanted(wanted=True))
         case i.SetMetadata():
@@ -132,7 +136,7 @@ def _take_input(d: Decision, content: i.Input, id: str | None = None) -> None:
 def _take_message(d: Decision, content: i.UserMessage, id: str | None) -> None:
     if content.interrupt:
         _interrupt(d)
-    _resume(d, ("retry", "parked", "paused", "failed", "stopped"))
+    d.lift(by="message")
     said = User(text=content.text, at=d.now, id=id, images=content.images, output_schema=content.output_schema)
     d.arrive("user", said)
 
@@ -172,24 +176,15 @@ def _take_note(d: Decision, note: i.Note) -> None:
         d.arrive("event", Event(source="parent", call=call, tool=tool, text=note.text, at=d.now))
 
 
-def _resume(d: Decision, holds: tuple[str, ...]) -> None:
-    if d.thread.hold and d.thread.hold.why in holds:
-        d.record(r.Released())
-    for child in d.thread.children.values():
-        if not child.cancelled:
-            d.send(child.id, i.Resume())
-
-
 def _interrupt(d: Decision) -> None:
     thread, d.in_round = d.thread, False
     working = [call for call in thread.calls.values() if call.state.stage not in ("subscribed", "unknown")]
     for call in working:
-        d.cancel(call, "Cancelled: the user interrupted. The call may have taken effect in part.")
+        d.cancel(call, "Cancelled: the user interrupted." + " It may have taken effect in part." * call.is_running)
     if working:  # The model learns of all this with the next message, and does not reply to it now.
         for queued in d.take("event", where=lambda q: isinstance(q.message, Event) and q.message.source == "result"):
             d.record(queued.message)
-    if thread.hold and thread.hold.why in ("retry", "parked"):
-        d.record(r.Released())
+    d.lift(by="interrupt")
     if thread.needs_reply or thread.wants_summary:
         d.record(r.Rested())
 
@@ -256,6 +251,8 @@ def _end_round(d: Decision, outcome: o.RoundOutcome) -> None:
                     calls.open_call(d, call, plan)
         case o.Summarised():
             d.record(outcome.summary or r.SummaryWanted(wanted=False))
+        case o.Halted() if outcome.whatever_is_asked and thread.handles_event:
+            d.record(outcome.hold)  # If it closed, a wrong key would use up one event after another.
         case o.Halted():
             d.hold(outcome.hold)
         case o.ModelUnavailable():

@@ -5,10 +5,19 @@ from itertools import islice
 from typing import Any, Literal
 
 from infinity_daemon.core import records as r
-from infinity_daemon.core.inputs import Input, InputMessage, Spawn, Stop, ToolResult
+from infinity_daemon.core.inputs import Input, InputMessage, Resume, Spawn, Stop, ToolResult
 from infinity_daemon.core.messages import Event, Result, User
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.thread import OpenCall, Thread
+
+LIFTS = {
+    "message": ("retry", "parked", "paused", "failed", "stopped"),
+    "queued message": ("paused", "failed"),  # It came during the round that ended so, and gets a try of its own.
+    "resume": ("parked", "paused", "failed"),
+    "interrupt": ("retry", "parked"),
+    "event": ("failed",),  # One failure must not end a schedule for good.
+}
+"""The holds that each cause lifts. One with an `until` also lifts by itself."""
 
 
 class Decision:
@@ -20,6 +29,7 @@ class Decision:
         """The model is being asked, and other input waits for its reply."""
         self.arrivals: list[r.Queued] = []
         """Taken in this commit. Only those that cannot go straight into the history are stored as queued."""
+        self.arrived_text = 0
         self.records: list[r.Record] = []
         self._inputs: list[str] = []
 
@@ -47,6 +57,7 @@ class Decision:
     # Queues
 
     def arrive(self, lane: r.Lane, message: User | Event, *, associative: bool = False, final: bool = False) -> None:
+        self.arrived_text += len(message.text)
         self.arrivals.append(r.Queued(lane=lane, message=message, associative=associative, final=final))
 
     def has(self, lane: r.Lane) -> bool:
@@ -92,7 +103,7 @@ class Decision:
         if self.has("early"):
             self.drop_events(call.id, "early")
         for view_type, content in list(self.thread.views.items()):
-            if isinstance(content, dict) and content.get("call") == call.id:  # Such as its progress.
+            if view_type.startswith("progress:") and isinstance(content, dict) and content.get("call") == call.id:
                 self.record(r.Viewed(view_type=view_type, content=None))
         if timers := self.timers_of(call):
             self.record(r.Dequeued(seqs=timers))
@@ -144,6 +155,15 @@ class Decision:
             self.close(f"The thread failed: {hold.reason}")
         else:
             self.record(hold)
+
+    def lift(self, by: str) -> None:
+        if self.thread.hold and self.thread.hold.why in LIFTS[by]:
+            self.record(r.Released())
+
+    def resume_children(self) -> None:
+        for child in self.thread.children.values():
+            if not child.cancelled:
+                self.send(child.id, Resume())
 
     def halt(self, text: str) -> None:
         """Cancel all work here and below. What people and threads have sent still enters the history."""

@@ -20,3 +20,12 @@ def lineage(thread_id: str) -> tuple[str, ...]:
     """The ids from the root down to this thread."""
     parent = parent_of(thread_id)
     return (*lineage(parent), thread_id) if parent else (thread_id,)
+
+
+def prompt_id(thread_id: str, seq: int) -> str:
+    """Of the prompt that this record opens."""
+    return f"{thread_id}@{seq}"
+
+
+def thread_of_prompt(prompt_id: str) -> str:
+    return prompt_id.partition("@")[0]

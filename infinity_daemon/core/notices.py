@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from infinity_daemon.core import records as r
-from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.ids import prompt_id, session_of
 from infinity_daemon.core.messages import Assistant
+from infinity_daemon.core.spend import day_of
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import clip
 
@@ -18,7 +19,7 @@ def notices(thread: Thread, records: Sequence[r.Record]) -> Iterator[r.Notice]:
         return r.Notice(about=about, text=clip(text, LONGEST_NOTICE), id=id)
 
     for seq, record in enumerate(records, thread.seq - len(records) + 1):
-        here = f"{thread.id}@{seq}"
+        here = prompt_id(thread.id, seq)
         match record:
             case r.CallState(question=question) if question and record.prompt == here:
                 yield notice("needs_input", question.text, here)
@@ -30,7 +31,8 @@ def notices(thread: Thread, records: Sequence[r.Record]) -> Iterator[r.Notice]:
                 id = f"{session_of(thread.id)} parked {thread.spend.usage.input_tokens} {thread.turn}"
                 yield notice("paused", f"It is waiting for its provider. {record.reason}", id)
             case r.Held(why="failed") if record is thread.hold:
-                yield notice("failed", record.reason or "", here)
+                alike = f"{session_of(thread.id)} failed {day_of(thread.updated)}"  # Event threads fail together.
+                yield notice("failed", record.reason or "", alike if thread.is_child else here)
             case Assistant(calls=()) if not thread.is_child and _is_done(thread):
                 yield notice("finished", record.text, here)
 

@@ -49,6 +49,8 @@ class ModelUnavailable:
 class Halted:
     cue: int
     hold: Held
+    whatever_is_asked: bool = False
+    """The failure has nothing to do with this thread's history."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, assert_never
 
 from infinity_daemon.core import records as r
-from infinity_daemon.core.inputs import Later
+from infinity_daemon.core.inputs import Later, Note
 from infinity_daemon.core.messages import Assistant, Event, Result, Summary, User
 from infinity_daemon.core.spend import Spend
 from infinity_daemon.core.values import clip
@@ -57,6 +57,8 @@ class Thread:
     """The start of the first message: what the thread is for."""
     origin: str | None = None
     handles_event: bool = False
+    has_written: bool = False
+    """To its parent or a child, who may write back."""
     last_words: str = ""
     will_close: r.WillClose | None = None
 
@@ -70,6 +72,7 @@ class Thread:
 
     calls: dict[str, OpenCall] = field(default_factory=dict)
     queues: dict[r.Lane, dict[int, r.Queued]] = field(default_factory=dict)
+    queued_text: int = 0
     timers: dict[int, Later] = field(default_factory=dict)
     outbox: dict[int, r.Owed] = field(default_factory=dict)
     children: dict[str, r.Child] = field(default_factory=dict)
@@ -161,13 +164,15 @@ class Thread:
                 self.grants.append(record.grant)
             case r.Queued():
                 self.queues.setdefault(record.lane, {})[self.seq] = record
+                self.queued_text += len(record.message.text)
             case Later():
                 self.timers[self.seq] = record
             case r.Dequeued():
                 for seq in record.seqs:
                     self.timers.pop(seq, None)
                     for queue in self.queues.values():
-                        queue.pop(seq, None)
+                        if taken := queue.pop(seq, None):
+                            self.queued_text -= len(taken.message.text)
                 self.queues = {lane: queue for lane, queue in self.queues.items() if queue}
             case r.Child():
                 self.spawned = max(self.spawned, int(record.id.rpartition(".")[2]))
@@ -178,6 +183,7 @@ class Thread:
                 self.ended = [*self.ended, *record.descendants, record.id][-REMEMBERED_CHILDREN:]
             case r.Deliver() | r.CancelCall() | r.SendAnswer() | r.AnnounceClose() | r.Notice():
                 self.outbox[self.seq] = record
+                self.has_written |= isinstance(record, r.Deliver) and isinstance(record.message.content, Note)
             case r.Sent():
                 for seq in record.seqs:
                     self.outbox.pop(seq, None)
@@ -190,6 +196,7 @@ class Thread:
                 self.hold, self.cue, self.restarts = None, self.seq, 0
             case r.Rested():
                 self.needs_reply = self.wants_summary = False
+                self.last_words = "The user interrupted the thread before it finished." if self.is_child else ""
             case r.WillClose():
                 self.will_close = record
             case r.SummaryWanted():

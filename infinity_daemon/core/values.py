@@ -73,7 +73,10 @@ def explain(error: ValueError) -> str:
     """One line on what is wrong and where. It never quotes the value, which may be a secret or huge."""
     if not isinstance(error, ValidationError):
         return str(error)
-    problems = [(".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors()[:5]]
+    problems = [
+        (".".join(map(str, e["loc"])), re.sub(r"(?s)^Value error, |(?<=^Input tag) '.*'(?= found using)", "", e["msg"]))
+        for e in error.errors()[:5]
+    ]
     return "; ".join(f"{where[:200]}: {what}" if where else what for where, what in problems)
 
 

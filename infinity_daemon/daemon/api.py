@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from infinity_daemon import __version__
+from infinity_daemon.core.ids import thread_of_prompt
 from infinity_daemon.core.spend import DAY_SECONDS
 from infinity_daemon.daemon import shapes
 from infinity_daemon.daemon.event_stream import EventStreams
@@ -121,6 +122,11 @@ class Api:
         await (await self._sessions.thread(id)).resume()
         return await self.get_session(id)
 
+    @route("PUT /v1/sessions/{id}/servers")
+    async def give_servers(self, id: str, body: shapes.Servers) -> shapes.Done:
+        await self._daemon.tools.give_servers(await self._sessions.root_id(id), body.model_dump_json())
+        return shapes.Done()
+
     @route("POST /v1/sessions/{id}/fork", 201)
     async def fork_session(self, id: str, body: shapes.Fork) -> shapes.Session:
         return await self._sessions.describe(await self._sessions.fork(await self._sessions.root_id(id), body))
@@ -181,7 +187,7 @@ class Api:
     @route("POST /v1/prompts/{id}")
     async def answer_prompt(self, id: str, body: shapes.Selection) -> shapes.Done:
         try:
-            thread = await self._system.thread(id.partition("@")[0])
+            thread = await self._system.thread(thread_of_prompt(id))
         except NotFound:
             raise NotFound(f"There is no open prompt {id[:100]}.") from None
         await thread.answer(id, body.selected)

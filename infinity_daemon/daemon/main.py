@@ -2,6 +2,7 @@
 
 import asyncio
 import faulthandler
+import gc
 import logging
 import os
 import resource
@@ -215,6 +216,7 @@ async def _serve(paths: Paths) -> None:
     loop.add_signal_handler(signal.SIGHUP, daemon.reload)
     tasks.start(manager.feed_watchdog())
     async with daemon.running():
+        gc.freeze()  # What the imports made is here for good, and need not be walked again.
         loop.add_signal_handler(signal.SIGHUP, reload)
         ready()
         await daemon.stopping.wait()

@@ -20,7 +20,7 @@ from infinity_daemon.core.values import Frozen, clip
 from infinity_daemon.daemon.settings import NotifySettings, Settings
 from infinity_daemon.daemon.shapes import Session
 from infinity_daemon.daemon.user_files import UserFile
-from infinity_daemon.errors import InfinityError, Unavailable
+from infinity_daemon.errors import Damaged, InfinityError, Unavailable
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.stores.disk import Disk
 from infinity_daemon.system.clock import Timer
@@ -80,7 +80,9 @@ class Notifier:
         settings, session = self._settings.get().notify, session_of(thread_id)
         if notice.about != "message" and notice.about not in settings.on:
             return
-        name = Session.of(await (await self.system.thread(session)).status(), []).title
+        name = ""
+        with suppress(Damaged):
+            name = Session.of(await (await self.system.thread(session)).status(), []).title
         title = f"infinity: {clip(name, 60)} ({session[:8]}) {HEADLINES.get(notice.about, '')}".strip()
         id, now = hashlib.sha256(notice.id.encode()).hexdigest()[:24], self.system.parts.clock.now()
         data = Notification(id=id, about=notice.about, session=session, title=title, text=notice.text, at=now)

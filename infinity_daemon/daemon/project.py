@@ -24,8 +24,12 @@ class Wishes:
 
 
 class Project:
-    def __init__(self, paths: Paths, user_servers: UserFile[ServerList], folder: str) -> None:
+    def __init__(
+        self, paths: Paths, user_servers: UserFile[ServerList], folder: str, session_servers: str = ""
+    ) -> None:
+        """`session_servers` is a file that the user's client wrote for one session."""
         self.folder, self._user = folder, user_servers
+        self._given = UserFile(session_servers, parse_servers)
         own = [f"{folder}/{name}" for name in trust.PROJECT_FILES]
         self._own = [UserFile(path, parse_servers) for path in own if path != user_servers.path]
         self._trust = UserFile(trust.trust_file(paths, folder), trust.parse_trust)
@@ -35,7 +39,7 @@ class Project:
 
     def wishes(self) -> Wishes:
         """The same object for as long as no file changes."""
-        files: list[UserFile[Any]] = [self._user, *self._own, self._trust, self._instructions]
+        files: list[UserFile[Any]] = [self._user, self._given, *self._own, self._trust, self._instructions]
         if (read := [(file.get(), file.problem) for file in files]) != self._read:
             self._read = read
             warnings = [file.problem for file in files if file.problem]
@@ -51,6 +55,7 @@ class Project:
             warnings.append(
                 f"This project's tool servers {state}. To use them: infinity trust {shlex.quote(self.folder)}"
             )
+        lists.append(self._given.get())
         warnings += [problem for servers in lists for problem in servers.problems]
         servers = []
         for entry in filter(None, trust.merged(lists).values()):

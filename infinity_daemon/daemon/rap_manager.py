@@ -1,8 +1,8 @@
 """`SessionRapManager`: gives each thread its session's tools, boots their servers late, and stops them early."""
 
 import asyncio
+import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,13 +13,14 @@ from infinity_daemon.daemon.rap_json import Entry, parse_servers
 from infinity_daemon.daemon.session_servers import SessionServers, Wish
 from infinity_daemon.daemon.settings import Settings
 from infinity_daemon.daemon.user_files import UserFile
-from infinity_daemon.errors import BadInput, InfinityError
+from infinity_daemon.errors import BadInput, InfinityError, Unavailable
 from infinity_daemon.hosts.base import ToolHost
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.paths import Paths
 from infinity_daemon.rap.client import RapNotifier, RapServer, ToolsetLoader, is_loopback
 from infinity_daemon.rap.command import CommandServer
+from infinity_daemon.stores.disk import Disk
 from infinity_daemon.system.clock import Timer
 from infinity_daemon.system.handle import ThreadHandle
 from infinity_daemon.system.local import LocalAgentSystem
@@ -32,6 +33,7 @@ from infinity_daemon.triggers.watch import WatchFiles
 from infinity_daemon.workspace.policy import Boundary, sandbox_works
 
 LOOK_AGAIN_SECONDS = 1
+RESTING_SESSIONS = 64
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +63,8 @@ class SessionRapManager:
         self._own_changes = OwnChanges()
         self._loader = ToolsetLoader()
         self._sessions: dict[str, Session] = {}
+        self._resting: dict[str, Session] = {}
+        """The latest to go idle, which keep the last good version of their files, and when to retry a server."""
         self._tasks = Tasks()
 
     async def resolve(self, thread_id: str) -> ThreadConfig:
@@ -78,17 +82,43 @@ class SessionRapManager:
         for session in self._sessions.values():
             session.timer.no_later_than(0)
 
+    async def give_servers(self, session_id: str, text: str) -> None:
+        """Add servers, written as in rap.json, to one session. They may hold secrets, so they stay out of its log."""
+        if problems := parse_servers(text, "The list of servers").problems:
+            raise BadInput(" ".join(problems))
+        disk, path = Disk(), self._own_file(session_id)
+
+        def write() -> None:
+            disk.add_folder(os.path.dirname(path))
+            disk.replace(path, text.encode())
+
+        try:
+            await disk.run(session_id, write)
+        except OSError as error:
+            raise Unavailable(f"{path} cannot be written: {error.strerror}.") from None
+
+    def _own_file(self, session_id: str) -> str:
+        return f"{self._paths.data}/servers/{session_id}.json"
+
     async def forget(self, session_id: str) -> None:
+        """It has been deleted."""
+        await self._stop(session_id)
+        Disk().remove(self._own_file(session_id))
+
+    async def _stop(self, session_id: str) -> None:
+        self._resting.pop(session_id, None)
         if session := self._sessions.pop(session_id, None):
             session.timer.cancel()
             await asyncio.gather(*(host.stop() for host in session.servers))
 
     async def aclose(self) -> None:
         await self._tasks.cancel()
-        await asyncio.gather(*map(self.forget, list(self._sessions)))
+        await asyncio.gather(*map(self._stop, list(self._sessions)))
         await self._loader.__aexit__()
 
     async def _open(self, session_id: str) -> Session:
+        if resting := self._resting.pop(session_id, None):
+            return self._sessions.setdefault(session_id, resting)
         root = await self.system.thread(session_id)
         metadata, parts = await root.metadata(), self.system.parts
         if session_id not in self._sessions:
@@ -97,7 +127,9 @@ class SessionRapManager:
             kept = dict(metadata.get("toolsets", {}))
             servers = SessionServers(session_id, parts.conversations, partial(self.make_host, folder), kept)
             timer = Timer(parts.clock, lambda: self._tasks.start(self._look_after(session_id)))
-            self._sessions[session_id] = Session(root, Project(self._paths, self.user_servers, folder), servers, timer)
+            self._sessions[session_id] = Session(
+                root, Project(self._paths, self.user_servers, folder, self._own_file(session_id)), servers, timer
+            )
         return self._sessions[session_id]
 
     async def _follow_files(self, session: Session) -> None:
@@ -133,7 +165,7 @@ class SessionRapManager:
         if any(metadata.get(key) != value for key, value in values.items()):
             await session.root.set_metadata(**values)
         prompt, permissions = session.project.wishes().prompt, Permissions(settings.permissions.allow)
-        return ThreadConfig([*own, *tools], prompt, RapNotifier(session.servers), permissions)
+        return ThreadConfig([*own, *tools], prompt, RapNotifier(session.servers), permissions, session.servers.holder)
 
     def make_host(self, folder: str, wish: Wish) -> ToolHost:
         if isinstance(wish, Workspace):
@@ -151,27 +183,32 @@ class SessionRapManager:
         )
 
     async def _look_after(self, session_id: str) -> None:
-        """Stop what the session no longer needs, and look again later for as long as anything is up."""
+        """Stop what the session no longer needs, and look again later for as long as anything may change."""
         if (session := self._sessions.get(session_id)) is None:
             return
-        given = {host: set(host.calls) for host in session.servers}
-        open_calls, active = set[str](), session.used
-        with suppress(InfinityError):
-            status = await session.root.status()
-            open_calls = {wait.id for thread in status.threads for wait in thread.waits}
-            running = any(thread.status == "running" for thread in status.threads)
-            active = max(status.updated, self.system.parts.clock.now() if running else 0)
-        for host, calls in given.items():
-            host.calls -= calls - open_calls
+        clock, idle_seconds, used = self.system.parts.clock, self._settings.get().tools.idle_seconds, session.used
+        rests_at = await self._last_active(session) + idle_seconds
         if not session.lock.locked():
             async with session.lock:
                 await self._follow_files(session)
-        now = self.system.parts.clock.now()
-        rests_at = max(active, session.used) + self._settings.get().tools.idle_seconds
-        idle, used = now > rests_at and not session.lock.locked(), session.used
+        idle = clock.now() >= rests_at and session.used == used and not session.lock.locked()
         await session.servers.stop_unneeded(idle=idle)
-        if idle and session.used == used and not any(host.is_up or host.calls for host in session.servers):
-            await self.forget(session_id)
-        elif not idle or any(host.calls for host in session.servers) or session.used != used:
-            wait = max(self._settings.get().tools.idle_seconds, LOOK_AGAIN_SECONDS)
-            session.timer.no_later_than(max(rests_at, now + 0.1) + 0.001 if now <= rests_at else now + wait)
+        if not idle or session.used != used or any(host.calls for host in session.servers):
+            soonest = clock.now() + (max(idle_seconds, LOOK_AGAIN_SECONDS) if idle else 0.1)
+            session.timer.no_later_than(max(rests_at, soonest))
+        elif not any(host.is_up for host in session.servers) and session_id in self._sessions:
+            self._resting[session_id] = self._sessions.pop(session_id)
+            if len(self._resting) > RESTING_SESSIONS:
+                del self._resting[next(iter(self._resting))]
+
+    async def _last_active(self, session: Session) -> float:
+        """Also has its servers forget the calls that have ended."""
+        given, now = {host: set(host.calls) for host in session.servers}, self.system.parts.clock.now()
+        try:
+            status = await session.root.status()
+        except InfinityError:
+            return now
+        for host, calls in given.items():
+            host.calls -= calls - {wait.id for thread in status.threads for wait in thread.waits}
+        is_running = any(thread.status == "running" for thread in status.threads)
+        return now + 0.1 if is_running else max(status.updated, session.used)

@@ -12,13 +12,15 @@ from dataclasses import dataclass, field
 
 from infinity_daemon.daemon.bundled import Workspace
 from infinity_daemon.daemon.rap_json import Entry
-from infinity_daemon.errors import InfinityError, NotFound, Unavailable
+from infinity_daemon.errors import InfinityError, LimitExceeded, NotFound, Unavailable
 from infinity_daemon.hosts.base import ToolHost
 from infinity_daemon.stores.base import ConversationStore
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.schema import alias
 
 log = logging.getLogger(__name__)
+MAX_TOOLS = 1_000
+MAX_DEFINITIONS_BYTES = 2**20
 Wish = Entry | Workspace
 
 
@@ -90,15 +92,22 @@ class SessionServers:
         try:
             host.tools_changed = False
             definitions = await host.fetch()
-            server.tools, server.stale, server.problem = host.tools(definitions), False, None
+            data = json.dumps(definitions).encode()
+            if len(data) > MAX_DEFINITIONS_BYTES or len(tools := host.tools(definitions)) > MAX_TOOLS:
+                raise LimitExceeded(f"{host.name} is left out: it has over {MAX_TOOLS:,} tools, or over 1 MB of them.")
+            server.tools, server.stale, server.problem = tools, False, None
             if isinstance(server.wish, Entry):
                 with suppress(Unavailable):  # They are then fetched again next time.
-                    server.file = await self.store.put_file(self.session_id, json.dumps(definitions).encode())
+                    server.file = await self.store.put_file(self.session_id, data)
         except Exception as error:
             log.warning("%s", error, exc_info=not isinstance(error, InfinityError))
             server.problem = str(error) if isinstance(error, InfinityError) else f"{host.name} failed: {error!r}"
             # A server that is slow to fail must not hold up every round.
             server.stale, server.retry_at = True, time.monotonic() + max(5, 10 * (time.monotonic() - started))
+
+    def holder(self, call_id: str, name: str) -> Tool | None:
+        tools = (tool for server in self.retired if call_id in server.host.calls for tool in server.tools or ())
+        return next((tool for tool in tools if alias(tool.name) == name), None)
 
     def offer(self, reserved: set[str]) -> tuple[list[Tool], list[str]]:
         """The tools, and warnings for what is left out."""

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictInt
+from pydantic import ConfigDict, Field, RootModel, StrictInt
 
 from infinity_daemon.core.messages import Call, Entry
 from infinity_daemon.core.status import URGENCY, Prompt, SessionStatus, Status, ThreadStatus
@@ -22,6 +22,12 @@ class NewSession(Frozen):
 class Fork(Frozen):
     seq: Seq | None = None
     cwd: str | None = None
+
+
+class Servers(RootModel[dict[str, Any]]):
+    """As in rap.json."""
+
+    model_config = ConfigDict(defer_build=True)
 
 
 class Upload(Frozen):

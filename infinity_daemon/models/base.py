@@ -1,11 +1,12 @@
 """What the system needs from a language model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
+from infinity_daemon.core.context import estimate
 from infinity_daemon.core.messages import ModelMessage
-from infinity_daemon.core.values import Usage
+from infinity_daemon.core.values import Usage, clean
 from infinity_daemon.errors import BadInput, InfinityError
 
 
@@ -13,6 +14,10 @@ class ProviderError(InfinityError):
     """The provider refused, and would refuse again. The thread fails with this message."""
 
     code = "provider_error"
+
+
+class AccessRefused(ProviderError):
+    """The key, the address or the model's name is wrong, so every request would be refused."""
 
 
 class ProviderUnavailable(ProviderError):
@@ -166,3 +171,12 @@ class StaticModel:
 
     async def resolve(self, thread_id: str) -> ResolvedModel:
         return self.model
+
+
+async def complete(request: ModelRequest, on_delta: Callable[[Delta], None], input_tokens: int) -> Reply:
+    """One attempt, with the usage estimated if the provider reports none."""
+    reply = await request.model.provider.complete(request, on_delta)
+    if reply.usage is not None:
+        return reply
+    output_tokens = estimate(clean(reply.text + reply.thinking + "".join(call.arguments for call in reply.calls)))
+    return replace(reply, usage=Usage(input_tokens=input_tokens, output_tokens=output_tokens))

@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from infinity_daemon.core.values import clean, clip
-from infinity_daemon.models.base import BrokenReply, ContextOverflow, ProviderError, ProviderUnavailable
+from infinity_daemon.models.base import AccessRefused, BrokenReply, ContextOverflow, ProviderError, ProviderUnavailable
 
 QUOTA_WAIT_SECONDS = 900
 MAX_WAIT_SECONDS = 31 * 86400
@@ -72,7 +72,7 @@ def classify(failure: Failure, model: str, secrets: Iterable[str]) -> ProviderEr
     if status == 402 or _QUOTA.search(text):
         return ProviderUnavailable(f"{said} Add credit or raise the quota.", wait or QUOTA_WAIT_SECONDS)
     if status in (401, 403) or _BAD_KEY.search(text):
-        return ProviderError(f"{said} Check the provider's key, and that it may use this model.")
+        return AccessRefused(f"{said} Check the provider's key, and that it may use this model.")
     if status == 429 or (throttled and status is None):
         return ProviderUnavailable(said, wait)
     if status is None:
@@ -80,7 +80,7 @@ def classify(failure: Failure, model: str, secrets: Iterable[str]) -> ProviderEr
     if status in (408, 409, 424, 425, 498, 499) or (status >= 500 and status != 501):
         return ProviderUnavailable(said, wait) if failure.status else BrokenReply(said, wait)
     if status in (404, 405, 501) or status < 400:
-        return ProviderError(f"{said} Check the model's name and the provider's base_url.")
+        return AccessRefused(f"{said} Check the model's name and the provider's base_url.")
     return ProviderError(said)
 
 

@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 from infinity_daemon.errors import BadInput
 from infinity_daemon.models import catalog
 from infinity_daemon.models.base import (
+    AccessRefused,
     BrokenReply,
     Delta,
     ModelInfo,
@@ -212,7 +213,7 @@ class StreamingProvider(ABC):
         return [name for name in names if name.lower() not in given]
 
     def _no_key(self, variable: str) -> ProviderError:
-        return ProviderError(f"{self.name} has no key. Set {variable}, or give the provider a key of its own.")
+        return AccessRefused(f"{self.name} has no key. Set {variable}, or give the provider a key of its own.")
 
     def _secrets(self) -> list[str]:
         headers = [word for value in self._headers.values() for word in value.split() if len(word) >= 12]

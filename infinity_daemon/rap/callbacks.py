@@ -5,6 +5,7 @@ import json
 import logging
 import random
 import socket
+from collections import deque
 from contextlib import suppress
 from functools import cache
 from typing import Self, assert_never
@@ -24,6 +25,7 @@ from infinity_daemon.tools.base import addressed, delivery_id
 
 log = logging.getLogger(__name__)
 PORTS = range(20_000, 32_768)  # Below the ephemeral range, so that no outgoing connection takes ours.
+MAX_CONNECTIONS = 1_024
 MAX_KEPT_BYTES = 2**20
 """For views and prompts, which stay in a thread's state."""
 MAX_DISPLAY_BYTES = 8 * 2**20
@@ -47,11 +49,15 @@ class CallbackServer:
         self.trouble: str | None = None
         """Why it is not listening yet."""
         self._tasks = Tasks()
+        self._listener: asyncio.Server | None = None
+        self._connections: deque[web.RequestHandler] = deque()
 
     async def __aenter__(self) -> Self:
         if self.port is None:
             self.port = int(await self._parts.conversations.keep("callback-port", str(_free_port())))
-        self._runner = web.AppRunner(self.app, access_log=None, logger=_silent, shutdown_timeout=1)
+        self._runner = web.AppRunner(
+            self.app, access_log=None, logger=_silent, keepalive_timeout=75, shutdown_timeout=1
+        )
         await self._runner.setup()
         # Until the port is ours, no call is made: its result, and its token, would go to a stranger.
         public, self._parts.callback_url = self._parts.callback_url, None
@@ -62,20 +68,31 @@ class CallbackServer:
 
     async def __aexit__(self, *_: object) -> None:
         await self._tasks.cancel()
+        if self._listener:
+            self._listener.close()
         await self._runner.cleanup()
 
+    def _accept(self) -> web.RequestHandler:
+        """Anyone can connect, so the oldest connection makes way before we run out of descriptors."""
+        assert self._runner.server
+        if len(self._connections) >= MAX_CONNECTIONS:
+            self._connections = deque(c for c in self._connections if c.transport is not None)
+            while len(self._connections) > MAX_CONNECTIONS * 3 // 4:
+                self._connections.popleft().force_close()
+        self._connections.append(connection := self._runner.server())
+        return connection
+
     async def _listen(self, public: str | None) -> bool:
-        site = web.TCPSite(self._runner, self.host, self.port, backlog=1024)
         try:
-            await site.start()
+            loop = asyncio.get_running_loop()
+            self._listener = await loop.create_server(self._accept, self.host, self.port or 0, backlog=1024)
         except OSError as error:
-            await site.stop()
             self.trouble = (
                 f"The callback port {self.port} cannot be used ({error.strerror}), so RAP tools cannot answer. "
                 "It is tried again every second. Stop whatever holds it, or set callbacks.port."
             )
             return False
-        self.trouble, self.port = None, self._runner.addresses[0][1]
+        self.trouble, self.port = None, self._listener.sockets[0].getsockname()[1]
         self._parts.callback_url = public or f"http://{'[::1]' if ':' in self.host else '127.0.0.1'}:{self.port}"
         return True
 

@@ -73,8 +73,10 @@ class CommandServer(RapServer):
         port: asyncio.Future[int] = asyncio.get_running_loop().create_future()
 
         def take_port(line: bytes) -> bool:
+            if port.done() or b"port" not in line:
+                return False
             with suppress(ValueError, LookupError, TypeError):
-                if not port.done() and 0 < (number := int(parse_json(line)["port"])) < 65536:
+                if 0 < (number := int(parse_json(line)["port"])) < 65536:
                     port.set_result(number)
                     return True
             return False

@@ -65,8 +65,13 @@ async def read_body(request: web.Request) -> bytes:
     if size is not None and size <= LARGE_BODY_BYTES and "Content-Encoding" not in request.headers:
         return await request.read()
     await request[_EXITS].enter_async_context(request.app[_LARGE])
+    body = bytearray()
     async with asyncio.timeout(READ_SECONDS):
-        return await request.read()
+        async for chunk in request.content.iter_any():  # `read` would keep it for as long as the connection lasts.
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, len(body))
+    return bytes(body)
 
 
 def same_secret(given: str, expected: str) -> bool:

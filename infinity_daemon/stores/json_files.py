@@ -163,6 +163,7 @@ class JsonConversationStore:
             self._disk.remove_folder(trash)
             with suppress(FileNotFoundError):
                 self._disk.rename(session, trash)
+            with suppress(FileNotFoundError):
                 self._disk.sync_folder(os.path.dirname(session))
             if created is not None:
                 self._sessions.remove(Timeline.entry(created, session_id))

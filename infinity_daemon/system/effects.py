@@ -15,7 +15,6 @@ from infinity_daemon.core.thread import OpenCall
 from infinity_daemon.core.values import clean
 from infinity_daemon.errors import Damaged, NotFound
 from infinity_daemon.system.engine import Engine
-from infinity_daemon.system.rounds import describe_failure, is_cancelled
 from infinity_daemon.tools.base import (
     Arguments,
     OutcomeUnknown,
@@ -27,11 +26,13 @@ from infinity_daemon.tools.base import (
     addressed,
     as_result,
     delivery_id,
+    describe_failure,
 )
 from infinity_daemon.tools.config import ThreadConfig
 
 log = logging.getLogger(__name__)
 NOTICE_SECONDS = 5
+RESUME_BACKOFF_SECONDS = (5, 30, 120, 600, 0)  # Just after a boot, its server may fail for want of a network.
 RESTARTED = "The system was restarted while it ran."
 
 
@@ -47,17 +48,17 @@ class Effects:
 
     async def _tool(self, name: str, call_id: str) -> tuple[Tool, ToolContext]:
         config = await self.engine.patiently(self._config)
-        if (tool := self.engine.parts.toolbox(config).tools.get(name)) is None:
+        if (tool := config.holder(call_id, name) or self.engine.parts.toolbox(config).tools.get(name)) is None:
             raise ToolError(f"The tool {name} is no longer there.")
         return tool, await self.engine.patiently(partial(self.engine.context, self.id, call_id))
 
     async def dispatch(self, call: OpenCall) -> Input | Accepted | Unconfirmed:
         id, arguments = call.id, call.state.arguments or call.arguments
         try:
-            if await self.engine.patiently(partial(is_cancelled, self.engine, self.id)):
+            if await self.engine.patiently(partial(self.engine.threads.is_cancelled, self.id)):
                 return Stop()
             tool, context = await self._tool(call.name, id)
-            if isinstance(tool, StreamTool) and self.engine.host is None:
+            if isinstance(tool, StreamTool) and not self.engine.is_local:
                 raise ToolError(f"{tool.name} would have to outlive a step, so it needs a local system.")
             if (given := await tool.execute_synchronous(arguments, id, None, context)) is None:
                 await tool.execute(arguments, id, None, context)
@@ -75,18 +76,22 @@ class Effects:
     async def resume(self, call: OpenCall) -> Input | Accepted:
         """Take up a subscription that an earlier run of the system held."""
         arguments, reason = call.state.arguments or call.arguments, RESTARTED
-        try:
-            tool, context = await self._tool(call.name, call.id)
-            if await tool.resume(arguments, call.id, context):
+        for seconds in RESUME_BACKOFF_SECONDS:
+            try:
+                tool, context = await self._tool(call.name, call.id)
+                if not await tool.resume(arguments, call.id, context):
+                    break
                 self._start_stream(tool, arguments, call.id, context)
                 return Accepted(call.id)
-        except Exception as error:
-            reason = f"{reason} {describe_failure(call.name, error)}"
+            except Exception as error:
+                reason = f"{RESTARTED} {describe_failure(call.name, error)}"
+            await self.engine.parts.clock.sleep(seconds)
+            self.config = None
         return CallLost(call=call.id, reason=reason)
 
     def _start_stream(self, tool: Tool, arguments: Arguments, call_id: str, context: ToolContext) -> None:
-        if isinstance(tool, StreamTool) and not any(task.get_name() == call_id for task in self.engine.streams):
-            self.engine.streams.start(self._stream(tool, arguments, call_id, context)).set_name(call_id)
+        if isinstance(tool, StreamTool) and self.engine.streams.get(call_id) not in self.engine.background:
+            self.engine.streams[call_id] = self.engine.background.start(self._stream(tool, arguments, call_id, context))
 
     async def _stream(self, tool: StreamTool, arguments: Arguments, call_id: str, context: ToolContext) -> None:
         async def send(event: CallEvent, id: str | None = None) -> None:
@@ -117,9 +122,8 @@ class Effects:
                 case r.SendAnswer():
                     await self._answer(item)
                 case r.CancelCall():
-                    for task in self.engine.streams:
-                        if task.get_name() == item.call:
-                            task.cancel()
+                    if stream := self.engine.streams.get(item.call):
+                        stream.cancel()
                     await asyncio.gather(_at_best(self._cancel(item)), _at_best(self._announce(item)))
                 case r.Notice() if sink := self.engine.parts.notices:
                     await self.engine.patiently(partial(sink.store, self.id, item))
@@ -143,10 +147,9 @@ class Effects:
             tool, context = await self._tool(item.tool, item.call)
             await tool.answer(item.call, item.selected, item.reply_to, context)
         except Exception as error:
-            failure = ToolResult.failure(
-                f"The user's answer did not reach the tool. {describe_failure(item.tool, error)}"
-            )
-            message = addressed(self.id, CallResult(call=item.call, result=failure))
+            # The answer may have arrived all the same, so a result that still comes must not be dropped.
+            reason = f"The tool did not confirm the user's answer. {describe_failure(item.tool, error)}"
+            message = addressed(self.id, CallLost(call=item.call, reason=reason))
             await self.engine.patiently(partial(self.engine.sender.send, message))
 
     async def _cancel(self, item: r.CancelCall) -> None:

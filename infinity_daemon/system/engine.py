@@ -1,5 +1,6 @@
 """What steps run on: the parts that a builder was given, and the little that steps share."""
 
+import asyncio
 import hmac
 import json
 import logging
@@ -7,6 +8,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 from infinity_daemon.core.ids import lineage
 from infinity_daemon.core.records import Notice
@@ -73,11 +75,17 @@ class Engine:
         """Names this run of a local system. None in step mode, where nothing outlives a step."""
         self.threads = Threads(parts.conversations, parts.states)
         self.hub = Hub()
-        self.streams = Tasks()
+        self.background = Tasks()
+        self.streams: WeakValueDictionary[str, asyncio.Task[None]] = WeakValueDictionary()
+        """In-process subscriptions, by call."""
         self.providers: dict[int, ModelProvider] = {}
         """Those that rounds have used, whose connections are closed with the system."""
         self.draining = False
         """No new rounds start."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.host is not None
 
     async def context(self, thread_id: str, call_id: str) -> ToolContext:
         url = self.parts.callback_url
@@ -92,7 +100,7 @@ class Engine:
             try:
                 return await work()
             except (Unavailable, Damaged, LimitExceeded) as error:
-                if self.host is None:
+                if not self.is_local:
                     raise
                 log.warning("Trying again in %g s: %s", seconds, error)
             await self.parts.clock.sleep(seconds)

@@ -35,6 +35,7 @@ class Feed(Listener):
         self._engine, self._id, self._after = engine, thread_id, after
         self._items: deque[Entry | Delta | Discarded | View] = deque()
         self._news = asyncio.Event()
+        self._seq = 0
         self._changed = self._behind = False
         self._error: InfinityError | None = None
         self._essence: object = None
@@ -43,8 +44,14 @@ class Feed(Listener):
     def committed(self, thread: Thread, commit: Commit) -> None:
         self._changed = True
         if thread.id == self._id:
+            self._seq = thread.seq
             self._add(*self._engine.hub.once(self._id, "items", lambda: _items_of(commit)))
         self._news.set()
+
+    def loaded(self, thread: Thread) -> None:
+        if thread.id == self._id and thread.seq != self._seq:
+            self._behind = True
+            self._news.set()
 
     def streamed(self, thread_id: str, piece: Delta | Discarded) -> None:
         if thread_id == self._id:
@@ -83,6 +90,7 @@ class Feed(Listener):
         loaded = threads.loaded.get(self._id)
         self._items = deque([*(View(*view) for view in thread.views.items()), *(loaded.draft if loaded else ())])
         self._changed, self._behind, last = True, False, thread.seq
+        self._seq = last
         for start in range(max(self._after, thread.base) + 1, last + 1, PAGE_RECORDS):
             yield [*await threads.entries(self._id, start, min(start + PAGE_RECORDS - 1, last))]
         self._after = last

@@ -8,13 +8,13 @@ from typing import Any, TypeVar, overload
 from pydantic import TypeAdapter, ValidationError
 
 from infinity_daemon.core import inputs
-from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.ids import is_thread_id, session_of, thread_of_prompt
 from infinity_daemon.core.messages import Assistant, Entry, User
 from infinity_daemon.core.records import Commit, Held, Rested
 from infinity_daemon.core.status import SessionStatus
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Image, as_bad_input, explain
-from infinity_daemon.errors import InfinityError, NoAnswer
+from infinity_daemon.errors import InfinityError, NoAnswer, NotFound
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.feed import Feed, ThreadEvent
 from infinity_daemon.system.hub import Listener
@@ -88,8 +88,8 @@ class ThreadHandle:
 
     async def answer(self, prompt_id: str, selected: int | str | None) -> None:
         """Answer one of the session's prompts with the index of a choice, the text that it asks for, or None."""
-        thread_id = prompt_id.partition("@")[0]
-        await self._engine.threads.state(thread_id)
+        if not is_thread_id(thread_id := thread_of_prompt(prompt_id)) or session_of(thread_id) != session_of(self.id):
+            raise NotFound(f"There is no prompt {prompt_id[:100]} in this session.")
         await self._engine.sender.send(addressed(thread_id, inputs.Answer(prompt=prompt_id, selected=selected)))
 
     async def interrupt(self) -> None:
@@ -140,10 +140,14 @@ class ThreadHandle:
 class _Asking(Listener):
     def __init__(self, thread_id: str) -> None:
         self.thread_id, self.message_id, self.heard = thread_id, new_id(), False
+        self.seq: int | None = None
         self.answer: asyncio.Future[str | InfinityError] = asyncio.get_running_loop().create_future()
 
     def committed(self, thread: Thread, commit: Commit) -> None:
-        for record in commit.records if thread.id == self.thread_id else ():
+        if thread.id != self.thread_id:
+            return
+        self.seq = thread.seq
+        for record in commit.records:
             if not self.heard:
                 self.heard = isinstance(record, User) and record.id == self.message_id
             elif isinstance(record, Assistant) and not record.calls:
@@ -153,6 +157,10 @@ class _Asking(Listener):
             elif isinstance(record, Rested):
                 reason = thread.hold and thread.hold.reason
                 self._give(NoAnswer(f"Thread {thread.id} was stopped before it answered. {reason or ''}".strip()))
+
+    def loaded(self, thread: Thread) -> None:
+        if thread.id == self.thread_id and self.seq not in (None, thread.seq):
+            self._give(NoAnswer(f"The disk failed while thread {thread.id} was answering. Read its history."))
 
     def ended(self, error: InfinityError) -> None:
         self._give(error)

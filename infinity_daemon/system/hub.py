@@ -24,6 +24,9 @@ class Listener:
 
     def committed(self, thread: Thread, commit: Commit) -> None: ...
 
+    def loaded(self, thread: Thread) -> None:
+        """A step has read it from the store, where a commit that was thought to have failed may have stayed."""
+
     def streamed(self, thread_id: str, piece: Delta | Discarded) -> None: ...
 
     def ended(self, error: InfinityError) -> None:

@@ -51,6 +51,8 @@ class Keeper:
             self._near.no_later_than(thread.alarm.at)
 
     def _wake_near(self) -> None:
+        if self._engine.draining:
+            return
         now = self._clock.now()
         for thread_id in [id for id, at in self._deadlines.items() if at <= now]:
             del self._deadlines[thread_id]
@@ -76,7 +78,8 @@ class Keeper:
 
         await self._room.acquire()
         await self._starting.acquire()
-        self._tasks.start(make_room(self._wake(thread_id, after_restart)))
+        if not self._engine.draining:
+            self._tasks.start(make_room(self._wake(thread_id, after_restart)))
 
     def _note_unused(self, loaded: Loaded) -> None:
         self._unused.pop(loaded.id, None)
@@ -122,9 +125,6 @@ class Keeper:
                         self._far.no_later_than(thread.alarm.at)
         if not loaded.users:
             self._threads.drop(loaded)
-
-    def stop_waking(self) -> None:
-        self._wake = lambda thread_id, after_restart: Step(self._engine, thread_id)
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._put_away, list(self._threads.loaded)))

@@ -10,6 +10,7 @@ from typing import Any, Self
 from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import is_thread_id, session_of
 from infinity_daemon.core.inputs import InputMessage, Later, Start, Stop, Wake
+from infinity_daemon.core.records import Notice
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import as_bad_input
 from infinity_daemon.errors import BadInput, Conflict, Damaged, InfinityError, NotFound, Unavailable
@@ -72,16 +73,15 @@ class LocalAgentSystem:
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self.engine.draining = True
-        self._keeper.stop_waking()
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.grace_seconds if error_type is None else 0):
-                    while self._steps:
-                        await asyncio.wait([task for _, task in self._steps.values()])
+                    while self._steps or self._has_hosted_calls():
+                        await asyncio.sleep(0.01)
         finally:
             self._stopped = True
             await self._tasks.cancel()
-            await self.engine.streams.cancel()
+            await self.engine.background.cancel()
             self.engine.hub.end(Unavailable("The system has stopped. Its work resumes when it is started again."))
             await self._keeper.close()
             await self._exits.aclose()
@@ -165,6 +165,11 @@ class LocalAgentSystem:
             if not done and commits == self._commits and not storing:
                 return
 
+    def _has_hosted_calls(self) -> bool:
+        """Whether a recent call is with a server that will stop with us."""
+        threads = (loaded.thread for loaded in self.engine.threads.loaded.values() if loaded.thread)
+        return any(call.is_running and call.needs_host for thread in threads for call in thread.calls.values())
+
     def _check_started(self) -> None:
         if not self._started.is_set() or self._stopped:
             raise Unavailable("The system is not running. Use it inside `async with system:`.")
@@ -198,6 +203,8 @@ class LocalAgentSystem:
                 known = isinstance(error, InfinityError)
                 log.error("Thread %s cannot go on: %s", step.id, error, exc_info=not known)
                 self.engine.hub.end(error if isinstance(error, InfinityError) else InfinityError(repr(error)), step.id)
+                if isinstance(error, Damaged) and self.parts.notices and self.parts.notices.is_on:
+                    await self.parts.notices.store(step.id, Notice(about="failed", text=str(error), id=str(error)))
 
     def _after_commit(self, thread: Thread) -> None:
         self._commits += 1

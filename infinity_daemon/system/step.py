@@ -5,14 +5,16 @@ What is to be done is always read off the thread's state, so resuming after a cr
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal, NamedTuple
 
 from infinity_daemon.core import decide
 from infinity_daemon.core import records as r
+from infinity_daemon.core.calls import lose
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.inputs import CallLost, Input, InputMessage
+from infinity_daemon.core.inputs import CallLost, CallResult, Input, InputMessage
 from infinity_daemon.core.messages import Assistant, Message
 from infinity_daemon.core.outcomes import Outcome
 from infinity_daemon.core.thread import Thread
@@ -30,13 +32,21 @@ RETRY_SECONDS = 1
 CHECKPOINT_WHILE_RUNNING_RECORDS = 5_000
 
 
+class Key(NamedTuple):
+    """Names an effect, so that it is started once."""
+
+    kind: Literal["round", "dispatch", "resume", "outbox", "alarm"]
+    subject: str | float
+    repeats: int = 0
+
+
 @dataclass(slots=True, eq=False)
 class Posted:
     """If its commit fails, one with an `ack` is refused, and any other is kept for the next try."""
 
     item: InputMessage | Outcome | Exception
     ack: asyncio.Future[None] | None = None
-    effect: Hashable = None
+    effect: Key | None = None
     refusal: Exception | None = None
 
     def settle(self, error: Exception | None) -> None:
@@ -59,11 +69,11 @@ class Step:
         self._effects = Effects(engine, thread_id)
         self._mailbox: list[Posted] = []
         self._mail = asyncio.Event()
-        self._running: dict[Hashable, asyncio.Task[None]] = {}
+        self._running: dict[Key | None, asyncio.Task[None]] = {}
         """Effects by key, each from its start until its outcome is committed."""
         self._tasks = Tasks()
-        self._round: Hashable = None
-        self._lost: list[InputMessage] | None = None
+        self._round: Key | None = None
+        self._lost: list[tuple[str, int]] | None = None
 
     def post(self, posted: Posted) -> None:
         self._mailbox.append(posted)
@@ -82,7 +92,7 @@ class Step:
                         after_commit(thread)
                         await self.engine.threads.checkpoint(loaded, CHECKPOINT_WHILE_RUNNING_RECORDS)
                 except Unavailable as trouble:
-                    if self.engine.host is None:
+                    if not self.engine.is_local:
                         raise
                     self._try_later(trouble)
         except Exception as error:
@@ -102,9 +112,16 @@ class Step:
 
     def _try_later(self, trouble: Unavailable) -> None:
         log.warning("Thread %s could not be stored: %s", self.id, trouble)
+        kept: dict[object, Posted] = {}
         for posted in self._mailbox:
             posted.settle(trouble)
-        self._mailbox = [posted for posted in self._mailbox if posted.ack is None]
+            if posted.ack is None:
+                kept[posted] = posted
+            elif isinstance(posted.item, InputMessage) and isinstance(
+                end := posted.item.content, CallResult | CallLost
+            ):
+                kept.setdefault((end.kind, end.call), posted)  # Its sender may not try again, and a repeat is harmless.
+        self._mailbox = list(kept.values())
         clock = self.engine.parts.clock
         clock.call_at(clock.now() + RETRY_SECONDS, self._mail.set)
 
@@ -112,6 +129,9 @@ class Step:
         engine, parts = self.engine, self.engine.parts
         thread = await engine.threads.load(loaded)
         batch = self._mailbox[: None if thread.seq else 1]  # A session has to exist before it can hold files.
+        if not loaded.synced:
+            for listener in engine.hub.of(self.id):
+                listener.loaded(thread)
         if self._lost is None:
             self._lost = self._find_lost(thread)
         for posted in batch:
@@ -134,8 +154,9 @@ class Step:
                     decide.take(d, posted.item)
             except InfinityError as error:
                 posted.refusal = error
-        for lost in self._lost:  # After the inputs, one of which may be the result.
-            decide.take(d, lost)
+        for call_id, repeats in self._lost:  # After the inputs, one of which may be the result.
+            if (call := thread.calls.get(call_id)) and call.is_running and call.state.repeats == repeats:
+                lose(d, call, RESTARTED)
         unattended = parts.notices is not None and parts.notices.is_on and not engine.hub.is_watched(self.id)
         if commit := decide.finish(d, unattended=unattended):
             busy = thread.is_busy or thread.alarm.at is not None
@@ -154,10 +175,10 @@ class Step:
             self._running.pop(posted.effect, None)
         return thread
 
-    def _find_lost(self, thread: Thread) -> list[InputMessage]:
+    def _find_lost(self, thread: Thread) -> list[tuple[str, int]]:
         """A call that is being handed over has a task in a step. This step is new, so any such call was cut off."""
         return [
-            InputMessage(thread_id=self.id, content=CallLost(call=call.id, reason=RESTARTED), id=None)
+            (call.id, call.state.repeats)
             for call in thread.calls.values()
             if call.is_running and call.needs_host
             if call.state.stage == "started" or call.state.host != self.engine.host
@@ -169,14 +190,14 @@ class Step:
                 loaded.draft.clear()
             if loaded.context and isinstance(record, Message):
                 loaded.context.apply(seq, commit.at, record)
-        if self._round != ("round", thread.cue) or not thread.needs_model:
+        if self._round != Key("round", thread.cue) or not thread.needs_model:
             discard_draft(self.engine, loaded)
         self.engine.hub.committed(thread, commit)
 
     def _act(self, loaded: Loaded, thread: Thread) -> None:
         """Start each effect that is owed and not under way, and cancel those that are out of date."""
         effects, host = self._effects, self.engine.host
-        current = ("round", thread.cue) if thread.needs_model else None
+        current = Key("round", thread.cue) if thread.needs_model else None
         if self._round != current:
             self._stop(self._round)
         self._round = current
@@ -187,20 +208,20 @@ class Step:
         for call in thread.calls.values():
             state = call.state
             if state.stage == "started":
-                self._start((call.id, state.repeats), partial(effects.dispatch, call))
+                self._start(Key("dispatch", call.id, state.repeats), partial(effects.dispatch, call))
             elif state.stage == "subscribed" and not state.durable and state.host != host:
-                self._start((call.id, None), partial(effects.resume, call))
-        lanes: dict[Hashable, dict[int, r.Owed]] = {}
+                self._start(Key("resume", call.id), partial(effects.resume, call))
+        lanes: dict[Key, dict[int, r.Owed]] = {}
         for seq, owed in thread.outbox.items():
             lane = owed.message.thread_id if isinstance(owed, r.Deliver) else seq
-            lanes.setdefault(("outbox", lane), {})[seq] = owed
+            lanes.setdefault(Key("outbox", lane), {})[seq] = owed
             if isinstance(owed, r.CancelCall):
-                for key in [key for key in self._running if isinstance(key, tuple) and key[0] == owed.call]:
+                for key in [key for key in self._running if key and key.subject == owed.call]:
                     self._stop(key)
         for lane_key, owed_in_lane in lanes.items():
             self._start(lane_key, partial(effects.pay, owed_in_lane))
-        if host is None and thread.alarm.at is not None and not thread.alarm.armed:
-            self._start(("alarm", thread.alarm.at), partial(effects.arm, thread.alarm.at))
+        if not self.engine.is_local and thread.alarm.at is not None and not thread.alarm.armed:
+            self._start(Key("alarm", thread.alarm.at), partial(effects.arm, thread.alarm.at))
 
     async def _ask(self, loaded: Loaded, cue: int) -> Input | Outcome:
         round = Round(self.engine, loaded, cue)
@@ -208,15 +229,15 @@ class Step:
         self._effects.config = round.config or self._effects.config
         return outcome
 
-    def _start(self, key: Hashable, work: Work) -> None:
+    def _start(self, key: Key, work: Work) -> None:
         if key not in self._running:
             self._running[key] = self._tasks.start(self._perform(key, work))
 
-    def _stop(self, key: Hashable) -> None:
+    def _stop(self, key: Key | None) -> None:
         if task := self._running.pop(key, None):
             task.cancel()
 
-    async def _perform(self, key: Hashable, work: Work) -> None:
+    async def _perform(self, key: Key, work: Work) -> None:
         try:
             done = await work()
             item = done if isinstance(done, Outcome) else InputMessage(thread_id=self.id, content=done, id=None)

@@ -5,6 +5,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import lineage, parent_of
@@ -131,6 +132,14 @@ class Threads:
             else:
                 ids += thread.children
                 yield thread
+
+    async def is_cancelled(self, thread_id: str) -> bool:
+        """Whether a thread above has been stopped or closed, though word of that may not have come down yet."""
+        for parent, child in pairwise(lineage(thread_id)):
+            link = (await self.state(parent)).children.get(child)
+            if link is None or link.cancelled:
+                return True
+        return False
 
     async def status(self, session_id: str) -> SessionStatus:
         glimpses, root = [], None

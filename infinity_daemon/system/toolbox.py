@@ -10,7 +10,7 @@ from typing import Any
 from infinity_daemon.core.builtins import Builtin
 from infinity_daemon.core.context import estimate
 from infinity_daemon.core.messages import EVENT_TOOL
-from infinity_daemon.core.values import clean
+from infinity_daemon.core.values import clean, clip
 from infinity_daemon.errors import BadInput
 from infinity_daemon.models.base import ToolSpec
 from infinity_daemon.tools.base import Tool
@@ -18,6 +18,7 @@ from infinity_daemon.tools.schema import alias, checker, portable
 
 log = logging.getLogger(__name__)
 
+LONGEST_DESCRIPTION = 10_000
 SYSTEM_PROMPT = "You are a helpful agent. Each message starts with the time at which it arrived."
 
 
@@ -47,9 +48,9 @@ def prepare(tool: Tool) -> Prepared:
             if tool.name == EVENT_TOOL:
                 raise ValueError("that name is reserved")
             check = checker(schema := clean(tool.parameters))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise BadInput(f"The tool {tool.name} cannot be used: {error}") from None
-        offered = alias(tool.name), clean(tool.description), portable(schema)
+        offered = alias(tool.name), clip(clean(tool.description), LONGEST_DESCRIPTION), portable(schema)
         prepared = vars(tool)["_prepared"] = Prepared(ToolSpec(*offered), check, json.dumps(offered))
     return prepared
 

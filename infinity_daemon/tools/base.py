@@ -1,6 +1,7 @@
 """What a tool is, and what it is given when it runs."""
 
 import hashlib
+import logging
 import secrets
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -39,6 +40,14 @@ class ToolError(InfinityError):
 
 class OutcomeUnknown(InfinityError):
     """The call may or may not have started. It is run again only if its tool is repeatable."""
+
+
+def describe_failure(tool: str, error: BaseException) -> str:
+    """What the model is told of an exception in a tool."""
+    if isinstance(error, InfinityError):
+        return str(error)
+    logging.getLogger(__name__).warning("The tool %s raised an exception", tool, exc_info=error)
+    return f"{type(error).__name__}: {error}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """What a thread has to work with, and where that comes from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -22,6 +22,8 @@ class ThreadConfig:
     extra_system_prompt: str | None = None
     rap_notifier: Notifier | None = None
     permissions: Permissions = field(default_factory=Permissions)
+    holder: Callable[[str, str], Tool | None] = lambda call_id, name: None
+    """The tool that has an open call, if that may be one which `tools` no longer lists."""
 
     async def resolve(self, thread_id: str) -> "ThreadConfig":
         """A configuration is also the source that gives it to every thread."""

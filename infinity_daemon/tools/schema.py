@@ -10,6 +10,7 @@ import jsonschema_rs
 
 from infinity_daemon.core.values import clip
 
+MAX_SCHEMA_NODES = 100_000
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _SUBSCHEMAS = (*_COMBINERS, "items", "prefixItems", "additionalProperties", "not")
@@ -25,6 +26,8 @@ def alias(name: str) -> str:
 
 def checker(schema: dict[str, Any]) -> Callable[[Any], str | None]:
     """A function that says what is wrong with some arguments. Raises ValueError if the schema is invalid."""
+    if _expanded_size(schema, schema, {}) > MAX_SCHEMA_NODES:
+        raise ValueError(f"its schema is too complex: it has over {MAX_SCHEMA_NODES:,} parts, references included")
     try:
         # Without `offline`, a reference in a schema would be fetched from the network or the disk.
         validator = jsonschema_rs.validator_for(schema, offline=True)
@@ -40,6 +43,19 @@ def checker(schema: dict[str, Any]) -> Callable[[Any], str | None]:
         )
 
     return check
+
+
+def _expanded_size(node: Any, root: dict[str, Any], sizes: dict[str, int]) -> int:
+    """References can double a schema's size at each step, and the validator's errors with it."""
+    if not isinstance(node, dict | list):
+        return 1
+    size = 1 + sum(_expanded_size(item, root, sizes) for item in (node.values() if isinstance(node, dict) else node))
+    if isinstance(node, dict) and isinstance(reference := node.get("$ref"), str):
+        if reference not in sizes:
+            sizes[reference] = 1  # For a reference back to itself.
+            sizes[reference] = _expanded_size(_followed(node, root), root, sizes) if reference.startswith("#/") else 1
+        size += sizes[reference]
+    return size
 
 
 def portable(schema: dict[str, Any]) -> dict[str, Any]:

@@ -7,8 +7,8 @@ import asyncio
 import json
 import os
 import threading
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from typing import Any
 
 import watchfiles
@@ -70,6 +70,15 @@ class WatchFiles(StreamTool):
         await self._disk.run(id, lambda: self._disk.remove(f"{self._records}/{id}.json"))
 
     async def stream(self, args: Arguments, id: str, context: ToolContext) -> AsyncIterator[StreamEvent]:
+        try:
+            async with aclosing(self._events(args, id, context)) as events:
+                async for event in events:
+                    yield event
+        except ToolError:
+            await self.cancel(id, context)
+            raise
+
+    async def _events(self, args: Arguments, id: str, context: ToolContext) -> AsyncGenerator[StreamEvent]:
         scanner = await asyncio.to_thread(self._scanner, args)
         saved = await self._disk.run(id, lambda: json.loads(self._disk.read(f"{self._records}/{id}.json")))
         known: Files = {name: Stamp(*stamp) for name, stamp in saved["files"].items()}

@@ -10,7 +10,7 @@ import pytest
 
 from infinity_daemon.core.messages import ModelMessage
 from infinity_daemon.core.values import Image, Usage
-from infinity_daemon.models.base import BrokenReply, ContextOverflow, ProviderError, ProviderUnavailable
+from infinity_daemon.models.base import AccessRefused, BrokenReply, ContextOverflow, ProviderError, ProviderUnavailable
 from infinity_daemon.models.encoding import NO_IMAGE
 from tests.model_server import APIS, KEY, Call, Cut, Fail, HangUp, ModelServer, Raw, Stall
 
@@ -137,7 +137,7 @@ async def test_a_refused_key_is_explained_and_not_shown(server, talk):
     server.queue(Fail(401, f"Incorrect key: {KEY}"))
     with pytest.raises(ProviderError, match=r"Incorrect key: \[key\]\. Check the provider's key") as caught:
         await talk.ask()
-    assert type(caught.value) is ProviderError
+    assert type(caught.value) is AccessRefused
 
 
 async def test_a_long_history_overflows(server, talk):

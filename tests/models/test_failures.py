@@ -5,7 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
-from infinity_daemon.models.base import ContextOverflow, ProviderError, ProviderUnavailable
+from infinity_daemon.models.base import AccessRefused, ContextOverflow, ProviderError, ProviderUnavailable
 from infinity_daemon.models.failures import QUOTA_WAIT_SECONDS, Failure, classify
 
 
@@ -77,5 +77,5 @@ def test_retry_after_may_be_a_date():
 )
 def test_a_lasting_refusal_has_the_providers_words(status, body, ending):
     found = error(status, body)
-    assert type(found) is ProviderError
+    assert type(found) is (AccessRefused if "Check the" in str(found) else ProviderError)
     assert ending in str(found)
