@@ -7,7 +7,9 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import IO, Any, cast
 
 from infinity_daemon.client.types import (
+    Changes,
     Check,
+    Console,
     DaemonStatus,
     Event,
     Health,
@@ -17,6 +19,7 @@ from infinity_daemon.client.types import (
     Session,
     SessionPage,
     StoreReport,
+    Timeline,
     UsageReport,
 )
 from infinity_daemon.client.wire import Disconnected, NotRunning, download, exchange, stream
@@ -69,6 +72,20 @@ class Client:
     def openapi(self) -> dict[str, Any]:
         return cast(dict[str, Any], self._json("GET /v1/openapi.json"))
 
+    def open_console(self) -> Console:
+        """Have the daemon serve the web console, now and after restarts."""
+        return cast(Console, self._json("PUT /v1/console"))
+
+    def close_console(self) -> None:
+        self._request("DELETE /v1/console")
+
+    def changes(self, after: str | None = None) -> Changes:
+        """With the last answer's `next` as `after`, waits up to 25 seconds for sessions to change."""
+        return cast(Changes, self._json(f"GET /v1/changes{_query(after=after)}"))
+
+    def timeline(self, session: str) -> Timeline:
+        return cast(Timeline, self._slow_json(f"GET /v1/sessions/{_quote(session)}/timeline"))
+
     def create_session(self, cwd: Folder, model: str | None = None) -> Session:
         return cast(Session, self._json("POST /v1/sessions", _given(cwd=_absolute(cwd), model=model)))
 
@@ -107,6 +124,10 @@ class Client:
 
     def resume(self, session: str) -> None:
         self._request(f"POST /v1/sessions/{_quote(session)}/resume")
+
+    def give_servers(self, session: str, servers: dict[str, Any]) -> None:
+        """`servers` is as in rap.json, and takes the place of any that the session was given before."""
+        self._slow_json(f"PUT /v1/sessions/{_quote(session)}/servers", servers)
 
     def fork(self, session: str, seq: int | None = None, cwd: Folder | None = None) -> Session:
         """A new session with the root's history up to the message numbered `seq`."""

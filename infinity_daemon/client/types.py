@@ -106,6 +106,34 @@ class SessionPage(TypedDict):
     next: str | None
 
 
+class Changes(TypedDict):
+    sessions: list[Session]
+    deleted: list[str]
+    reset: bool
+    next: str
+
+
+class Console(TypedDict):
+    url: str
+    launcher: str
+
+
+class Period(TypedDict):
+    start: float
+    status: Status
+
+
+class Lane(TypedDict):
+    thread: str
+    periods: list[Period]
+
+
+class Timeline(TypedDict):
+    now: float
+    lanes: list[Lane]
+    usage: list[tuple[float, Usage]]
+
+
 class Call(TypedDict):
     id: str
     name: str

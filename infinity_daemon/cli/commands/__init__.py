@@ -16,6 +16,8 @@ from infinity_daemon.errors import InfinityError
 
 MODULES = {
     "chat": "chat",
+    "web": "web",
+    "acp": "acp",
     "run": "talk",
     "send": "talk",
     "answer": "talk",
