@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from itertools import zip_longest
+from math import inf
 
 from infinity_daemon.core import records as r
 from infinity_daemon.core.ids import lineage, parent_of, session_of
@@ -83,7 +84,7 @@ class Audit:
                 case "user_message":
                     tag, excused = (
                         TAG.search(content.text)[0],
-                        any(h >= log.taken.get(message.id, 1e99) for h in log.halts),
+                        any(h >= log.taken.get(message.id, inf) for h in log.halts),
                     )
                     self.require(all(p[2] >= at for p in self.heard.get(tag, ())), "no timer is early", tag)
                 case "call_result" | "call_event":
@@ -135,14 +136,19 @@ class Audit:
         return max(at for at, what, _ in self.world.trace if what in troubles and at <= before)
 
     def _approved(self, log, call, tool, at):
-        if prompts := [state.prompt for state in log.all(r.CallState) if state.call == call and state.prompt]:
-            return self.facts.answers.get(prompts[0]) in (0, 1)
-        return any(
-            state.grant == tool.name and self.facts.answers.get(state.prompt) == 1 and asked <= at
-            for other in self.logs.values()
-            if session_of(other.id) == session_of(log.id)
-            for _, asked, state in other.by_kind[r.CallState]
-        )
+        """By the answer to its own prompt, or if it had none by then, by one that allowed the tool for the session."""
+        given = {
+            message.content.prompt: self.facts.answers[message.content.prompt]
+            for message, _ in self.facts.acknowledged
+            if message.content.kind == "answer" and self.logs[message.thread_id].taken.get(message.id, inf) <= at
+        }
+        if own := [
+            given[state.prompt] for state in log.all(r.CallState) if state.call == call and state.prompt in given
+        ]:
+            return own[0] in (0, 1)
+        session = [other for other in self.logs.values() if session_of(other.id) == session_of(log.id)]
+        states = (state for other in session for state in other.all(r.CallState))
+        return any(state.grant == tool.name and given.get(state.prompt) == 1 for state in states)
 
     def calls(self, log):
         results = Counter(result.call for result in log.all(Result))
@@ -203,7 +209,7 @@ class Audit:
         problems = {
             "owes a round": thread.needs_model,
             "owes a send": thread.outbox,
-            "missed its deadline": (thread.alarm.at or 1e99) < world.loop.now - SLACK_SECONDS,
+            "missed its deadline": (thread.alarm.at or inf) < world.loop.now - SLACK_SECONDS,
             "waits for a call": [c.id for c in thread.calls.values() if c.is_running and not c.state.prompt],
             "has a stream and no subscription, or the reverse": streams ^ hosted,
             "has a prompt that was answered": [c.id for c in asking if self._answered(c.state.prompt)],
