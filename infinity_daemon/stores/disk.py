@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO, TypeVar
 
-from infinity_daemon.stores.workers import run_in_order
+from infinity_daemon.stores.workers import Syncing, drive, run_in_order
 
 T = TypeVar("T")
 
@@ -18,7 +18,23 @@ class Disk:
 
     async def run(self, key: str | None, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop, in order with all other work that has this key."""
-        return await run_in_order(key, work)
+
+        def job() -> Syncing[T]:
+            yield from ()
+            return work()
+
+        return await run_in_order(key, job(), self._sync_any, brief=False)
+
+    async def run_together(self, key: str, work: Syncing[T]) -> T:
+        """As `run`, for brief work that yields what it needs synced, so that one sync can serve many."""
+        return await run_in_order(key, work, self._sync_any, brief=True)
+
+    def perform(self, work: Syncing[T]) -> T:
+        """Do such work here and now."""
+        return drive(work, self._sync_any)
+
+    def _sync_any(self, file: int | str) -> None:
+        self.sync_folder(file) if isinstance(file, str) else self.sync(file)
 
     def reader(self, path: str) -> BinaryIO:
         return open(path, "rb")

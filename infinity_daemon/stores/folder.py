@@ -4,7 +4,8 @@ import errno
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from infinity_daemon.core.ids import is_thread_id, session_of
@@ -13,6 +14,7 @@ from infinity_daemon.errors import Damaged, Unavailable
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.stores.disk import Disk
 from infinity_daemon.stores.log import newer_format
+from infinity_daemon.stores.workers import Syncing
 
 T = TypeVar("T")
 
@@ -46,11 +48,17 @@ class DataFolder:
         names = self.disk.names(self.session(session_id))
         return sorted(id for name in names if (id := name.removesuffix(".jsonl")) != name and is_thread_id(id))
 
-    async def run(self, key: str | None, work: Callable[[], T]) -> T:
+    def run(self, key: str | None, work: Callable[[], T]) -> Awaitable[T]:
+        return self._when_ready(partial(self.disk.run, key, work))
+
+    def run_together(self, key: str, work: Syncing[T]) -> Awaitable[T]:
+        return self._when_ready(partial(self.disk.run_together, key, work))
+
+    async def _when_ready(self, run: Callable[[], Awaitable[T]]) -> T:
         try:
             if not self._ready:
-                await self.disk.run(key, self._prepare)
-            return await self.disk.run(key, work)
+                await self.disk.run(None, self._prepare)
+            return await run()
         except OSError as error:
             raise Unavailable(
                 f"Cannot use the data folder {self.path}: {error.strerror or error}. Nothing was lost. "

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from infinity_daemon.core.ids import THREAD_ID, is_thread_id
 from infinity_daemon.stores.base import Due
 from infinity_daemon.stores.disk import Disk
+from infinity_daemon.stores.workers import Syncing
 
 BUCKET_SECONDS = 600
 _ENTRY = re.compile(rf"\d{{14}}_{THREAD_ID}")
@@ -29,13 +30,13 @@ class Timeline:
     def bucket(entry: str) -> str:
         return f"{int(entry[:14]) // 1000 // BUCKET_SECONDS * BUCKET_SECONDS:011d}"
 
-    def add(self, entry: str) -> None:
+    def add(self, entry: str) -> Syncing[None]:
         bucket = self.bucket(entry)
         if bucket != self.latest_bucket:
             self.disk.add_folder(f"{self.path}/{bucket}")
             self.latest_bucket = bucket
         self.disk.touch(f"{self.path}/{bucket}/{entry}")
-        self.disk.sync_folder(f"{self.path}/{bucket}")
+        yield f"{self.path}/{bucket}"
 
     def has(self, entry: str) -> bool:
         return self.disk.exists(f"{self.path}/{self.bucket(entry)}/{entry}")
@@ -80,17 +81,17 @@ class WorkIndex:
             timed = wake_at is None or self._due.has(_due_entry(thread_id, wake_at))
             return (timed and not busy) or self.disk.exists(f"{self._busy}/{thread_id}")
 
-    def enter(self, *thread_ids: str, again: bool = False) -> None:
+    def enter(self, *thread_ids: str, again: bool = False) -> Syncing[None]:
         if new := [id for id in thread_ids if again or id not in self._marked]:
             for id in new:
                 self.disk.touch(f"{self._busy}/{id}")
-            self.disk.sync_folder(self._busy)
+            yield self._busy
             self._marked.update(new)
 
     def leave(self, thread_id: str, wake_at: float | None) -> None:
         with self._moving:
             if wake_at is not None:
-                self._due.add(_due_entry(thread_id, wake_at))
+                self.disk.perform(self._due.add(_due_entry(thread_id, wake_at)))
             self._marked.discard(thread_id)
             self.disk.remove(f"{self._busy}/{thread_id}")
 
@@ -103,7 +104,7 @@ class WorkIndex:
                     break
                 entries = list(filter(_ENTRY.fullmatch, self._due.entries(bucket)))
                 due = [entry for entry in entries[: limit - len(taken)] if int(entry[:14]) / 1000 <= now]
-                self.enter(*(entry[15:] for entry in due))
+                self.disk.perform(self.enter(*(entry[15:] for entry in due)))
                 taken += [entry[15:] for entry in due]
                 if len(due) < len(entries):
                     for entry in due:

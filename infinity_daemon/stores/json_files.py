@@ -27,6 +27,7 @@ from infinity_daemon.stores.disk import Disk
 from infinity_daemon.stores.folder import DataFolder
 from infinity_daemon.stores.index import Timeline, WorkIndex
 from infinity_daemon.stores.log import Log, encode
+from infinity_daemon.stores.workers import Syncing
 
 
 class JsonStores:
@@ -44,24 +45,32 @@ class JsonConversationStore:
         self._work = WorkIndex(folder.disk, f"{folder.path}/index")
         self._sessions = Timeline(folder.disk, f"{folder.path}/index/sessions")
         self._log = lru_cache(4096)(lambda id: Log(folder.disk, folder.log(id), id))
-        self._add_shard = lru_cache(None)(folder.disk.add_folder)
+        self._shards: set[str] = set()
 
     async def append(self, thread_id: str, commit: Commit, *, busy: bool) -> None:
         new_session = isinstance(commit.records[0], Created) and parent_of(thread_id) is None
 
-        def index() -> None:
+        def index() -> Syncing[None]:
             if new_session:
-                self._sessions.add(Timeline.entry(commit.at, thread_id))
+                yield from self._sessions.add(Timeline.entry(commit.at, thread_id))
             if busy:
-                self._work.enter(thread_id)
+                yield from self._work.enter(thread_id)
 
-        def append() -> None:
+        def append() -> Syncing[None]:
             if new_session:
-                self._add_shard(os.path.dirname(session := self._folder.session(thread_id)))
-                self._disk.add_folder(session)
-            self._log(thread_id).append(commit, index)
+                shard = os.path.dirname(session := self._folder.session(thread_id))
+                yield from self._add_shard(shard)
+                self._disk.make_folder(session)
+                yield shard
+            yield from self._log(thread_id).append(commit, index())
 
-        await self._folder.run(thread_id, append)
+        await self._folder.run_together(thread_id, append())
+
+    def _add_shard(self, shard: str) -> Syncing[None]:
+        if shard not in self._shards:
+            self._disk.make_folder(shard)
+            yield os.path.dirname(shard)
+            self._shards.add(shard)
 
     async def read(self, thread_id: str, start: int = 0, end: int | None = None) -> list[Commit]:
         return await self._folder.run(thread_id, lambda: self._log(thread_id).read(start, end))
@@ -139,10 +148,9 @@ class JsonConversationStore:
         def publish() -> None:
             refuse_if_taken()
             disk.sync_folder(draft)
-            self._sessions.add(
-                Timeline.entry(Log(disk, f"{draft}/{session_id}.jsonl", session_id).created() or 0, session_id)
-            )
-            self._add_shard(os.path.dirname(session))
+            created = Log(disk, f"{draft}/{session_id}.jsonl", session_id).created() or 0
+            disk.perform(self._sessions.add(Timeline.entry(created, session_id)))
+            disk.perform(self._add_shard(os.path.dirname(session)))
             disk.rename(draft, session)
             disk.sync_folder(os.path.dirname(session))
 
@@ -233,9 +241,9 @@ class JsonConversationStore:
             self._folder.add_folders()
             self._sessions.latest_bucket = None
             if parent_of(thread.id) is None:
-                self._sessions.add(Timeline.entry(thread.created, thread.id))
+                self._disk.perform(self._sessions.add(Timeline.entry(thread.created, thread.id)))
             if busy:
-                self._work.enter(thread.id, again=True)
+                self._disk.perform(self._work.enter(thread.id, again=True))
 
         if not await self.is_indexed(thread):
             await self._folder.run(thread.id, reindex)
@@ -244,8 +252,8 @@ class JsonConversationStore:
         """Each thread is then looked at once, and leaves the index again if it has nothing to do."""
         for session_id in self._folder.sessions():
             with suppress(FileNotFoundError):
-                self._sessions.add(Timeline.entry(self._log(session_id).created() or 0, session_id))
-                self._work.enter(*self._folder.threads(session_id))
+                self._disk.perform(self._sessions.add(Timeline.entry(self._log(session_id).created() or 0, session_id)))
+                self._disk.perform(self._work.enter(*self._folder.threads(session_id)))
 
     @asynccontextmanager
     async def claim(self) -> AsyncIterator[None]:

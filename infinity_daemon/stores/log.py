@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
@@ -12,6 +11,7 @@ from infinity_daemon.core.records import FORMAT, Commit, Created
 from infinity_daemon.errors import Damaged, NewerFormat
 from infinity_daemon.stores.base import no_thread, overtaken
 from infinity_daemon.stores.disk import Disk
+from infinity_daemon.stores.workers import Syncing
 
 BLOCK_BYTES = 16_384
 _FORMAT = re.compile(rb'"kind": ?"created", ?"format": ?(\d{1,9})')
@@ -39,22 +39,27 @@ class Log:
         self._end: End | None = None
         self._secured: End | None = None
 
-    def append(self, commit: Commit, before_writing: Callable[[], None]) -> None:
+    def append(self, commit: Commit, before_writing: Syncing[None]) -> Syncing[None]:
         disk, first = self.disk, isinstance(commit.records[0], Created)
-        fd = self._open(create=first)
+        try:
+            fd = self._open(create=first, wait=False)
+        except BlockingIOError:
+            yield None
+            fd = self._open(create=first)
         try:
             end = self._find_end(size := disk.size(fd))
             if end.seq != (0 if first else commit.seq - 1):
                 raise overtaken(self.thread_id)
-            self._secure(fd, end)
-            before_writing()
+            if end != self._secured:
+                yield from self._secure(fd, end)
+            yield from before_writing
             if size != end.size:
                 disk.truncate(fd, end.size)
                 disk.sync(fd)  # Or a power cut could mix the torn line with the new one.
             line, self._end, self._secured = encode(commit), None, None
             try:
                 disk.write(fd, line, end.size)
-                disk.sync(fd)
+                yield fd
             except OSError:
                 with suppress(OSError):
                     disk.truncate(fd, end.size)
@@ -74,8 +79,8 @@ class Log:
         fd = self._open(create=False)
         try:
             end = self._find_end(self.disk.size(fd))
-            if secure:
-                self._secure(fd, end)
+            if secure and end != self._secured:
+                self.disk.perform(self._secure(fd, end))
             return end
         finally:
             self.disk.close(fd)
@@ -96,9 +101,9 @@ class Log:
                 offset += len(line)
         return [commit for commit in commits if commit.last >= start and (end is None or commit.seq <= end)]
 
-    def _open(self, *, create: bool) -> int:
+    def _open(self, *, create: bool, wait: bool = True) -> int:
         try:
-            return self.disk.open(self.path, create=create)
+            return self.disk.open(self.path, create=create, wait=wait)
         except FileNotFoundError:
             raise no_thread(self.thread_id) from None
 
@@ -113,17 +118,16 @@ class Log:
             self._end = end
         return self._end
 
-    def _secure(self, fd: int, end: End) -> None:
+    def _secure(self, fd: int, end: End) -> Syncing[None]:
         """Make durable what another writer left, which may have died before its sync or seen it fail."""
-        if end != self._secured:
-            if end.size:
-                # After a failed sync, Linux takes the pages for clean, so the last line has to be written again.
-                with self.disk.reader(self.path) as file:
-                    file.seek(start := _line_start(file, end.size - 1))
-                    self.disk.write(fd, file.read(end.size - start), start)
-                self.disk.sync(fd)
-            self.disk.sync_folder(os.path.dirname(self.path))
-            self._secured = end
+        if end.size:
+            # After a failed sync, Linux takes the pages for clean, so the last line has to be written again.
+            with self.disk.reader(self.path) as file:
+                file.seek(start := _line_start(file, end.size - 1))
+                self.disk.write(fd, file.read(end.size - start), start)
+            yield fd
+        yield os.path.dirname(self.path)
+        self._secured = end
 
     def _line_holding(self, file: BinaryIO, seq: int, size: int) -> int:
         """The offset of the last line whose first record is not after `seq`, by bisection."""

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -99,12 +100,12 @@ async def throughput(bench: Bench) -> None:
 async def _syncs(bench: Bench, name: str) -> float:
     """Counted in a run of its own, since tracing slows it."""
     trace, width = bench.folder() / "trace", bench.size(100, 20)
-    strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=fsync,fdatasync", "-o", trace]
+    strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=fsync,fdatasync,syncfs", "-o", trace]
     worker = await Worker.start(bench, name, under=strace)
     await worker.take(fresh(1), 1)
-    before = trace.read_text().count("sync(")
+    before = len(re.findall(r"sync(fs)?\(", trace.read_text()))
     await worker.take(fresh(width), 5)
-    count = trace.read_text().count("sync(") - before
+    count = len(re.findall(r"sync(fs)?\(", trace.read_text())) - before
     await worker.finish()
     return count / (width * 5)
 

@@ -116,6 +116,12 @@ class SimulatedDisk(Disk):
             self._schedule(key)
         return (await done)()
 
+    async def run_together(self, key, work):
+        def append():
+            return self.perform(work)
+
+        return await self.run(key, append)
+
     def _schedule(self, key):
         self.world.loop.call_later(self.world.latency(), self._work, key, self._queues[key][0])
 
