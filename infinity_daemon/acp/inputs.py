@@ -1,0 +1,75 @@
+"""What an editor gives, as the socket API takes it: a prompt's blocks, and its MCP servers."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from acp import schema
+
+from infinity_daemon.client.types import Image
+from infinity_daemon.errors import BadInput
+
+Block = (
+    schema.TextContentBlock
+    | schema.ImageContentBlock
+    | schema.AudioContentBlock
+    | schema.ResourceContentBlock
+    | schema.EmbeddedResourceContentBlock
+)
+Server = schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer | schema.McpServerStdio
+
+
+def message_of(blocks: Sequence[Block], fenced: Callable[[str], str]) -> tuple[str, list[Image]]:
+    """A resource is named where it stands in the sentence, and its text follows the message."""
+    words, files, images = "", list[str](), list[Image]()
+    for block in blocks:
+        piece = ""
+        match block:
+            case schema.TextContentBlock():
+                piece = block.text
+            case schema.ImageContentBlock():
+                images.append(Image(media_type=block.mime_type, data=block.data))
+            case schema.ResourceContentBlock():
+                piece = _place(block.uri)
+            case schema.EmbeddedResourceContentBlock(resource=resource):
+                piece = _place(resource.uri)
+                if isinstance(resource, schema.TextResourceContents):
+                    files.append(f"Contents of {piece}:\n{fenced(resource.text)}")
+                elif resource.mime_type and resource.mime_type.startswith("image/"):
+                    images.append(Image(media_type=resource.mime_type, data=resource.blob))
+                elif not resource.uri.startswith("file:"):
+                    raise BadInput(f"{piece} is neither text nor an image. Save it, and name the file instead.")
+            case _:
+                raise BadInput("Audio cannot be sent. Send text, images or files.")
+        words += " " * bool(words[-1:].strip() and piece[:1].strip()) + piece
+    return "\n\n".join(filter(None, [words, *files])), images
+
+
+def _place(uri: str) -> str:
+    """A local file goes by its path, which is what tools take."""
+    if not uri.startswith("file:///"):
+        return uri
+    parts = urlsplit(uri)
+    return unquote(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")
+
+
+def server_list(servers: Sequence[Server]) -> dict[str, Any]:
+    """As in rap.json."""
+    return {"tool_sets": [{"name": server.name, **_entry(server)} for server in servers]}
+
+
+def _entry(server: Server) -> dict[str, Any]:
+    match server:
+        case schema.McpServerStdio():
+            command = [_literal(word) for word in (server.command, *server.args)]
+            return {"type": "stdio", "command": command, "env": {v.name: _literal(v.value) for v in server.env}}
+        case schema.HttpMcpServer() | schema.SseMcpServer():
+            headers = {header.name: _literal(header.value) for header in server.headers}
+            return {"type": server.type, "url": _literal(server.url), "headers": headers}
+    raise BadInput(f"The MCP server {server.name} cannot be reached through the editor. Give its command or URL.")
+
+
+def _literal(text: str) -> str:
+    """rap.json expands `${` and a leading `~`, once. Each becomes the default of `=`, which no variable is named."""
+    return re.sub(r"^~|\$(?=\{)", r"${env:=:-\g<0>}", text)
