@@ -2,11 +2,13 @@
 
 import os
 import stat
+import sys
 from collections import namedtuple
 
 from infinity_daemon.errors import InfinityError
 
 LONGEST_SOCKET_PATH_BYTES = 100
+SERVE_COMMAND = (sys.executable, "-P", "-m", "infinity_daemon", "serve")
 
 
 class Paths(namedtuple("Paths", "config data logs runtime")):

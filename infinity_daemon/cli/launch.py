@@ -3,7 +3,6 @@
 import fcntl
 import os
 import subprocess
-import sys
 import time
 
 from infinity_daemon.cli.notices import mismatches
@@ -11,7 +10,7 @@ from infinity_daemon.cli.terminal import err
 from infinity_daemon.client import Client, Disconnected
 from infinity_daemon.client.types import DaemonStatus
 from infinity_daemon.errors import InfinityError, Unavailable
-from infinity_daemon.paths import Paths
+from infinity_daemon.paths import SERVE_COMMAND, Paths
 
 START_SECONDS = 60
 POLL_SECONDS = 0.02
@@ -68,7 +67,7 @@ def _spawn(paths: Paths) -> tuple[subprocess.Popen[bytes], int]:
     with open(paths.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
         start = log.tell()
         daemon = subprocess.Popen(
-            [sys.executable, "-P", "-m", "infinity_daemon", "serve"],
+            SERVE_COMMAND,
             cwd="/",
             env=os.environ | home,
             stdin=subprocess.DEVNULL,

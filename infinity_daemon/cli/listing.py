@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from infinity_daemon.cli.layout import table
 from infinity_daemon.cli.sessions import describe_waits, own_waits, status_span
-from infinity_daemon.cli.terminal import Line, Span, err, out
+from infinity_daemon.cli.terminal import Line, Span, clip, err, out
 from infinity_daemon.cli.words import duration, short_path
 from infinity_daemon.client import Client
 from infinity_daemon.client.types import Session, SessionPage
@@ -45,11 +45,12 @@ def session_table(sessions: list[Session], width: int | None) -> list[Line]:
 
 
 def _row(session: Session, now: float) -> list[Span]:
+    error = session["error"] if session["status"] in ("paused", "failed") else None
     return [
         (session["id"], ""),
         status_span(session["status"]),
         (f"{duration(now - session['updated'])} ago", "dim"),
         (short_path(session["cwd"]), "dim"),
         (session["title"] or "", ""),
-        (describe_waits(own_waits(session), now), "cyan"),
+        (clip(" ".join(error.split()), 80), "yellow") if error else (describe_waits(own_waits(session), now), "cyan"),
     ]

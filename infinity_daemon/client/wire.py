@@ -14,6 +14,7 @@ from infinity_daemon import errors
 from infinity_daemon.errors import InfinityError, Unavailable
 
 PIECE_BYTES = 2**16
+HOW_TO_START = "Start it with `infinity serve`, or as a service with `infinity service install`."
 
 
 class NotRunning(Unavailable):
@@ -101,7 +102,7 @@ def _connect(path: str, timeout_seconds: float | None) -> socket.socket:
     except OSError as error:
         connection.close()
         if isinstance(error, FileNotFoundError | ConnectionRefusedError):
-            message = f"The daemon is not running: nothing listens at {path}. Start it with `infinity serve`."
+            message = f"The daemon is not running: nothing listens at {path}. {HOW_TO_START}"
             raise NotRunning(message) from error
         message = f"Cannot open {path}: {error.strerror}. Check INFINITY_HOME, and who owns that folder."
         raise InfinityError(message) from error

@@ -79,9 +79,11 @@ def thread_status(thread: Thread) -> ThreadStatus:
     status: Status
     if any(wait.kind == "prompt" for wait in waits):
         status = "needs_input"
+    elif why == "paused" or why == "failed":
+        status = "running" if thread.needs_model else why
     elif thread.needs_model or thread.outbox or why in ("retry", "closing") or (not why and "user" in thread.queues):
         status = "running"
-    elif why == "paused" or why == "failed" or why == "stopped" or why == "closed":
+    elif why == "stopped" or why == "closed":
         status = why
     else:
         status = "waiting" if waits else "idle"

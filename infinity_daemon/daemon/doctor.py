@@ -42,7 +42,9 @@ async def examine(daemon: "Daemon", cwd: str | None) -> list[Check]:
     port = Check(name="callback port", ok=not callbacks.trouble, detail=callbacks.trouble or listening)
     # A mistake in the user's rap.json is among the warnings of every project too.
     servers = [check for check in servers if all(check.detail != other.detail for other in files)]
-    troubles = {"notifications": daemon.notifier.trouble, "spans": daemon.telemetry.trouble}
+    missing = [name for name in daemon.settings.get().notify.command[:1] if not shutil.which(name)]
+    no_program = f"{missing[0]} is not on the daemon's PATH. Correct notify.command." if missing else None
+    troubles = {"notifications": no_program or daemon.notifier.trouble, "spans": daemon.telemetry.trouble}
     others = [Check(name=name, ok=False, detail=trouble) for name, trouble in troubles.items() if trouble]
     return [*files, *providers, *servers, sandbox, port, *others]
 

@@ -10,7 +10,7 @@ from infinity_daemon.errors import BadInput
 from infinity_daemon.paths import Paths
 from infinity_daemon.stores.disk import Disk
 
-HEADING = "# The daemon reads these variables when it starts. `infinity service install` brings them up to date.\n"
+HEADING = "# The daemon reads this file when it starts. `infinity service install` rewrites it, without comments.\n"
 
 
 def read_variables(paths: Paths) -> dict[str, str]:

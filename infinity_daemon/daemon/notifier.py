@@ -2,22 +2,21 @@
 
 import asyncio
 import hashlib
-import html
-import json
 import logging
 import os
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 import aiohttp
 from pydantic import Field
-from yarl import URL
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.notices import LONGEST_NOTICE
 from infinity_daemon.core.records import Notice
-from infinity_daemon.core.values import Frozen, clip
-from infinity_daemon.daemon.settings import NotifySettings, Settings
+from infinity_daemon.core.values import clip
+from infinity_daemon.daemon.channels import Notification, Refused, send
+from infinity_daemon.daemon.settings import Settings
 from infinity_daemon.daemon.shapes import Session
 from infinity_daemon.daemon.user_files import UserFile
 from infinity_daemon.errors import Damaged, InfinityError, Unavailable
@@ -30,7 +29,7 @@ from infinity_daemon.tools.base import Tool, ToolContext, ToolError, new_id
 from infinity_daemon.tools.function import tool
 
 log = logging.getLogger(__name__)
-SEND_SECONDS = 20
+REMIND_SECONDS = 5
 KEEP_SECONDS = 7 * 86_400
 LONGEST_BACKOFF_SECONDS = 1_800
 HEADLINES = {
@@ -39,15 +38,6 @@ HEADLINES = {
     "paused": "is paused",
     "needs_input": "needs an answer",
 }
-
-
-class Notification(Frozen):
-    id: str
-    about: str
-    session: str
-    title: str
-    text: str
-    at: float
 
 
 class Notifier:
@@ -70,6 +60,18 @@ class Notifier:
         """Enter it before the system."""
         self._timer = Timer(self.system.parts.clock, lambda: self._tasks.start(self._send_all()))
         self._timer.no_later_than(0)
+        self.system.engine.hub.on_unwatched = lambda session_id: (
+            self.is_on and self._tasks.start(self._remind(session_id))
+        )
+
+    async def _remind(self, session_id: str) -> None:
+        """The last watcher has gone, perhaps with a prompt still open."""
+        await self.system.parts.clock.sleep(REMIND_SECONDS)
+        with suppress(InfinityError):
+            if not self.system.engine.hub.is_watched(session_id):
+                for prompt in (await (await self.system.thread(session_id)).status()).prompts:
+                    notice = Notice(about="needs_input", text=clip(prompt.text, LONGEST_NOTICE), id=prompt.id)
+                    await self.store(session_id, notice)
 
     async def __aexit__(self, *_: object) -> None:
         if self._timer:
@@ -115,14 +117,15 @@ class Notifier:
 
     async def _send_all(self) -> None:
         async with self._sending:
-            troubles, now = dict[str, str](), self.system.parts.clock.now()
+            troubles, down, now = dict[str, str](), set[str](), self.system.parts.clock.now()
             for path, notification in await self._disk.run(self._folder, lambda: self._waiting(now)):
-                if (channel := path.rpartition(".")[2]) not in troubles:
+                if (channel := path.rpartition(".")[2]) not in down:
                     try:
-                        await self._send(channel, notification, self._settings.get().notify)
-                        await self._disk.run(self._folder, lambda: self._mark_sent(path))  # noqa: B023
+                        await send(self._supervisor, channel, notification, self._settings.get().notify)
+                        await self._disk.run(self._folder, partial(self._mark_sent, path))
                     except (InfinityError, OSError, TimeoutError, aiohttp.ClientError) as error:
                         troubles[channel] = str(error) if isinstance(error, InfinityError) else type(error).__name__
+                        down |= set() if isinstance(error, Refused) else {channel}
             self._failures = self._failures + 1 if troubles else 0
             causes = " ".join(f"notify.{channel}: {cause}" for channel, cause in troubles.items())
             self.trouble = f"Notifications are waiting, and will be tried again. {causes}" if troubles else None
@@ -145,41 +148,3 @@ class Notifier:
         self._disk.rename(path, f"{path}.sent")
         os.utime(f"{path}.sent", (now := self.system.parts.clock.now(), now))
         self._disk.sync_folder(self._folder)
-
-    async def _send(self, channel: str, notification: Notification, settings: NotifySettings) -> None:
-        async with asyncio.timeout(SEND_SECONDS):
-            if channel == "command" and settings.command:
-                await self._run(notification, settings)
-            elif channel == "url" and settings.url:
-                await _post(notification, settings.url, settings)
-
-    async def _run(self, notification: Notification, settings: NotifySettings) -> None:
-        title, text = (
-            "".join(c for c in s if c == "\n" or c.isprintable()) for s in (notification.title, notification.text)
-        )
-        # Only a whole argument is replaced, so that the text can never become part of a script or an option.
-        values = {"{title}": title, "{text}": f" {text}" if text.startswith("-") else text}
-        env = {"INFINITY_TITLE": title, "INFINITY_TEXT": text, "INFINITY_SESSION": notification.session}
-        async with self._supervisor.run("notify", [values.get(w, w) for w in settings.command], env=env) as child:
-            child.write(notification.model_dump_json().encode() + b"\n", last=True)
-            ending = await child.ending()
-            if child.status:
-                raise InfinityError(ending)
-
-
-async def _post(notification: Notification, url: str, settings: NotifySettings) -> None:
-    host, words = URL(url).host or "", f"{notification.title}\n{notification.text}"
-    form = settings.format or ("text" if "ntfy" in host else "slack" if host.endswith("slack.com") else "json")
-    bodies = {
-        "text": words,
-        "slack": json.dumps({"text": html.escape(words, quote=False), "mrkdwn": False, "unfurl_links": False}),
-        "json": notification.model_dump_json(),
-    }
-    kind = "text/plain; charset=utf-8" if form == "text" else "application/json"
-    headers = {"Content-Type": kind, "Idempotency-Key": notification.id, **settings.headers}
-    async with (
-        aiohttp.ClientSession() as http,
-        http.post(url, data=bodies[form].encode(), headers=headers, allow_redirects=False) as response,
-    ):
-        if response.status >= 300:
-            raise InfinityError(f"It answered with status {response.status}.")

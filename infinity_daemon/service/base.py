@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from infinity_daemon.errors import BadInput, Conflict, InfinityError
-from infinity_daemon.paths import Paths
+from infinity_daemon.paths import SERVE_COMMAND, Paths
 
 FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
 STOP_SECONDS = 30
@@ -41,7 +41,7 @@ class Launch:
         user = str(os.getuid())
         with suppress(KeyError):
             user = pwd.getpwuid(os.getuid()).pw_name
-        return cls([sys.executable, "-P", "-m", "infinity_daemon", "serve"], environment, user)
+        return cls(list(SERVE_COMMAND), environment, user)
 
 
 class Service(ABC):

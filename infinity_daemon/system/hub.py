@@ -36,6 +36,7 @@ class Listener:
 class Hub:
     def __init__(self) -> None:
         self._listeners: dict[str | None, list[Listener]] = {}
+        self.on_unwatched: Callable[[str], object] = lambda session_id: None
         self._shared: dict[str, dict[str, Any]] = {}
         """By session: what its listeners have worked out since its last commit, so that only one of them has to."""
 
@@ -50,7 +51,9 @@ class Hub:
             self._listeners[key].remove(listener)
             if not self._listeners[key]:
                 del self._listeners[key]
-                self._shared.pop(key or "", None)
+                if key:
+                    self._shared.pop(key, None)
+                    self.on_unwatched(key)
 
     def committed(self, thread: Thread, commit: Commit) -> None:
         self._shared.pop(session_of(thread.id), None)

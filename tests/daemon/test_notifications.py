@@ -84,3 +84,26 @@ async def test_text_stays_text_in_a_command_and_in_slack(world, model, inbox, tm
     await until(lambda: inbox and heard.exists() and heard.read_text())
     assert json.loads(heard.read_text()) == [[f" {text}", "echo {text}"], text]
     assert "&lt;!channel&gt;" in inbox[0]["text"]
+
+
+async def test_a_prompt_that_its_watcher_leaves_open_is_told(world, model, inbox, clock):
+    model.queue(Call("run_command", command="git push"))
+    session = await world.session()
+    async with session.events() as next_event:
+        await next_event()
+        await session.say("go")
+        await session.becomes("needs_input")
+    await until(lambda: not world.daemon.system.engine.hub.is_watched(session.id))
+    assert inbox == []
+    await clock.advance(10)
+    await until(lambda: inbox)
+    assert [note["about"] for note in inbox] == ["needs_input"]
+
+
+async def test_one_that_is_refused_does_not_hold_up_the_next(world, model, tmp_path):
+    script = f'test "$INFINITY_TEXT" != bad && touch {tmp_path}/heard'
+    world.configure(f"[notify]\ncommand = {json.dumps(['sh', '-c', script])}")
+    model.queue("bad", "good")
+    await until((await world.session("one")).warnings)
+    await world.session("two")
+    await until((tmp_path / "heard").exists)

@@ -192,20 +192,23 @@ class Chat:
 
     async def _send(self, id: str, typed: str) -> None:
         attachments, self.attachments = self.attachments, []
-        text, images = compose(typed, attachments)
+        (text, images), thread = compose(typed, attachments), self.progress.thread
         try:
-            if (thread := self.progress.thread) is None:
-                thread = await asyncio.to_thread(open_session, self.client, self.folder, self.model, text, images, id)
-                self.progress.thread = thread
-                self._watch(thread, 0)
-                return
             while True:
                 with suppress(NotRunning, Disconnected):  # The id makes it safe to send again.
-                    await asyncio.to_thread(self.client.send, thread, text, id=id, images=images)
+                    if thread:
+                        await asyncio.to_thread(self.client.send, thread, text, id=id, images=images)
+                    else:
+                        opened = await asyncio.to_thread(
+                            open_session, self.client, self.folder, self.model, text, images, id
+                        )
+                        self.progress.thread = opened
+                        self._watch(opened, 0)
                     return
                 await asyncio.sleep(RECONNECT_SECONDS)
         except InfinityError:
             self.progress.queued.pop(id, None)
+            self.attachments[:0] = attachments
             self._screen.input.insert_text("" if self._screen.input.text else typed)
             raise
 

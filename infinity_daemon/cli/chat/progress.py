@@ -7,6 +7,7 @@ from infinity_daemon.cli.sessions import call_progress, describe_waits, thread_t
 from infinity_daemon.cli.terminal import Line, clip
 from infinity_daemon.cli.words import count, dollars, duration
 from infinity_daemon.client.types import Event, Session, Thread
+from infinity_daemon.client.wire import HOW_TO_START
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 SPIN_SECONDS = 0.12
@@ -79,7 +80,7 @@ class Progress:
 
     def _headline(self, now: float) -> Line:
         if not self.is_connected:
-            return [("Lost the daemon. Waiting for it… ", "yellow"), ("`infinity serve` starts it.", "dim")]
+            return [("Lost the daemon. Waiting for it… ", "yellow"), (HOW_TO_START, "dim")]
         if (own := self.own) is None or own["status"] not in ("running", "waiting"):
             return []
         waits = [wait for wait in own["waits"] if wait["kind"] != "child"]

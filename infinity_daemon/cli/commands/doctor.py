@@ -7,12 +7,14 @@ import click
 from infinity_daemon.cli.asking import current_folder
 from infinity_daemon.cli.commands import json_option
 from infinity_daemon.cli.exits import Exit
-from infinity_daemon.cli.terminal import out, split_lines
+from infinity_daemon.cli.notices import mismatches
+from infinity_daemon.cli.terminal import err, out, split_lines
 from infinity_daemon.cli.words import count
 from infinity_daemon.client import Client, NotRunning
+from infinity_daemon.client.wire import HOW_TO_START
 from infinity_daemon.paths import Paths
 
-NO_DAEMON = "It is not running, so providers and tool servers were not checked. `infinity serve` starts it."
+NO_DAEMON = f"It is not running, so providers and tool servers were not checked. {HOW_TO_START}"
 
 
 @click.command()
@@ -30,6 +32,7 @@ def doctor(repair: bool, as_json: bool) -> Exit:
     try:
         repairs = client.repair_stores()["repairs"] if repair else []
         checks = client.doctor(current_folder())
+        err.lines(mismatches(client.status()))
     except NotRunning:
         repairs, checks = _without_daemon(paths, repair)
     faults = sum(not check["ok"] for check in checks)

@@ -87,7 +87,7 @@ def stop(names: tuple[str, ...], as_json: bool) -> None:
 @sessions_argument
 @json_option
 def resume(names: tuple[str, ...], as_json: bool) -> None:
-    """Let paused sessions go on, without a message."""
+    """Let paused or failed sessions go on, without a message. One that is still over a limit pauses again."""
     _apply(Client.resume, "resumed", names, as_json)
 
 

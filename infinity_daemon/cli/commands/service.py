@@ -84,6 +84,10 @@ def uninstall(system: bool, manager: str) -> None:
     if not os.path.lexists(chosen.file):
         err.line("No service is installed.")
         return
+    if not chosen.is_installed:
+        raise Conflict(
+            f"{chosen.file} was not written for this data folder. Check INFINITY_HOME, or remove it yourself."
+        )
     err.lines(map(warning, filter(None, [chosen.uninstall()])))
     err.line(f"Removed {short_path(chosen.file)}.")
     if os.path.exists(paths.environment):
