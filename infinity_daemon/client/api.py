@@ -83,6 +83,10 @@ class Client:
         """With the last answer's `next` as `after`, waits up to 25 seconds for sessions to change."""
         return cast(Changes, self._json(f"GET /v1/changes{_query(after=after)}"))
 
+    def inbox(self) -> list[Session]:
+        """The sessions that have an open prompt."""
+        return cast(list[Session], self._slow_json("GET /v1/inbox")["sessions"])
+
     def timeline(self, session: str) -> Timeline:
         return cast(Timeline, self._slow_json(f"GET /v1/sessions/{_quote(session)}/timeline"))
 

@@ -12,11 +12,14 @@ from infinity_daemon import __version__
 from infinity_daemon.core.ids import thread_of_prompt
 from infinity_daemon.core.spend import DAY_SECONDS
 from infinity_daemon.daemon import shapes
+from infinity_daemon.daemon.changes import Changes
+from infinity_daemon.daemon.console import Console
 from infinity_daemon.daemon.event_stream import EventStreams
 from infinity_daemon.daemon.ledger import Report
 from infinity_daemon.daemon.repair import StoreReport, check_stores
 from infinity_daemon.daemon.routing import Routes, openapi
 from infinity_daemon.daemon.sessions import Sessions, existing_folder
+from infinity_daemon.daemon.timeline import timeline
 from infinity_daemon.errors import BadInput, InfinityError, NotFound
 from infinity_daemon.rap.http import json_app
 from infinity_daemon.rap.protocol import MAX_BODY_BYTES
@@ -34,6 +37,8 @@ class Api:
     def __init__(self, daemon: "Daemon") -> None:
         self._daemon, self._system = daemon, daemon.system
         self._sessions, self._streams = Sessions(daemon.system, daemon.warnings), EventStreams(daemon.warnings)
+        self.changes = Changes(self._sessions)
+        self.console = Console(daemon.paths.data, lambda app: route.bind(self, app))
         self.app = json_app()
         route.bind(self, self.app)
 
@@ -86,7 +91,24 @@ class Api:
         before = self._system.parts.clock.now() - body.days * DAY_SECONDS
         return shapes.Pruned(threads=await moving.prune(self._system, before))
 
+    @route("PUT /v1/console")
+    async def open_console(self) -> shapes.Console:
+        return await asyncio.shield(self.console.open())
+
+    @route("DELETE /v1/console")
+    async def close_console(self) -> shapes.Done:
+        await asyncio.shield(self.console.close())
+        return shapes.Done()
+
     # Sessions
+
+    @route("GET /v1/changes")
+    async def get_changes(self, query: shapes.ChangesQuery) -> shapes.Changes:
+        return await self.changes.since(query)
+
+    @route("GET /v1/inbox")
+    async def get_inbox(self) -> shapes.Inbox:
+        return await asyncio.shield(self.changes.inbox())
 
     @route("POST /v1/sessions", 201)
     async def create_session(self, body: shapes.NewSession) -> shapes.Session:
@@ -100,7 +122,8 @@ class Api:
 
     @route("POST /v1/sessions/import", 201)
     async def import_session(self, request: web.Request, query: shapes.FolderQuery) -> shapes.Session:
-        return await self._sessions.describe(await self._sessions.take_in(_lines(request), query.cwd))
+        self.changes.note(id := await self._sessions.take_in(_lines(request), query.cwd))
+        return await self._sessions.describe(id)
 
     @route("GET /v1/sessions/{id}")
     async def get_session(self, id: str) -> shapes.Session:
@@ -109,6 +132,7 @@ class Api:
     @route("DELETE /v1/sessions/{id}")
     async def delete_session(self, id: str) -> shapes.Identified:
         await self._system.delete(id := await self._sessions.full_id(id))
+        self.changes.note(id)
         await self._daemon.tools.forget(id)
         return shapes.Identified(id=id)
 
@@ -129,7 +153,12 @@ class Api:
 
     @route("POST /v1/sessions/{id}/fork", 201)
     async def fork_session(self, id: str, body: shapes.Fork) -> shapes.Session:
-        return await self._sessions.describe(await self._sessions.fork(await self._sessions.root_id(id), body))
+        self.changes.note(fork := await self._sessions.fork(await self._sessions.root_id(id), body))
+        return await self._sessions.describe(fork)
+
+    @route("GET /v1/sessions/{id}/timeline")
+    async def get_timeline(self, id: str) -> shapes.Timeline:
+        return await timeline(self._system, await self._sessions.root_id(id))
 
     @route("GET /v1/sessions/{id}/export", media_type="application/jsonl")
     async def export_session(self, id: str, request: web.Request) -> web.StreamResponse:

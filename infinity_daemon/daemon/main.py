@@ -120,9 +120,9 @@ class Daemon:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """With the lock held, since it takes over the socket."""
-        tasks = Tasks()
+        tasks, api = Tasks(), Api(self)
         # A handler is cancelled when its client goes, or a stream with no news would never notice.
-        runner = web.AppRunner(Api(self).app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+        runner = web.AppRunner(api.app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
         async with AsyncExitStack() as exits:
             exits.push_async_callback(self.models.aclose)
             exits.push_async_callback(self.tools.aclose)
@@ -131,6 +131,8 @@ class Daemon:
             await exits.enter_async_context(self.callbacks)
             await exits.enter_async_context(self.telemetry.watching(self.system.engine.hub))
             await exits.enter_async_context(self.notifier)
+            exits.enter_context(self.system.engine.hub.listening(api.changes))
+            await exits.enter_async_context(api.console)
             await exits.enter_async_context(self.system)
             await web.SockSite(runner, _private_socket(self.paths.socket), backlog=1024).start()
             exits.callback(Disk().remove, self.paths.socket)

@@ -65,6 +65,11 @@ class SessionsQuery(Frozen):
     text: str | None = None
 
 
+class ChangesQuery(Frozen):
+    after: Annotated[str, Field(pattern="^[0-9a-f]+-[0-9]{1,18}$")] | None = None
+    wait: Annotated[float, Field(ge=0, le=60)] = 25
+
+
 class HistoryQuery(Frozen):
     limit: Annotated[int, Field(ge=1, le=10_000)] = 500
     before: Seq | None = None
@@ -178,6 +183,38 @@ class Session(Frozen):
 class Sessions(Frozen):
     sessions: list[Session]
     next: str | None
+
+
+class Inbox(Frozen):
+    sessions: list[Session]
+
+
+class Changes(Frozen):
+    sessions: list[Session]
+    deleted: list[str]
+    reset: bool
+    next: str
+
+
+class Console(Frozen):
+    url: str
+    launcher: str
+
+
+class Period(Frozen):
+    start: float
+    status: Status
+
+
+class Lane(Frozen):
+    thread: str
+    periods: list[Period]
+
+
+class Timeline(Frozen):
+    now: float
+    lanes: list[Lane]
+    usage: list[tuple[float, Usage]]
 
 
 class Message(Value):

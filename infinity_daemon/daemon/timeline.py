@@ -1,0 +1,51 @@
+"""When a session's threads worked, slept and woke, and what each reply used. It is all read from their logs."""
+
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from infinity_daemon.core.messages import Assistant, Summary
+from infinity_daemon.core.records import Commit
+from infinity_daemon.core.status import thread_status
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.core.values import Usage
+from infinity_daemon.daemon import shapes
+from infinity_daemon.errors import Damaged, NotFound
+from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.threads import Threads
+
+MAX_CHILDREN = 50
+MAX_PERIODS = MAX_REPLIES = 500
+PAGE_RECORDS = 500
+
+
+async def timeline(system: LocalAgentSystem, session_id: str) -> shapes.Timeline:
+    root, *children = await system.parts.conversations.threads(session_id)
+    children.sort(key=lambda id: [int(number) for number in id.split(".")[1:]])
+    lanes, usage = [], list[tuple[float, Usage]]()
+    for id in (root, *children[-MAX_CHILDREN:]):
+        thread, periods = Thread(id), deque[shapes.Period](maxlen=MAX_PERIODS)
+        replies = deque[tuple[float, Usage]](maxlen=MAX_REPLIES)
+        with suppress(NotFound, Damaged):
+            async for commit in _commits(system.engine.threads, id):
+                thread.replay(commit)
+                found = thread_status(thread)
+                working = found.status == "waiting" and any(wait.kind == "call" for wait in found.waits)
+                status = "running" if working else found.status
+                if not periods or periods[-1].status != status:
+                    periods.append(shapes.Period(start=commit.at, status=status))
+                replies += [(commit.at, r.usage) for r in commit.records if isinstance(r, Assistant | Summary)]
+        lanes.append(shapes.Lane(thread=id, periods=list(periods)))
+        usage += replies
+    usage.sort(key=lambda reply: reply[0])
+    return shapes.Timeline(now=system.parts.clock.now(), lanes=lanes, usage=usage[-MAX_REPLIES:])
+
+
+async def _commits(threads: Threads, thread_id: str) -> AsyncIterator[Commit]:
+    thread = await threads.state(thread_id)
+    start, last = thread.base + 1, thread.seq
+    while start <= last:
+        commits = await threads.conversations.read(thread_id, start, end := start + PAGE_RECORDS)
+        for commit in commits:
+            yield commit
+        start = (commits[-1].last if commits else end) + 1

@@ -1,0 +1,96 @@
+// A thread's messages, with each call beside its result.
+
+import { Markdown } from "../markdown.js";
+import { attempt, html, useMemo } from "../ui.js";
+import { asText, moment, plain, rootOf, threadName } from "../words.js";
+import { Images, ResultText, Visuals } from "./output.js";
+import { Fold, More } from "./small.js";
+
+const gist = (values = {}) => plain(Object.values(values).map(asText).join("  ").slice(0, 200));
+const line = (name, rest) => html`<b>${name}</b><span class="gist">${rest}</span>`;
+
+function Call({ session, call, result }) {
+  const state = result ? (result.error ? "failed" : "done") : "open";
+  return html`
+    <${Fold} kind="call ${state}" summary=${html`<i role="img" aria-label=${state} />${line(call.name, gist(call.arguments))}`}>
+      ${Object.entries(call.arguments ?? {}).map(
+        ([name, value]) => html`<div class="argument"><span>${name}</span><pre>${plain(asText(value))}</pre></div>`,
+      )}
+      ${result && html`<${ResultText} session=${session} message=${result} />`}
+    <//>
+    ${result && html`<${Visuals} session=${session} message=${result} />`}`;
+}
+
+const Reasoning = ({ text }) =>
+  text && html`<${Fold} kind="reasoning" summary=${line("Reasoning", text.slice(0, 200))}><${Markdown} text=${text} /><//>`;
+
+function Body({ session, message, results }) {
+  const { role, text, source, thread, tool } = message;
+  if (role === "user") return html`<div class="text">${text}</div><${Images} session=${session} message=${message} />`;
+  if (role === "tool") return html`<${Call} session=${session} call=${{ name: "Result", arguments: { text } }} result=${message} />`;
+  if (role === "summary") {
+    return html`<${Fold} summary=${line("Summary", "The model sees this in place of older messages")}><${Markdown} text=${text} /><//>`;
+  }
+  if (role === "event") {
+    const from = { child: thread ? threadName(thread) : "Child thread", parent: "Parent thread" }[source] ?? tool;
+    return html`
+      <${Fold} kind="event" summary=${line(from, text.slice(0, 200))}><${ResultText} session=${session} message=${message} /><//>
+      <${Visuals} session=${session} message=${message} />`;
+  }
+  return html`
+    <${Reasoning} text=${message.thinking} />
+    ${text && html`<${Markdown} text=${text} />`}
+    ${message.calls?.map((call, index) => html`<${Call} session=${session} call=${call} result=${results[index]} />`)}`;
+}
+
+function Message({ session, message, results, fork }) {
+  const canFork = fork && message.role === "assistant" && !message.calls;
+  return useMemo(
+    () => html`
+      <article class="message ${message.role}" data-seq=${message.seq}>
+        <${Body} session=${session} message=${message} results=${results} />
+        ${canFork && html`
+          <footer>
+            <span>${moment(message.at)} · ${message.model}</span>
+            <button class="quiet" onClick=${() => attempt(() => navigator.clipboard.writeText(message.text))}>Copy</button>
+            <button class="quiet" onClick=${() => fork(message.seq)}>Fork from here</button>
+          </footer>`}
+      </article>`,
+    [message, results.filter(Boolean).length],
+  );
+}
+
+/** Each message with the results of its calls. A result whose call is not among them stands alone. */
+function pair(messages) {
+  const slots = new Map();
+  return messages.flatMap((message) => {
+    if (message.role === "tool" && slots.has(message.call)) {
+      const [results, index] = slots.get(message.call);
+      results[index] = message;
+      slots.delete(message.call);
+      return [];
+    }
+    const results = [];
+    message.calls?.forEach((call, index) => slots.set(call.id, [results, index]));
+    return { message, results };
+  });
+}
+
+export function Messages({ feed, working, fork }) {
+  const { messages, earlier, text, thinking } = feed.value;
+  const session = rootOf(feed.thread);
+  const rows = useMemo(
+    () => pair(messages).map((row) => html`<${Message} key=${row.message.seq} session=${session} fork=${fork} ...${row} />`),
+    [messages],
+  );
+  // The scroller is a reversed column: it starts at the end, and stays there as text arrives.
+  return html`
+    <div class="scroller" tabindex="0" role="region" aria-label="Conversation" onScroll=${(event) => (feed.atEnd = event.currentTarget.scrollTop > -40)}>
+      <div class="messages">
+        ${earlier && html`<${More} key="before ${messages[0].seq}" load=${() => attempt(() => feed.loadEarlier())}>Earlier messages<//>`}
+        <div role="log">${rows}</div>
+        ${(text || thinking) && html`<article class="message draft"><${Reasoning} text=${thinking} /><${Markdown} text=${text} /></article>`}
+        ${working && html`<div class="working" role="status" aria-label="Working"><i /><i /><i /></div>`}
+      </div>
+    </div>`;
+}

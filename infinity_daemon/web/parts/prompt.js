@@ -1,0 +1,36 @@
+// A question that waits for the user.
+
+import { call, path } from "../api.js";
+import { attempt, html, useState } from "../ui.js";
+import { plain, threadName } from "../words.js";
+
+const HEADINGS = { approval: "Approval", choice: "Question", input: "Question", oauth: "Sign-in" };
+
+export function Prompt({ prompt }) {
+  const [sent, setSent] = useState(false);
+  const answer = (selected) =>
+    attempt(async () => {
+      setSent(true);
+      await call("POST", path`/prompts/${prompt.id}`, { selected }).catch((error) => {
+        setSent(false);
+        throw error;
+      });
+    });
+  const submit = (event) => {
+    event.preventDefault();
+    answer(event.currentTarget.elements.answer.value);
+  };
+  const choice = (text, index) =>
+    html`<button type="button" class=${index ? "" : "primary"} onClick=${() => answer(index)}>${plain(text)}</button>`;
+  return html`
+    <form class="prompt ${prompt.kind}" aria-label=${HEADINGS[prompt.kind]} onSubmit=${submit}>
+      <h3>${HEADINGS[prompt.kind]}${prompt.thread_id.includes(".") && ` · ${threadName(prompt.thread_id)}`}</h3>
+      <div class="text">${plain(prompt.text)}</div>
+      ${/^https?:\/\//i.test(prompt.url) && html`<a href=${prompt.url} target="_blank" rel="noopener noreferrer">${plain(prompt.url)}</a>`}
+      <fieldset disabled=${sent}>
+        ${prompt.kind === "input"
+          ? html`<input name="answer" aria-label="Answer" autocomplete="off" /><button class="primary">Answer</button>`
+          : prompt.choices.map(choice)}
+      </fieldset>
+    </form>`;
+}

@@ -1,0 +1,55 @@
+// Numbers, times and states, as people read them.
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
+
+export const STATUS = {
+  needs_input: "Needs you",
+  running: "Working",
+  waiting: "Waiting",
+  idle: "Idle",
+  paused: "Paused",
+  failed: "Failed",
+  stopped: "Stopped",
+  closed: "Ended",
+};
+
+export const count = (number) => compact.format(number);
+export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
+export const dollars = (cost) => `$${cost.toFixed(cost && cost < 0.1 ? 3 : 2)}`;
+export const spent = (usage) => (usage.cost == null ? `${count(tokens(usage))} tokens` : dollars(usage.cost));
+export const title = (session) => session.title || "New session";
+export const folder = (path) => path.split("/").at(-1) || path;
+export const rootOf = (thread) => thread.split(".")[0];
+export const threadName = (id) => (id.includes(".") ? `Thread ${id.slice(id.indexOf(".") + 1)}` : "Main thread");
+export const moment = (at) => new Date(at * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+/** Spells out the characters that could hide or reorder what someone is about to approve. */
+export const plain = (text) => text.replace(UNSEEN, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
+export function duration(seconds, parts = 2) {
+  const first = UNITS.findIndex(([, size]) => seconds >= size);
+  if (first < 0) return "0s";
+  const amount = (index) => Math.floor((seconds % (UNITS[index - 1]?.[1] ?? Infinity)) / UNITS[index][1]);
+  const shown = UNITS.slice(first, first + parts).map(([unit], index) => amount(first + index) + unit);
+  return shown.filter((part) => !part.startsWith("0")).join(" ");
+}
+
+export function waitName(wait) {
+  const names = { child: threadName(wait.id), provider: "the model's provider", timer: "a timer" };
+  return names[wait.kind] ?? wait.name;
+}
+
+/** One line on what a session waits for, or on what holds it up. */
+export function waitsFor(session, now) {
+  if (session.prompts.length) return session.prompts[0].text;
+  if (session.error) return session.error;
+  const waits = session.threads.flatMap((thread) => thread.waits).filter((wait) => wait.kind !== "child");
+  const [first] = waits.sort((a, b) => (a.until ?? 1e15) - (b.until ?? 1e15));
+  if (!first) return "";
+  const when = first.until && first.kind !== "call" ? ` in ${duration(first.until - now)}` : "";
+  const what = first.kind === "sleep" && when ? "Wakes" : waitName(first);
+  return what + when + (waits.length > 1 ? `, and ${waits.length - 1} more` : "");
+}
