@@ -105,6 +105,7 @@ class Link:
             task.cancel()
 
     async def _deliver(self, text: str, images: Sequence[Image]) -> None:
+        self._narrator.user_spoke()
         prompt = self._questions.awaiting_text
         if not (prompt and not images and await self._questions.answer(prompt, text)):
             self._narrator.own_messages.add(id := secrets.token_hex(12))

@@ -86,6 +86,10 @@ class Narrator:
         yield from self._chunk(schema.AgentMessageChunk, f"{text}\n\n")
         self._speaker = None
 
+    def user_spoke(self) -> None:
+        """The editor has drawn a prompt of its own, which parts what follows from what went before."""
+        self._speaker = None
+
     def drop_draft(self) -> Iterator[Update]:
         """No reply is being written, so what was streamed of one has come to nothing."""
         self._thought.finish("")
@@ -113,7 +117,7 @@ class Narrator:
         match message["role"]:
             case "user" if message.get("id") in self.own_messages:
                 self.own_messages.remove(message["id"])
-                self._speaker = None
+                return
             case "user":
                 yield from self._chunk(schema.UserMessageChunk, message["text"])
                 yield from (schema.UserMessageChunk(content=image) for image in images_of(message))

@@ -11,6 +11,9 @@ import pytest
 from acp import RequestError, schema
 from PIL import Image
 
+from infinity_daemon.core.inputs import CallQuestion, Question
+from infinity_daemon.rap.server import ToolServer
+from infinity_daemon.tools.base import Tool
 from tests.acp.conftest import Editor
 from tests.cli.conftest import NAME_FORM, until
 from tests.model_server import Call, Cut, Fail, Raw, Stall, chunk
@@ -238,6 +241,31 @@ async def test_a_tools_questions_and_links_reach_the_editor(infinity, model):
     choice.set_result(0)
     assert await turn == "end_turn" and editor.calls[0].status == "completed"
     await editor.close()
+
+
+class SignIn(Tool):
+    name, description, parameters = "calendar", "Read the calendar.", {"type": "object"}
+
+    async def execute(self, args, id, call_id, context):
+        question = Question(kind="oauth", text="Sign in", url="http://127.0.0.1/in")
+        await context.send(CallQuestion(call=id, question=question))
+        self.finish = lambda: context.send_result(id, "Nothing today.")
+
+
+async def test_a_turn_waits_for_a_sign_in_and_ends_at_a_limit(infinity, model):
+    infinity.settings.write_text(infinity.settings.read_text() + "[limits]\nrounds_per_turn = 3\n")
+    async with ToolServer("kit", [calendar := SignIn()]) as tools:
+        infinity.settings.with_name("rap.json").write_text(json.dumps({"tool_sets": [{"server_url": tools.url}]}))
+        editor, _ = await asyncio.gather(Editor(infinity).start(), infinity.serve())
+        await editor.new()
+        model.queue(Call("calendar"), "You are free.")
+        turn = editor.say("Am I busy?")
+        await editor.shows("Open <http://127.0.0.1/in>")
+        await calendar.finish()
+        assert await turn == "end_turn" and editor.text().endswith("You are free.")
+        model.default = Call("sleep", seconds=0.01)
+        assert await editor.say("Loop") == "max_turn_requests" and "rounds_per_turn" in editor.text()
+        await editor.close()
 
 
 async def test_a_restart_in_mid_turn_misses_and_repeats_nothing(editor, infinity, model):
