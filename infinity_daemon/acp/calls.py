@@ -26,8 +26,6 @@ _KNOWN: dict[str, tuple[schema.ToolKind, str, str]] = {
     "spawn_thread": ("think", "Start a thread:", "instructions"),
 }
 """A tool's kind, the start of its title, and the argument that completes it."""
-_CANCELLED = ("Cancelled: the user ", "Cancelled by the user.")
-"""How the result of a cancelled call starts. The API does not mark it as an error."""
 
 
 def title(text: str) -> str:
@@ -57,8 +55,7 @@ def result_fields(message: Message, folder: str, fenced: Callable[[str], str]) -
     """What a result or an event adds to its call."""
     content = _displayed(message, folder, fenced) or plain_text(message["text"], fenced)
     content += [schema.ContentToolCallContent(content=image) for image in images_of(message)]
-    has_failed = message.get("error") or message["text"].startswith(_CANCELLED)
-    return {"status": "failed" if has_failed else "completed", "content": content}
+    return {"status": "failed" if message.get("error") else "completed", "content": content}
 
 
 def images_of(message: Message) -> list[schema.ImageContentBlock]:

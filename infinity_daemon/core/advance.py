@@ -88,7 +88,7 @@ def _admit(d: Decision) -> None:
             d.send(parent, Note(sender=thread.id, text=thread.last_words))  # But for this input, they were its report.
         for call in thread.unanswered:
             if call.state.passive:
-                d.cancel(call, f"{cause} ended the wait, on {moment(d.now)}.")
+                d.cancel(call, f"{cause} ended the wait, on {moment(d.now)}.", error=False)
             else:
                 doing = "is waiting for the user's approval" if call.state.stage == "approval" else "is still running"
                 d.answer(

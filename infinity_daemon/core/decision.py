@@ -112,7 +112,7 @@ class Decision:
         timers = self.thread.timers.items()
         return tuple(seq for seq, timer in timers if getattr(timer.message.content, "call", None) == call.id)
 
-    def cancel(self, call: OpenCall, text: str | None) -> None:
+    def cancel(self, call: OpenCall, text: str | None, *, error: bool = True) -> None:
         """End a call or subscription, tell its tool, and give the model `text` as the reason."""
         if call.state.stage not in ("approval", "asleep") and call.state.schedule is None:
             self.record(r.CancelCall(call=call.id, tool=call.name))
@@ -121,7 +121,7 @@ class Decision:
         if text is None:
             self.forget(call)
         else:
-            self.answer(call, text)
+            self.answer(call, ToolResult(text=text, error=error))
 
     # Other threads
 

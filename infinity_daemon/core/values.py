@@ -15,6 +15,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from infinity_daemon.errors import BadInput
 
 MAX_NESTING = 64
+_DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _TOKEN = re.compile(rb"(call_[0-9a-f]{16}\\?/|hook_secret_)[0-9a-f]{32}")
 MAX_VALUES = 200_000
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
@@ -109,7 +110,8 @@ def shorten(text: str, length: int, how_to_read: str = "") -> str:
 
 def moment(at: float) -> str:
     """A time as models and people are told it."""
-    return datetime.fromtimestamp(at, UTC).strftime("%a %Y-%m-%d %H:%M:%S UTC")
+    when = datetime.fromtimestamp(int(at), UTC)  # Not strftime, whose day names change with the locale.
+    return f"{_DAYS[when.weekday()]} {str(when)[:19]} UTC"
 
 
 Text = Annotated[str, BeforeValidator(clean)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import assert_never
@@ -26,30 +27,32 @@ REMEMBERED_EVENTS = 256
 class EventStreams:
     def __init__(self, warnings: Callable[[], list[str]]) -> None:
         self._warnings = warnings
-        self._open = 0
+        self._open: Counter[str] = Counter()
+        """Streams by thread."""
         self._encoded: dict[int, tuple[ThreadEvent, bytes]] = {}
 
     async def serve(self, request: web.Request, thread: ThreadHandle) -> web.StreamResponse:
         after = request.headers.get("Last-Event-ID", "").strip() or "0"
         if not (after.isascii() and after.isdigit() and len(after) < 19):
             raise BadInput("Last-Event-ID must be the id of a message event.")
-        if self._open >= MAX_STREAMS:
+        if self._open.total() >= MAX_STREAMS:
             raise LimitExceeded(f"The daemon serves at most {MAX_STREAMS:,} event streams. Close some.")
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
-        self._open += 1
+        self._open[thread.id] += 1
         try:
             async with aclosing(thread.event_batches(int(after))) as batches:
                 batch = await anext(batches)  # So that damage is reported as an error.
                 await response.prepare(request)
                 with suppress(InfinityError, TimeoutError, ConnectionError):
                     while True:
+                        encode = self._encode_once if (crowd := self._open[thread.id]) > 1 else self._encode
                         async with asyncio.timeout(SLOW_CLIENT_SECONDS):
-                            await response.write(b"".join(map(self._encode_once, batch)))
-                        if self._open > UNPACED_STREAMS:  # Events pile up meanwhile, and go out in one write.
-                            await asyncio.sleep(min(self._open / 1000, 0.1))
+                            await response.write(b"".join(map(encode, batch)))
+                        if crowd > UNPACED_STREAMS:  # Events then go out in fewer writes.
+                            await asyncio.sleep(min(crowd / 1000, 0.1))
                         batch = await anext(batches)
         finally:
-            self._open -= 1
+            self._open -= Counter([thread.id])
             if not self._open:
                 self._encoded.clear()
         response.force_close()
@@ -57,8 +60,6 @@ class EventStreams:
 
     def _encode_once(self, event: ThreadEvent) -> bytes:
         """Streams on one session are given the same objects."""
-        if self._open == 1:
-            return self._encode(event)
         if id(event) not in self._encoded:
             if len(self._encoded) >= REMEMBERED_EVENTS:
                 self._encoded.clear()

@@ -87,6 +87,8 @@ class Threads:
             loaded.thread = thread if commits or loaded.saved else Thread(loaded.id)
             seq, context = self._spare.pop(loaded.id, (None, None))
             loaded.context = context if seq == loaded.thread.seq else None
+            if not loaded.thread.seq and parent_of(loaded.id) is None:
+                loaded.context = Context()
         return loaded.thread
 
     async def unload(self, thread_id: str) -> None:
