@@ -63,10 +63,11 @@ class ModelRequest:
     tools: tuple[ToolSpec, ...] = ()
     prefix: str = ""
     """Stays the same for as long as each request of a thread merely extends the last."""
+    with_reasoning: bool = True
 
     def reasoning(self, message: ModelMessage, *, same_prefix: bool = False) -> Any:
         """The `Reply.reasoning` that came with this message, if it may go back to this model, or else None."""
-        made = message.reasoning
+        made = message.reasoning if self.with_reasoning else None
         if made is None or made.model != self.model.name or (same_prefix and made.prefix != self.prefix):
             return None
         return made.data

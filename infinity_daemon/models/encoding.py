@@ -70,7 +70,8 @@ class Encoder(ABC):
 
     def _history(self) -> list[bytes]:
         model = self.request.model
-        key = sys.intern(f"{type(self).__name__} {self.dialect} {model.images} {model.name} {self.request.prefix}")
+        prefix = self.request.prefix if self.request.with_reasoning else None
+        key = sys.intern(f"{type(self).__name__} {self.dialect} {model.images} {model.name} {prefix}")
         items: list[bytes] = []
         waiting: list[bytes] = []
         for message in self.request.messages:

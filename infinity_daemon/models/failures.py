@@ -84,6 +84,10 @@ def classify(failure: Failure, model: str, secrets: Iterable[str]) -> ProviderEr
     return ProviderError(said)
 
 
+def is_about_reasoning(error: ProviderError) -> bool:
+    return type(error) is ProviderError and bool(re.search(r"signature|thinking|encrypted.content", str(error), re.I))
+
+
 def _words(body: Any) -> str:
     match body:
         case None:

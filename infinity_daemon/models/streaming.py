@@ -28,7 +28,7 @@ from infinity_daemon.models.base import (
     Reply,
 )
 from infinity_daemon.models.draft import Draft
-from infinity_daemon.models.failures import Failure, classify
+from infinity_daemon.models.failures import Failure, classify, is_about_reasoning
 from infinity_daemon.models.known import SECRET_VARIABLES
 from infinity_daemon.models.servers import ask_server
 
@@ -95,7 +95,11 @@ class StreamingProvider(ABC):
         try:
             await self._attempt(client, *self._encode(request), draft)
         except Failure as failure:
-            raise classify(failure, request.model.name, self._secrets()) from None
+            error = classify(failure, request.model.name, self._secrets())
+            if is_about_reasoning(error) and any(map(request.reasoning, request.messages)):
+                # What was signed for another account or region would be refused on every later request too.
+                return await self.complete(replace(request, with_reasoning=False), on_delta)
+            raise error from None
         reply = draft.reply()
         if reply.usage is None or reply.usage.cost is not None:
             return reply

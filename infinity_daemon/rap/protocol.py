@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from infinity_daemon.core.inputs import ToolResult
@@ -90,6 +90,18 @@ class ResultCallback(Wire):
     content: tuple[Annotated[TextContent | ImageContent, Field(discriminator="type")], ...] | None = None
     display_as: tuple[Any, ...] = ()
     subscription: bool = False
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _unknown_content_is_named(cls, content: Any) -> Any:
+        """A refused result is not sent again, and its call would wait for ever."""
+
+        def known(item: Any) -> Any:
+            if isinstance(item, dict) and item.get("type") not in ("text", "image"):
+                return TextContent(text=f"[Content of the type {str(item.get('type'))[:40]} is left out.]")
+            return item
+
+        return list(map(known, content)) if isinstance(content, list) else content
 
     @model_validator(mode="after")
     def _has_a_result(self) -> Self:

@@ -24,7 +24,7 @@ import psutil
 import uvloop
 
 from infinity_daemon import __version__
-from scripts.benchmarks import commands, providers, resting, streams, threads, tools, turns, wide
+from scripts.benchmarks import chart, commands, providers, resting, streams, threads, tools, turns, wide
 from scripts.benchmarks.harness import Bench
 
 MEASUREMENTS = {
@@ -67,6 +67,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help="from the list below; all by default")
     parser.add_argument("--quick", action="store_true", help="use small sizes")
     parser.add_argument("--json", type=argparse.FileType("w"), metavar="FILE", help="also write the figures there")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the throughput there, as SVG")
     options = parser.parse_args()
     if unknown := set(options.names) - set(MEASUREMENTS):
         parser.error(f"there is no measurement {', '.join(sorted(unknown))}. Choose from {', '.join(MEASUREMENTS)}.")
@@ -85,6 +86,8 @@ def main() -> int:
     if options.json:
         with options.json as file:
             json.dump({"setting": setting, "measurements": results}, file, indent=2)
+    if options.chart and "throughput" in results:
+        options.chart.write_text(chart.throughput(results["throughput"]["figures"]))
     missed = [name for name, result in results.items() if any(f["met"] is False for f in result["figures"])]
     failed = [name for name, result in results.items() if result["error"]]
     print(f"\nMissed a target: {', '.join(missed) or 'none'}. Failed: {', '.join(failed) or 'none'}.")

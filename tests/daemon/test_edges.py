@@ -1,10 +1,15 @@
 """Moments at which two things happen at once, and something could be lost between them."""
 
 import asyncio
+import base64
+import io
+import random
+
+from PIL import Image
 
 from infinity_daemon.daemon import trust
 from tests.daemon.test_tool_servers import call_back, received
-from tests.model_server import Call, Fail, Stall
+from tests.model_server import Call, Fail, Raw, Stall
 from tests.world import tool_server, until
 
 
@@ -114,3 +119,20 @@ async def test_a_sessions_own_servers_join_it_and_stay_out_of_its_export(world):
         assert b"a-secret" not in await response.read()
     await world.ok("DELETE", f"/sessions/{session.id}")
     assert not any(b"a-secret" in path.read_bytes() for path in (world.home / "data").rglob("*") if path.is_file())
+
+
+async def test_reasoning_that_the_provider_no_longer_takes_is_left_out(world, model):
+    call = {"index": 0, "id": "c", "function": {"name": "set_title", "arguments": '{"title": "T"}'}}
+    signed = {"tool_calls": [{**call, "extra_content": {"google": {"thought_signature": "c3RhbGU="}}}]}
+    model.queue(Raw({"choices": [{"index": 0, "delta": signed, "finish_reason": "tool_calls"}]}, "[DONE]"))
+    model.default = lambda r: Fail(400, "Corrupted thought signature.") if "c3RhbGU=" in str(r.body) else "done"
+    await (await world.session("go")).says("done")
+    assert len(model.requests) == 3
+
+
+async def test_an_image_of_too_many_bytes_is_made_smaller(world, model):
+    noise = Image.frombytes("RGB", (1_500, 1_500), random.Random(0).randbytes(3 * 1_500**2))
+    noise.save(png := io.BytesIO(), "PNG")
+    session = await world.session()
+    await session.say("look", images=[{"media_type": "image/png", "data": base64.b64encode(png.getvalue()).decode()}])
+    assert png.tell() > 5_000_000 > len(str((await model.sees("look")).body))

@@ -154,3 +154,11 @@ async def test_one_invalid_tool_rejects_its_toolset(server, bad):
     async with ToolsetLoader() as loader:
         with pytest.raises(InfinityError, match="is invalid"):
             await loader.load(server.url)
+
+
+async def test_content_of_an_unknown_type_does_not_cost_the_result(run, server):
+    async with run() as thread:
+        await thread.send("go")
+        content = [{"type": "text", "text": "shipped"}, {"type": "audio", "data": "AAAA"}]
+        assert await post((await server.posts.get())[1], content=content) == 200
+        assert await texts(thread, "tool") == ["shipped\n[Content of the type audio is left out.]"]
