@@ -49,9 +49,12 @@ export const get = (target, signal) => patiently(async () => (await request("GET
 
 /** Yields a thread's events after that message, as `[name, data]`. It ends only by throwing. */
 export async function* events(thread, after, signal) {
-  const response = await request("GET", path`/threads/${thread}/events`, { signal, headers: { "Last-Event-ID": after } });
+  const response = await request("GET", path`/threads/${thread}/events`, {
+    signal,
+    headers: { "Last-Event-ID": after },
+  });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
+  for (let rest = ""; ;) {
     const { value, done } = await reader.read();
     if (done) throw new Away();
     const blocks = (rest + value).split("\n\n");

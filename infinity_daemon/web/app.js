@@ -16,6 +16,7 @@ const route = new Cell([]);
 const KEYS = {
   "/": () => document.getElementById("search")?.focus(),
   m: () => document.getElementById("message")?.focus(),
+  p: () => document.querySelector(".prompt :is(input, button)")?.focus(),
   n: () => go("/new"),
   i: () => go("/inbox"),
   u: () => go("/usage"),
@@ -47,15 +48,18 @@ function App() {
   const [screen, thread, tab] = useCell(route);
   const [state, trouble] = [useCell(link), useCell(problem)];
   if (state === "locked") {
-    return html`<main><${Empty} title="This page is locked">Run <code>infinity web</code> in a terminal to open the console.<//></main>`;
+    return html`<main><${Empty}
+      title="This page is locked">Run <code>infinity web</code> in a terminal to open the console.<//></main>`;
   }
   return html`
     <div class="app" data-screen=${screen || "home"}>
       <${Sidebar} screen=${screen} open=${thread && rootOf(thread)} />
       <main><${Screen} screen=${screen} thread=${thread} tab=${tab} /></main>
       <div class="toasts">
-        ${state === "offline" && html`<p class="notice" role="status">The daemon is away. Reconnecting…</p>`}
-        ${trouble && html`<p class="notice error" role="alert">${trouble}<button class="quiet" onClick=${() => problem.set(null)}>Dismiss</button></p>`}
+        ${state === "offline" && html`<p class="notice"
+          role="status">The daemon is away, or its console is off. Reconnecting…</p>`}
+        ${trouble && html`<p class="notice error" role="alert">${trouble}<button class="quiet"
+          onClick=${() => problem.set(null)}>Dismiss</button></p>`}
       </div>
     </div>`;
 }

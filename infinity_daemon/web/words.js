@@ -1,7 +1,12 @@
 // Numbers, times and states, as people read them.
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
-const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
 
 export const STATUS = {
@@ -17,7 +22,7 @@ export const STATUS = {
 
 export const count = (number) => compact.format(number);
 export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
-export const dollars = (cost) => `$${cost.toFixed(cost && cost < 0.1 ? 3 : 2)}`;
+export const dollars = (cost) => (cost && cost < 0.005 ? "<$0.01" : `$${cost.toFixed(2)}`);
 export const spent = (usage) => (usage.cost == null ? `${count(tokens(usage))} tokens` : dollars(usage.cost));
 export const title = (session) => session.title || "New session";
 export const folder = (path) => path.split("/").at(-1) || path;

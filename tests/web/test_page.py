@@ -11,7 +11,7 @@ from yarl import URL
 
 from infinity_daemon.core.messages import Assistant, User
 from infinity_daemon.core.records import Commit
-from tests.model_server import Call, Stall
+from tests.model_server import Call, Raw, Stall
 from tests.world import tool_server, until
 
 
@@ -30,7 +30,11 @@ async def show(page, session):
 
 
 async def test_create_attach_stream_interrupt_switch_model_and_fork(world, model, page):
-    model.queue(Stall("**Looking** at it"), "Second answer")
+    deltas = (
+        {"delta": {"reasoning_content": "Let me see"}},
+        {"delta": {"content": "Second answer"}, "finish_reason": "stop"},
+    )
+    model.queue(Stall("**Looking** at it"), Raw(*({"choices": [{"index": 0, **delta}]} for delta in deltas)))
     Image.new("RGB", (8, 8), "red").save(png := io.BytesIO(), "PNG")
     await page.get_by_label("Folder").fill(str(world.project))
     files = {"dot.png": ("image/png", png.getvalue()), "notes.txt": ("text/plain", b"some notes")}
@@ -48,6 +52,8 @@ async def test_create_attach_stream_interrupt_switch_model_and_fork(world, model
     await say(page, "Again")
     await expect(page.get_by_role("log")).to_contain_text("Second answer")
     assert model.requests[-1].model == "two"
+    await page.locator(".reasoning summary").click()
+    await expect(page.locator(".reasoning .folded")).to_have_text("Let me see")
     original = page.url
     await button(page, "Fork").click()
     await expect(page.locator(".row")).to_have_count(2)
@@ -73,7 +79,9 @@ async def test_approve_from_the_inbox_by_keyboard_then_cancel_and_stop_on_a_phon
     await expect(page).to_have_title("(1) infinity")
     await page.keyboard.press("Escape")
     await page.keyboard.press("i")
-    await button(page, "Allow once").press("Enter")
+    await expect(button(page, "Allow once")).to_be_visible()
+    await page.keyboard.press("p")
+    await page.keyboard.press("Enter")
     await expect(page.get_by_text("Nothing needs you")).to_be_visible()
 
     await page.set_viewport_size({"width": 360, "height": 700})

@@ -6,7 +6,8 @@ import { count, dollars, spent, tokens } from "../words.js";
 export const percent = (part, whole) => `${(100 * part) / (whole || 1)}%`;
 
 export const Legend = ({ names }) =>
-  html`<div class="legend">${Object.entries(names).map(([kind, name]) => html`<span><i class=${kind} />${name}</span>`)}</div>`;
+  html`<div class="legend">${Object.entries(names).map(([kind, name]) => html`<span>
+    <i class=${kind} />${name}</span>`)}</div>`;
 
 export function Totals({ usage }) {
   const figures = {
@@ -27,15 +28,15 @@ export function UsageChart({ title, bars }) {
     usage
       ? html`
         <div title="${label}: ${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out, ${spent(usage)}">
-          ${part("output", usage.output_tokens)}${part("input", usage.input_tokens - usage.cache_read_tokens)}
+          ${part("written", usage.output_tokens)}${part("input", usage.input_tokens - usage.cache_read_tokens)}
           ${part("cached", usage.cache_read_tokens)}
         </div>`
       : html`<div />`;
   return html`
     <section class="card">
-      <header><h2>${title}</h2><${Legend} names=${{ cached: "Cached", input: "Input", output: "Output" }} /></header>
+      <header><h2>${title}</h2><${Legend} names=${{ cached: "Cached", input: "Input", written: "Output" }} /></header>
       <div class="chart" role="img" aria-label="${title}, at most ${count(top)}">
-        <div class="scale"><span>${count(top)}</span><span>${count(top / 2)}</span><span>0</span></div>
+        <div class="scale"><span>${count(top)}</span><span>${count(Math.round(top / 2))}</span><span>0</span></div>
         <div class="bars">${bars.map(bar)}</div>
       </div>
       <div class="axis"><span>${bars[0]?.[0]}</span><span>${bars.at(-1)?.[0]}</span></div>

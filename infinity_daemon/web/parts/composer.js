@@ -12,7 +12,9 @@ const blank = () => ({ text: "", files: [], id: crypto.randomUUID() });
 async function read(file) {
   const isImage = IMAGE_TYPES.includes(file.type);
   if (file.size > (isImage ? LARGEST_IMAGE_BYTES : LARGEST_TEXT_BYTES)) {
-    throw new Error(`${file.name} is too large to attach. Put it in the session's folder, and name it in your message.`);
+    throw new Error(
+      `${file.name} is too large to attach. Put it in the session's folder, and name it in your message.`,
+    );
   }
   if (!isImage) {
     const text = await file.text();
@@ -67,28 +69,31 @@ export function Composer({ place, placeholder, send, interrupt, children }) {
 
   function onKeyDown(event) {
     if (event.isComposing) return;
-    if (event.key === "Escape") interrupt?.();
+    if (event.key === "." && (event.ctrlKey || event.metaKey)) interrupt?.();
     if (event.key !== "Enter" || event.shiftKey) return;
     event.preventDefault();
     submit(event.ctrlKey || event.metaKey);
   }
 
   const chip = (file) => html`
-    <button class="chip" aria-label="Remove ${file.name}" onClick=${() => edit({ files: draft.files.filter((f) => f !== file) })}>
+    <button class="chip" aria-label="Remove ${file.name}"
+      onClick=${() => edit({ files: draft.files.filter((f) => f !== file) })}>
       ${file.url && html`<img alt="" src=${file.url} />`}${file.name} ×
     </button>`;
   return html`
-    <div class="composer" onDragOver=${(event) => event.preventDefault()} onDrop=${(event) => attach(event, event.dataTransfer.files)}>
+    <div class="composer" onDragOver=${(event) => event.preventDefault()}
+      onDrop=${(event) => attach(event, event.dataTransfer.files)}>
       ${draft.files.length > 0 && html`<div class="chips">${draft.files.map(chip)}</div>`}
       <textarea id="message" ref=${box} rows="2" aria-label="Message" placeholder=${placeholder} value=${draft.text}
         onInput=${(event) => edit({ text: event.target.value })} onKeyDown=${onKeyDown}
         onPaste=${(event) => attach(event, event.clipboardData.files)} />
       <div class="tools">
-        <input type="file" multiple hidden ref=${picker} onChange=${(event) => (attach(event, event.target.files), (event.target.value = ""))} />
+        <input type="file" multiple hidden ref=${picker}
+          onChange=${(event) => (attach(event, event.target.files), (event.target.value = ""))} />
         <button class="quiet" onClick=${() => picker.current.click()}>Attach</button>
         ${children}
         <span class="gap" />
-        ${interrupt && html`<button onClick=${interrupt} title="Esc">Interrupt</button>`}
+        ${interrupt && html`<button onClick=${interrupt} title="Ctrl+.">Interrupt</button>`}
         <button class="primary" disabled=${!ready} onClick=${() => submit(false)} title="Enter">Send</button>
       </div>
     </div>`;

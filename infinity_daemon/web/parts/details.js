@@ -22,14 +22,16 @@ function Wait({ thread, wait }) {
           ${wait.until && html` · <time title=${moment(wait.until)}>${duration(wait.until - now)} left</time>`}
         </small>
       </div>
-      ${CANCELLABLE.includes(wait.kind) && html`<button class="quiet" aria-label="Cancel ${wait.name}" onClick=${cancel}>Cancel</button>`}
+      ${CANCELLABLE.includes(wait.kind) && html`<button class="quiet" aria-label="Cancel ${wait.name}"
+        onClick=${cancel}>Cancel</button>`}
     </li>`;
 }
 
 function Tree({ threads, parent, open }) {
   const branch = ({ id, status }) => html`
     <li key=${id}>
-      <a href="#/s/${id}" aria-current=${id === open ? "page" : null}>${threadName(id)}<${Status} status=${status} /></a>
+      <a href="#/s/${id}" aria-current=${id === open ? "page" : null}>${threadName(id)}<${Status}
+        status=${status} /></a>
       <${Tree} threads=${threads} parent=${id} open=${open} />
     </li>`;
   const children = threads.filter((thread) => thread.parent === parent);
@@ -38,7 +40,9 @@ function Tree({ threads, parent, open }) {
 
 export function Details({ session, thread, views }) {
   const waits = session.threads.flatMap(({ id, waits }) =>
-    waits.filter((wait) => wait.kind in KINDS).map((wait) => html`<${Wait} key="${id} ${wait.id}" thread=${id} wait=${wait} />`),
+    waits
+      .filter((wait) => wait.kind in KINDS)
+      .map((wait) => html`<${Wait} key="${id} ${wait.id}" thread=${id} wait=${wait} />`),
   );
   return html`
     <aside class="details" aria-label="Details">
@@ -46,7 +50,9 @@ export function Details({ session, thread, views }) {
       <${Tree} threads=${session.threads} parent=${null} open=${thread} />
       <h2>Waiting for</h2>
       ${waits.length ? html`<ul>${waits}</ul>` : html`<p class="note">No timers, calls or subscriptions.</p>`}
-      ${Object.entries(views).filter(hasContent).map(([name, content]) => html`<h2>${name}</h2><${View} content=${content} />`)}
+      ${Object.entries(views)
+        .filter(hasContent)
+        .map(([name, content]) => html`<h2>${name}</h2><${View} content=${content} />`)}
       <h2>Session</h2>
       <dl>
         <dt>Id</dt><dd>${session.id}</dd>

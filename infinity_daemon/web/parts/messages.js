@@ -12,7 +12,8 @@ const line = (name, rest) => html`<b>${name}</b><span class="gist">${rest}</span
 function Call({ session, call, result }) {
   const state = result ? (result.error ? "failed" : "done") : "open";
   return html`
-    <${Fold} kind="call ${state}" summary=${html`<i role="img" aria-label=${state} />${line(call.name, gist(call.arguments))}`}>
+    <${Fold} kind="call ${state}" summary=${html`<i role="img"
+      aria-label=${state} />${line(call.name, gist(call.arguments))}`}>
       ${Object.entries(call.arguments ?? {}).map(
         ([name, value]) => html`<div class="argument"><span>${name}</span><pre>${plain(asText(value))}</pre></div>`,
       )}
@@ -22,19 +23,22 @@ function Call({ session, call, result }) {
 }
 
 const Reasoning = ({ text }) =>
-  text && html`<${Fold} kind="reasoning" summary=${line("Reasoning", text.slice(0, 200))}><${Markdown} text=${text} /><//>`;
+  text &&
+  html`<${Fold} kind="reasoning" summary=${line("Reasoning", text.slice(0, 200))}><${Markdown} text=${text} /><//>`;
 
 function Body({ session, message, results }) {
   const { role, text, source, thread, tool } = message;
   if (role === "user") return html`<div class="text">${text}</div><${Images} session=${session} message=${message} />`;
-  if (role === "tool") return html`<${Call} session=${session} call=${{ name: "Result", arguments: { text } }} result=${message} />`;
   if (role === "summary") {
-    return html`<${Fold} summary=${line("Summary", "The model sees this in place of older messages")}><${Markdown} text=${text} /><//>`;
+    return html`<${Fold} summary=${line("Summary", "The model sees this in place of older messages")}><${Markdown}
+      text=${text} /><//>`;
   }
-  if (role === "event") {
-    const from = { child: thread ? threadName(thread) : "Child thread", parent: "Parent thread" }[source] ?? tool;
+  if (role === "event" || role === "tool") {
+    const senders = { child: thread ? threadName(thread) : "Child thread", parent: "Parent thread" };
+    const from = senders[source] ?? tool ?? "Result";
     return html`
-      <${Fold} kind="event" summary=${line(from, text.slice(0, 200))}><${ResultText} session=${session} message=${message} /><//>
+      <${Fold} kind="event" summary=${line(from, text.slice(0, 200))}><${ResultText} session=${session}
+        message=${message} /><//>
       <${Visuals} session=${session} message=${message} />`;
   }
   return html`
@@ -49,12 +53,16 @@ function Message({ session, message, results, fork }) {
     () => html`
       <article class="message ${message.role}" data-seq=${message.seq}>
         <${Body} session=${session} message=${message} results=${results} />
-        ${canFork && html`
+        ${
+          canFork &&
+          html`
           <footer>
             <span>${moment(message.at)} · ${message.model}</span>
-            <button class="quiet" onClick=${() => attempt(() => navigator.clipboard.writeText(message.text))}>Copy</button>
+            <button class="quiet"
+              onClick=${() => attempt(() => navigator.clipboard.writeText(message.text))}>Copy</button>
             <button class="quiet" onClick=${() => fork(message.seq)}>Fork from here</button>
-          </footer>`}
+          </footer>`
+        }
       </article>`,
     [message, results.filter(Boolean).length],
   );
@@ -80,16 +88,22 @@ export function Messages({ feed, working, fork }) {
   const { messages, earlier, text, thinking } = feed.value;
   const session = rootOf(feed.thread);
   const rows = useMemo(
-    () => pair(messages).map((row) => html`<${Message} key=${row.message.seq} session=${session} fork=${fork} ...${row} />`),
+    () =>
+      pair(messages).map(
+        (row) => html`<${Message} key=${row.message.seq} session=${session} fork=${fork} ...${row} />`,
+      ),
     [messages],
   );
   // The scroller is a reversed column: it starts at the end, and stays there as text arrives.
   return html`
-    <div class="scroller" tabindex="0" role="region" aria-label="Conversation" onScroll=${(event) => (feed.atEnd = event.currentTarget.scrollTop > -40)}>
+    <div class="scroller" tabindex="0" role="region" aria-label="Conversation"
+      onScroll=${(event) => (feed.atEnd = event.currentTarget.scrollTop > -40)}>
       <div class="messages">
-        ${earlier && html`<${More} key="before ${messages[0].seq}" load=${() => attempt(() => feed.loadEarlier())}>Earlier messages<//>`}
+        ${earlier && html`<${More} key="before ${messages[0].seq}"
+          load=${() => attempt(() => feed.loadEarlier())}>Earlier messages<//>`}
         <div role="log">${rows}</div>
-        ${(text || thinking) && html`<article class="message draft"><${Reasoning} text=${thinking} /><${Markdown} text=${text} /></article>`}
+        ${(text || thinking) && html`<article class="message draft"><${Reasoning} text=${thinking} /><${Markdown}
+          text=${text} /></article>`}
         ${working && html`<div class="working" role="status" aria-label="Working"><i /><i /><i /></div>`}
       </div>
     </div>`;

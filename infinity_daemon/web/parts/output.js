@@ -16,13 +16,20 @@ const fetchFile = (session, name, signal) => request("GET", path`/sessions/${ses
 
 /** The first segment of a message's `display` that can be drawn. */
 export function displayed(message) {
-  const checks = new Map([["text", isText], ["diff", isDiff], ["image", isImage]]);
+  const checks = new Map([
+    ["text", isText],
+    ["diff", isDiff],
+    ["image", isImage],
+  ]);
   return message?.display?.find((segment) => checks.get(segment?.type)?.(segment.content));
 }
 
 export function Diff({ path, patch }) {
   const [all, setAll] = useState(false);
-  const lines = patch.replace(/^--- .*\n\+\+\+ .*\n/, "").trimEnd().split(/\r?\n/);
+  const lines = patch
+    .replace(/^--- .*\n\+\+\+ .*\n/, "")
+    .trimEnd()
+    .split(/\r?\n/);
   const total = (sign) => lines.filter((line) => line[0] === sign).length;
   const shown = all ? lines : lines.slice(0, SHOWN_DIFF_LINES);
   return html`
@@ -40,13 +47,16 @@ export const InlineImage = ({ mediaType, data }) =>
 
 function StoredImage({ session, image }) {
   const [url, setUrl] = useState();
-  useTask(async (signal) => {
-    const bytes = await patiently(async () => (await fetchFile(session, image.file, signal)).blob(), signal);
-    const type = IMAGE_TYPES.includes(image.media_type) ? image.media_type : "application/octet-stream";
-    const made = URL.createObjectURL(new Blob([bytes], { type }));
-    signal.addEventListener("abort", () => URL.revokeObjectURL(made));
-    setUrl(made);
-  }, [image.file]);
+  useTask(
+    async (signal) => {
+      const bytes = await patiently(async () => (await fetchFile(session, image.file, signal)).blob(), signal);
+      const type = IMAGE_TYPES.includes(image.media_type) ? image.media_type : "application/octet-stream";
+      const made = URL.createObjectURL(new Blob([bytes], { type }));
+      signal.addEventListener("abort", () => URL.revokeObjectURL(made));
+      setUrl(made);
+    },
+    [image.file],
+  );
   return url && html`<a href=${url} target="_blank"><img class="picture" alt="An image" src=${url} /></a>`;
 }
 

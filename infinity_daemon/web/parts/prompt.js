@@ -26,11 +26,15 @@ export function Prompt({ prompt }) {
     <form class="prompt ${prompt.kind}" aria-label=${HEADINGS[prompt.kind]} onSubmit=${submit}>
       <h3>${HEADINGS[prompt.kind]}${prompt.thread_id.includes(".") && ` · ${threadName(prompt.thread_id)}`}</h3>
       <div class="text">${plain(prompt.text)}</div>
-      ${/^https?:\/\//i.test(prompt.url) && html`<a href=${prompt.url} target="_blank" rel="noopener noreferrer">${plain(prompt.url)}</a>`}
+      ${/^https?:\/\//i.test(prompt.url) && html`<a href=${prompt.url} target="_blank"
+        rel="noopener noreferrer">${plain(prompt.url)}</a>`}
       <fieldset disabled=${sent}>
-        ${prompt.kind === "input"
-          ? html`<input name="answer" aria-label="Answer" autocomplete="off" /><button class="primary">Answer</button>`
-          : prompt.choices.map(choice)}
+        ${
+          prompt.kind === "input"
+            ? html`<input name="answer" aria-label="Answer" autocomplete="off" />
+              <button class="primary">Answer</button>`
+            : prompt.choices.map(choice)
+        }
       </fieldset>
     </form>`;
 }

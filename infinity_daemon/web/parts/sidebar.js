@@ -14,7 +14,8 @@ function Row({ session, current, minute }) {
       <a class="row" href="#/s/${session.id}" aria-current=${current ? "page" : null}>
         <b>${title(session)}</b>
         <time>${now - session.updated < 60 ? "now" : duration(now - session.updated, 1)}</time>
-        <span class="gist"><${Status} status=${session.status} /> ${waitsFor(session, now) || folder(session.cwd)}</span>
+        <span class="gist"><${Status}
+          status=${session.status} /> ${waitsFor(session, now) || folder(session.cwd)}</span>
         <span>${spent(session.usage)}</span>
       </a>`;
   }, [session, current, minute]);
@@ -42,20 +43,25 @@ export function Sidebar({ screen, open }) {
 
   return html`
     <nav class="sidebar" aria-label="Sessions" onKeyDown=${moveFocus}>
-      <div class="brand"><img src="/icon.svg" alt="" />infinity<a class="button primary" href="#/new" title="n">New session</a></div>
+      <div class="brand"><img src="/icon.svg" alt="" />infinity<a class="button primary" href="#/new"
+        title="n">New session</a></div>
       <div class="places">
-        <a href="#/inbox" title="i" aria-current=${here("inbox")}>Inbox${asking > 0 && html`<span class="badge">${asking}</span>`}</a>
+        <a href="#/inbox" title="i" aria-current=${here("inbox")}>Inbox${asking > 0 && html`
+          <span class="badge">${asking}</span>`}</a>
         <a href="#/usage" title="u" aria-current=${here("usage")}>Usage</a>
       </div>
       <div class="filters">
-        <input id="search" type="search" placeholder="Search" aria-label="Search sessions" title="/" onInput=${onInput} />
+        <input id="search" type="search" placeholder="Search" aria-label="Search sessions" title="/"
+          onInput=${onInput} />
         <select aria-label="Status" onChange=${(event) => search({ status: event.target.value })}>
           <option value="">All</option>
-          ${Object.entries(STATUS).map(([value, name]) => value !== "closed" && html`<option value=${value}>${name}</option>`)}
+          ${Object.entries(STATUS).map(([value, name]) => value !== "closed" && html`
+            <option value=${value}>${name}</option>`)}
         </select>
       </div>
       <div class="rows" aria-busy=${loading}>
-        ${sessions.map((session) => html`<${Row} key=${session.id} session=${session} current=${session.id === open} minute=${minute} />`)}
+        ${sessions.map((session) => html`<${Row} key=${session.id} session=${session} current=${session.id === open}
+          minute=${minute} />`)}
         ${next && html`<${More} key=${next} load=${loadMore}>More sessions<//>`}
         ${!sessions.length && html`<p class="note">${loading ? "Looking…" : "No sessions to show."}</p>`}
       </div>

@@ -6,6 +6,7 @@ import { STATUS, duration, moment, threadName } from "../words.js";
 import { Legend, Totals, UsageChart, percent } from "./charts.js";
 
 const REFRESH_MILLISECONDS = 2000;
+const STALE_MILLISECONDS = 60_000;
 const RANGES = { All: Infinity, Week: 7 * 86400, Day: 86400, Hour: 3600, Minute: 60 };
 const NAMES = { running: "Working", waiting: "Asleep", needs_input: "Needs you", failed: "Held up", idle: "Idle" };
 const SHOWN_REPLIES = 120;
@@ -19,7 +20,8 @@ function Lane({ lane, from, now }) {
     const words = `${NAMES[status] ?? STATUS[status]} for ${duration(end - start)}, from ${moment(start)}`;
     return html`<i class=${status} style=${style} title=${words} role="img" aria-label=${words} />`;
   };
-  return html`<a href="#/s/${lane.thread}">${threadName(lane.thread)}</a><div class="lane">${lane.periods.map(period)}</div>`;
+  return html`<a href="#/s/${lane.thread}">${threadName(lane.thread)}</a>
+    <div class="lane">${lane.periods.map(period)}</div>`;
 }
 
 export function Timeline({ session }) {
@@ -27,27 +29,34 @@ export function Timeline({ session }) {
   const [range, setRange] = useState("All");
   const latest = useRef();
   latest.current = session;
-  useTask(async (signal) => {
-    for (let shown; !signal.aborted; await sleep(REFRESH_MILLISECONDS)) {
-      if (shown === latest.current) continue;
-      shown = latest.current;
-      setTimeline(await get(path`/sessions/${session.id}/timeline`, signal));
-    }
-  }, [session.id]);
+  useTask(
+    async (signal) => {
+      for (let shown, asked; !signal.aborted; await sleep(REFRESH_MILLISECONDS)) {
+        if (shown === latest.current && Date.now() - asked < STALE_MILLISECONDS) continue;
+        [shown, asked] = [latest.current, Date.now()];
+        setTimeline(await get(path`/sessions/${session.id}/timeline`, signal));
+        await sleep(10 * (Date.now() - asked)); // The daemon reads whole logs for this.
+      }
+    },
+    [session.id],
+  );
   if (!timeline) return html`<div class="page" />`;
 
   const { now, lanes, usage } = timeline;
   const from = Math.max(now - RANGES[range], Math.min(...lanes.map((lane) => lane.periods[0]?.start ?? now)));
-  const option = (name) => html`<button class="quiet" aria-pressed=${name === range} onClick=${() => setRange(name)}>${name}</button>`;
+  const option = (name) =>
+    html`<button class="quiet" aria-pressed=${name === range} onClick=${() => setRange(name)}>${name}</button>`;
   return html`
     <div class="page">
       <section class="card">
         <header><h2>Threads over time</h2><div>${Object.keys(RANGES).map(option)}</div></header>
-        <div class="lanes">${lanes.map((lane) => html`<${Lane} key=${lane.thread} lane=${lane} from=${from} now=${now} />`)}</div>
+        <div class="lanes">${lanes.map((lane) => html`<${Lane} key=${lane.thread} lane=${lane} from=${from}
+          now=${now} />`)}</div>
         <div class="axis"><span>${moment(from)}</span><span>${duration(now - from)} later</span></div>
         <${Legend} names=${NAMES} />
       </section>
       <${Totals} usage=${session.usage} />
-      <${UsageChart} title="Tokens by reply" bars=${usage.slice(-SHOWN_REPLIES).map(([at, used]) => [moment(at), used])} />
+      <${UsageChart} title="Tokens by reply"
+        bars=${usage.slice(-SHOWN_REPLIES).map(([at, used]) => [moment(at), used])} />
     </div>`;
 }

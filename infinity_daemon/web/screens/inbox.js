@@ -12,16 +12,22 @@ export function InboxScreen() {
   const sessions = useCell(inbox);
   const [shown, setShown] = useState(PAGE);
   // The longest wait comes first, so that a new prompt never slides under the pointer.
-  const entries = sessions?.toSorted((a, b) => a.updated - b.updated).slice(0, shown).map((session) => html`
+  const entries = sessions
+    ?.toSorted((a, b) => a.updated - b.updated)
+    .slice(0, shown)
+    .map(
+      (session) => html`
     <section class="asking" key=${session.id}>
       <h2><a href="#/s/${session.id}">${title(session)}</a> <small title=${session.cwd}>${folder(session.cwd)}</small></h2>
       ${session.prompts.map((prompt) => html`<${Prompt} key=${prompt.id} prompt=${prompt} />`)}
-    </section>`);
+    </section>`,
+    );
   return html`
     <${Header} title="Inbox" />
     <div class="page">
       ${entries ?? html`<p class="note">Looking through the sessions…</p>`}
       ${sessions?.length > shown && html`<${More} key=${shown} load=${() => setShown(shown + PAGE)}>More prompts<//>`}
-      ${sessions?.length === 0 && html`<${Empty} title="Nothing needs you">Approvals and questions from every session arrive here.<//>`}
+      ${sessions?.length === 0 && html`<${Empty}
+        title="Nothing needs you">Approvals and questions from every session arrive here.<//>`}
     </div>`;
 }

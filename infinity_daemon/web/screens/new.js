@@ -30,7 +30,8 @@ export function NewScreen() {
       <p class="note">It carries on when you close this page, and asks in the inbox when it needs you.</p>
       <label>
         Folder
-        <input list="folders" value=${cwd} placeholder="/path/to/project" spellcheck=${false} onInput=${(event) => setTyped(event.target.value)} />
+        <input list="folders" value=${cwd} placeholder="/path/to/project" spellcheck=${false}
+          onInput=${(event) => setTyped(event.target.value)} />
       </label>
       <datalist id="folders">${folders.map((folder) => html`<option value=${folder} />`)}</datalist>
       <${Composer} place="new" placeholder="Describe a task, or something to keep watch on" send=${send}>

@@ -17,13 +17,17 @@ const visible = new Cell(!document.hidden);
 document.addEventListener("visibilitychange", () => visible.set(!document.hidden));
 
 function Conversation({ feed, fork }) {
-  const { thread, value: { session } } = feed;
+  const {
+    thread,
+    value: { session },
+  } = feed;
   const { status = "closed", waits = [] } = session.threads.find(({ id }) => id === thread) ?? {};
   const [chosen, setChosen] = useState();
   const isRoot = thread === session.id;
   const working = status === "running" || waits.some((wait) => wait.kind === "call");
   const interrupt = () => attempt(() => call("POST", path`/threads/${thread}/interrupt`));
-  const choose = (model) => attempt(async () => setChosen((await call("PUT", path`/threads/${thread}/model`, { model })).model));
+  const choose = (model) =>
+    attempt(async () => setChosen((await call("PUT", path`/threads/${thread}/model`, { model })).model));
 
   async function send(message) {
     await call("POST", path`/threads/${thread}/messages`, message);
@@ -39,13 +43,15 @@ function Conversation({ feed, fork }) {
           ${session.warnings.map((warning) => html`<p class="notice">${warning}</p>`)}
           ${session.prompts.map((prompt) => html`<${Prompt} key=${prompt.id} prompt=${prompt} />`)}
         </div>
-        ${status === "closed"
-          ? html`<p class="note">This thread has ended. <a href="#/s/${session.id}">Go to the main thread</a></p>`
-          : html`
+        ${
+          status === "closed"
+            ? html`<p class="note">This thread has ended. <a href="#/s/${session.id}">Go to the main thread</a></p>`
+            : html`
             <${Composer} place=${thread} placeholder="Message ${isRoot ? "the agent" : threadName(thread)}" send=${send}
               interrupt=${working || status === "needs_input" ? interrupt : null}>
               <${ModelChoice} value=${isRoot ? session.model : (chosen ?? session.model)} choose=${choose} />
-            <//>`}
+            <//>`
+        }
       </div>
     </div>`;
 }
@@ -60,7 +66,8 @@ export function SessionScreen({ thread, tab = "" }) {
 
   const post = (action, body) => call("POST", path`/sessions/${rootOf(thread)}/${action}`, body);
   const fork = (seq) => attempt(async () => go(`/s/${(await post("fork", { seq })).id}`));
-  const link = (name, to) => html`<a class="to-${to}" href="#/s/${thread}/${to}" aria-current=${tab === to ? "page" : null}>${name}</a>`;
+  const link = (name, to) =>
+    html`<a class="to-${to}" href="#/s/${thread}/${to}" aria-current=${tab === to ? "page" : null}>${name}</a>`;
   return html`
     <${Header} title=${title(session) + (thread.includes(".") ? ` · ${threadName(thread)}` : "")}>
       <${Status} status=${session.status} />
@@ -68,13 +75,15 @@ export function SessionScreen({ thread, tab = "" }) {
     <div class="tabs">
       ${link("Conversation", "")}${link("Timeline", "timeline")}${link("Details", "details")}
       <span class="gap" />
-      ${["paused", "failed"].includes(session.status) && html`<button class="quiet" onClick=${() => attempt(() => post("resume"))}>Resume</button>`}
+      ${["paused", "failed"].includes(session.status) && html`<button class="quiet"
+        onClick=${() => attempt(() => post("resume"))}>Resume</button>`}
       <button class="quiet" onClick=${() => fork()}>Fork</button>
       <button class="quiet danger" disabled=${["idle", "stopped"].includes(session.status)}
         onClick=${() => confirm("Stop this session, with all its calls, timers, subscriptions and threads?") && attempt(() => post("stop"))}>Stop</button>
     </div>
     <div class="panes" data-tab=${tab}>
-      ${tab === "timeline" ? html`<${Timeline} session=${session} />` : html`<${Conversation} feed=${feed} fork=${fork} />`}
+      ${tab === "timeline" ? html`<${Timeline} session=${session} />` : html`<${Conversation} feed=${feed}
+        fork=${fork} />`}
       <${Details} session=${session} thread=${thread} views=${views} />
     </div>`;
 }

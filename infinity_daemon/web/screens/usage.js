@@ -11,7 +11,10 @@ const dateBefore = (days) => new Date(Date.now() - days * 86_400_000).toISOStrin
 
 function SessionLink({ id }) {
   const [name, setName] = useState(id);
-  useTask(async (signal) => setName(await get(path`/sessions/${id}`, signal).then(title, () => `${id} (deleted)`)), [id]);
+  useTask(
+    async (signal) => setName(await get(path`/sessions/${id}`, signal).then(title, () => `${id} (deleted)`)),
+    [id],
+  );
   return html`<a href="#/s/${id}">${name}</a>`;
 }
 
@@ -19,8 +22,11 @@ const Table = ({ heading, rows }) => html`
   <table class="card figures">
     <thead><tr><th>${heading}</th><th>In</th><th>Out</th><th>Cost</th></tr></thead>
     <tbody>
-      ${rows.map(([name, { input_tokens, output_tokens, cost }]) => html`
-        <tr><td>${name}</td><td>${count(input_tokens)}</td><td>${count(output_tokens)}</td><td>${cost == null ? "–" : dollars(cost)}</td></tr>`)}
+      ${rows.map(
+        ([name, { input_tokens, output_tokens, cost }]) => html`
+        <tr><td>${name}</td><td>${count(input_tokens)}</td><td>${count(output_tokens)}</td>
+          <td>${cost == null ? "–" : dollars(cost)}</td></tr>`,
+      )}
     </tbody>
   </table>`;
 
@@ -36,11 +42,15 @@ export function UsageScreen() {
         ${[7, 30, 90].map((length) => html`<option value=${length}>Last ${length} days</option>`)}
       </select>
     <//>
-    ${report && html`
+    ${
+      report &&
+      html`
       <div class="page">
         <${Totals} usage=${report.total} />
         <${UsageChart} title="Tokens by day (UTC)" bars=${dates.map((date) => [date, report.days[date]])} />
         <${Table} heading="Model" rows=${Object.entries(report.models)} />
-        <${Table} heading="Session" rows=${dearest.map(([id, usage]) => [html`<${SessionLink} key=${id} id=${id} />`, usage])} />
-      </div>`}`;
+        <${Table} heading="Session" rows=${dearest.map(([id, usage]) => [html`<${SessionLink} key=${id}
+          id=${id} />`, usage])} />
+      </div>`
+    }`;
 }
