@@ -174,7 +174,10 @@ class ModelServer:
         if isinstance(reply, HangUp):
             http.transport.close()
             return web.Response()
-        return _refuse(reply) if isinstance(reply, Fail) else await _stream(http, request, write, reply)
+        try:
+            return _refuse(reply) if isinstance(reply, Fail) else await _stream(http, request, write, reply)
+        except ConnectionError:  # Tests kill the client on purpose.
+            return web.Response()
 
 
 def _refuse(failure):

@@ -144,6 +144,8 @@ def _take_message(d: Decision, content: i.UserMessage, id: str | None) -> None:
 def _take_for_call(d: Decision, content: CallInput) -> None:
     call = d.thread.calls.get(content.call)
     match content:
+        case i.Cancel() if timers := [seq for seq in d.thread.timers if str(seq) == content.call]:
+            d.record(r.Dequeued(seqs=tuple(timers)))
         case i.Cancel() if call is None:
             raise NotFound(f"Thread {d.thread.id} has no open call {content.call}.")
         case _ if call is None:

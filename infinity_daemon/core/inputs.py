@@ -52,7 +52,7 @@ class Stop(Value):
 
 
 class Cancel(Value):
-    """Ends one call, sleep or subscription."""
+    """Ends one call, sleep, subscription or timer, by the id that its wait has."""
 
     kind: Literal["cancel"] = "cancel"
     call: Text

@@ -127,7 +127,7 @@ class AgentSystemBuilder:
         chosen = dict.fromkeys(b.name for b in [*(builtins.DEFAULT_TOOLS if self._defaults else ()), *self._timed])
         own: list[Tool] = [BUILTIN_TOOLS[name] for name in chosen]
         own += [read_result_tool(self._parts.conversations)] if self._defaults else []
-        names = [prepare(tool).spec.name for tool in [*own, *self._static.tools]]
+        names = [*(tool.name for tool in own), *(prepare(tool).spec.name for tool in self._static.tools)]
         if twice := {name for name in names if names.count(name) > 1}:
             raise BadInput(f"Two tools are named {', '.join(sorted(twice))}. Rename one, with @tool(name=...).")
         return replace(self._parts, config=self._source or self._static, builtins=tuple(own), _toolboxes={})

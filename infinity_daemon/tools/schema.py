@@ -6,8 +6,6 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-import jsonschema_rs
-
 from infinity_daemon.core.values import clip
 
 MAX_SCHEMA_NODES = 100_000
@@ -26,6 +24,8 @@ def alias(name: str) -> str:
 
 def checker(schema: dict[str, Any]) -> Callable[[Any], str | None]:
     """A function that says what is wrong with some arguments. Raises ValueError if the schema is invalid."""
+    import jsonschema_rs  # Several megabytes, which an idle daemon can do without.
+
     if _expanded_size(schema, schema, {}) > MAX_SCHEMA_NODES:
         raise ValueError(f"its schema is too complex: it has over {MAX_SCHEMA_NODES:,} parts, references included")
     try:

@@ -7,6 +7,7 @@ import random
 
 from PIL import Image
 
+from infinity_daemon import UserMessage, addressed
 from infinity_daemon.daemon import trust
 from tests.daemon.test_tool_servers import call_back, received
 from tests.model_server import Call, Fail, Raw, Stall
@@ -136,3 +137,12 @@ async def test_an_image_of_too_many_bytes_is_made_smaller(world, model):
     session = await world.session()
     await session.say("look", images=[{"media_type": "image/png", "data": base64.b64encode(png.getvalue()).decode()}])
     assert png.tell() > 5_000_000 > len(str((await model.sees("look")).body))
+
+
+async def test_a_message_that_is_kept_for_later_can_be_cancelled(world, clock):
+    session = await world.session()
+    await world.daemon.system.send(addressed(session.id, UserMessage(text="later")), at=clock.now() + 60)
+    (wait,) = (await session.becomes("waiting"))["threads"][0]["waits"]
+    await world.ok("DELETE", f"/threads/{session.id}/calls/{wait['id']}")
+    await clock.advance(minutes=2)
+    assert await session.texts("user") == []

@@ -187,6 +187,7 @@ class Run:
         world.expect(world.loop.now + world.rng.choice((0, 0, 3_000)))
         await self._come_to_rest()
         service.cancel()
+        world.process.frozen = True  # Or a timer could go off while the logs are being read.
         await self._audit([person.session for person in people])
 
     async def _come_to_rest(self):

@@ -20,14 +20,14 @@ class Process(Clock):
 
     def __init__(self, world):
         self.world, self.dead, self.system = world, False, None
-        self.disk = SimulatedDisk(world, self)
+        self.disk, self.frozen = SimulatedDisk(world, self), False
         self.stopping, self.over = asyncio.Event(), asyncio.Event()
 
     def now(self):
         return self.world.loop.now
 
     def call_at(self, when, callback):
-        return self.world.loop.call_at(when, lambda: self.dead or callback()).cancel
+        return self.world.loop.call_at(when, lambda: self.dead or self.frozen or callback()).cancel
 
     def start(self, work):
         context = contextvars.Context()

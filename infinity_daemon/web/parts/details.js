@@ -7,7 +7,7 @@ import { View } from "./output.js";
 import { Status } from "./small.js";
 
 const KINDS = { call: "Call", sleep: "Sleep", subscription: "Subscription", timer: "Timer", provider: "Retry" };
-const CANCELLABLE = ["call", "sleep", "subscription"];
+const CANCELLABLE = ["call", "sleep", "subscription", "timer"];
 const hasContent = ([, content]) => !["null", '""', "[]", "{}"].includes(JSON.stringify(content));
 
 function Wait({ thread, wait }) {
@@ -22,7 +22,7 @@ function Wait({ thread, wait }) {
           ${wait.until && html` · <time title=${moment(wait.until)}>${duration(wait.until - now)} left</time>`}
         </small>
       </div>
-      ${CANCELLABLE.includes(wait.kind) && html`<button class="quiet" aria-label="Cancel ${wait.name}"
+      ${CANCELLABLE.includes(wait.kind) && html`<button class="quiet" aria-label="Cancel ${waitName(wait)}"
         onClick=${cancel}>Cancel</button>`}
     </li>`;
 }
