@@ -79,13 +79,7 @@ def _admit(d: Decision) -> None:
         cause = "A message from the user" if d.has("user") else "An event"
         if d.has("user"):
             d.resume_children()  # Only now does the turn begin that lifts their limit.
-        if (
-            (parent := parent_of(thread.id))
-            and _is_done(thread)
-            and thread.last_words.strip()
-            and not thread.handles_event
-        ):
-            d.send(parent, Note(sender=thread.id, text=thread.last_words))  # But for this input, they were its report.
+        _pass_on_last_words(d)
         for call in thread.unanswered:
             if call.state.passive:
                 d.cancel(call, f"{cause} ended the wait, on {moment(d.now)}.", error=False)
@@ -96,6 +90,14 @@ def _admit(d: Decision) -> None:
                 )
         for queued in d.take("event", MAX_EVENTS_PER_ROUND) + d.take("user"):
             d.record(queued.message)
+
+
+def _pass_on_last_words(d: Decision) -> None:
+    """A child had given its answer, and stays open only because someone wrote to it meanwhile."""
+    thread, parent = d.thread, parent_of(d.thread.id)
+    has_answered = _is_done(thread) and not thread.handles_event and thread.last_words.strip()
+    if parent and has_answered and (d.has("user") or d.has_word_from_parent):
+        d.send(parent, Note(sender=thread.id, text=thread.last_words))
 
 
 def _is_done(thread: Thread) -> bool:

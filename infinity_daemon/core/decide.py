@@ -69,7 +69,7 @@ def _check(d: Decision, content: i.Input) -> None:
         raise NotFound(f"There is no thread {thread.id}.")
     if thread.is_closed and isinstance(content, i.UserMessage | i.Compact | i.Later):
         raise Conflict(f"Thread {thread.id} is closed. Write to its session instead.")
-    if isinstance(content, i.CallEvent | i.Later) or (isinstance(content, i.UserMessage) and thread.hold is None):
+    if _is_limited(thread, content):
         queued = sum(map(len, thread.queues.values())) + len(thread.timers) + len(d.arrivals)
         if queued >= d.limits.queued_inputs:
             raise LimitExceeded(f"Thread {thread.id} has {queued} inputs queued (limits.queued_inputs). Try later.")
@@ -77,6 +77,14 @@ def _check(d: Decision, content: i.Input) -> None:
             raise LimitExceeded(f"Thread {thread.id} has {MAX_QUEUED_TEXT:,} characters queued. Try later.")
     if isinstance(content, i.ViewUpdate) and len({*thread.views, content.view_type}) > MAX_VIEWS:
         raise LimitExceeded(f"A thread has at most {MAX_VIEWS} views. Clear one first.")
+
+
+def _is_limited(thread: Thread, content: i.Input) -> bool:
+    """What ends something, or gets a held thread going, must get in however full the queue is."""
+    if isinstance(content, i.CallEvent):
+        call = thread.calls.get(content.call)
+        return call is not None and not (content.final and call.state.stage == "subscribed")
+    return isinstance(content, i.Later) or (isinstance(content, i.UserMessage) and thread.hold is None)
 
 
 def _take_input(d: Decision, content: i.Input, id: str | None = None) -> None:

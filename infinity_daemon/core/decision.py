@@ -63,6 +63,11 @@ class Decision:
     def has(self, lane: r.Lane) -> bool:
         return lane in self.thread.queues or any(queued.lane == lane for queued in self.arrivals)
 
+    @property
+    def has_word_from_parent(self) -> bool:
+        events = [*self.thread.queues.get("event", {}).values(), *self.arrivals]
+        return any(isinstance(queued.message, Event) and queued.message.source == "parent" for queued in events)
+
     def take(
         self, lane: r.Lane, limit: int | None = None, where: Callable[[r.Queued], bool] = lambda _: True
     ) -> list[r.Queued]:
@@ -187,8 +192,7 @@ class Decision:
         self.record(r.Rested())
 
     def close(self, report: str | None) -> None:
-        events = [*self.thread.queues.get("event", {}).values(), *self.arrivals]
-        if any(isinstance(queued.message, Event) and queued.message.source == "parent" for queued in events):
+        if self.has_word_from_parent:
             report = f"{report or ''}\n\n{UNREAD}".strip()
         self.halt("Cancelled: the thread closed.")
         self.record(r.Held(why="closing", reason=report))

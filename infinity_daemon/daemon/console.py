@@ -125,7 +125,7 @@ class _Site:
     def __init__(self, address: Address) -> None:
         self.address, self._boot = address, secrets.token_hex(16)
         self._secrets = address.token, address.sign(f"key {self._boot}")
-        self._hosts = f"{HOST}:{address.port}", f"localhost:{address.port}"
+        self._hosts = (f"{HOST}:{address.port}",)  # Not "localhost": a stranger could hold this port on [::1].
         self._files = {f"/{file.relative_to(PAGE)}": file for file in PAGE.rglob("*") if file.suffix in MEDIA_TYPES}
         self._files["/"] = PAGE / "index.html"
 

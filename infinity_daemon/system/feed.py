@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -12,7 +13,7 @@ from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.records import Commit, Viewed
 from infinity_daemon.core.status import Prompt, SessionStatus
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import InfinityError
+from infinity_daemon.errors import InfinityError, Unavailable
 from infinity_daemon.models.base import Delta
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.hub import Discarded, Listener
@@ -91,6 +92,9 @@ class Feed(Listener):
         self._items = deque([*(View(*view) for view in thread.views.items()), *(loaded.draft if loaded else ())])
         self._changed, self._behind, last = True, False, thread.seq
         self._seq = last
+        if not (loaded and loaded.synced):  # A reader resumes by number, so it is shown nothing that could be undone.
+            with suppress(Unavailable):
+                await threads.conversations.sync(self._id)
         for start in range(max(self._after, thread.base) + 1, last + 1, PAGE_RECORDS):
             yield [*await threads.entries(self._id, start, min(start + PAGE_RECORDS - 1, last))]
         self._after = last

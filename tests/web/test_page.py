@@ -81,7 +81,9 @@ async def test_approve_from_the_inbox_by_keyboard_then_cancel_and_stop_on_a_phon
     await page.keyboard.press("i")
     await expect(button(page, "Allow once")).to_be_visible()
     await page.keyboard.press("p")
-    await page.keyboard.press("Enter")
+    await expect(button(page, "Deny")).to_be_focused()
+    for key in ("Shift+Tab", "Shift+Tab", "Enter"):
+        await page.keyboard.press(key)
     await expect(page.get_by_text("Nothing needs you")).to_be_visible()
 
     await page.set_viewport_size({"width": 360, "height": 700})
@@ -185,3 +187,19 @@ async def test_long_histories_and_lists_come_a_page_at_a_time_and_can_be_searche
     await expect(page.locator(".row")).to_have_count(50)
     await page.locator(".rows").evaluate("rows => rows.scrollTo(0, 1e6)")
     await expect(page.locator(".row")).to_have_count(100)
+
+
+async def test_a_double_click_does_not_allow_the_call_that_slides_under_it(page, world, model):
+    world.configure(bundled=True)
+    model.queue(Call("run_command", command="echo one"), Call("run_command", command="echo two"))
+    sessions = [await world.session("go") for _ in range(2)]
+    await expect(page).to_have_title("(2) infinity")
+    await page.keyboard.press("Escape")
+    await page.keyboard.press("i")
+    await expect(button(page, "Allow once")).to_have_count(2)
+    await button(page, "Allow once").first.click()
+    await expect(button(page, "Allow once")).to_have_count(1)
+    await page.mouse.down(click_count=2)
+    await page.mouse.up(click_count=2)
+    await expect(button(page, "Allow once")).to_be_enabled()
+    assert sorted([len((await session.info())["prompts"]) for session in sessions]) == [0, 1]

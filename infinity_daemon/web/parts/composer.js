@@ -26,8 +26,14 @@ async function read(file) {
   return { name: file.name, url: reader.result, image: { media_type: file.type, data: reader.result.split(",")[1] } };
 }
 
+/** A code block that nothing in `text` can end. */
+function fenced(text) {
+  const fence = "`".repeat((text.match(/`+/g) ?? []).reduce((most, run) => Math.max(most, run.length + 1), 3));
+  return [fence, text.replace(/\n$/, ""), fence].join("\n");
+}
+
 function messageOf({ id, text, files }) {
-  const quoted = files.filter((file) => !file.image).map((file) => `<file name="${file.name}">\n${file.text}\n</file>`);
+  const quoted = files.filter((file) => !file.image).map((file) => `Contents of ${file.name}:\n${fenced(file.text)}`);
   return { id, text: [text, ...quoted].join("\n\n").trim(), images: files.flatMap((file) => file.image ?? []) };
 }
 

@@ -1,10 +1,12 @@
 // A question that waits for the user.
 
 import { call, path } from "../api.js";
-import { attempt, html, useState } from "../ui.js";
+import { attempt, html, useLayoutEffect, useState } from "../ui.js";
 import { plain, threadName } from "../words.js";
 
 const HEADINGS = { approval: "Approval", choice: "Question", input: "Question", oauth: "Sign-in" };
+const SLIDE_MS = 500;
+let lastGone = -Infinity;
 
 export function Prompt({ prompt }) {
   const [sent, setSent] = useState(false);
@@ -20,8 +22,12 @@ export function Prompt({ prompt }) {
     event.preventDefault();
     answer(event.currentTarget.elements.answer.value);
   };
+  useLayoutEffect(() => () => void (lastGone = performance.now()), []);
+  // When a card goes, the next one slides under the pointer, and must not get a click that was meant for it.
+  const isMeant = ({ detail }) => !detail || (detail === 1 && performance.now() - lastGone > SLIDE_MS);
   const choice = (text, index) =>
-    html`<button type="button" class=${index ? "" : "primary"} onClick=${() => answer(index)}>${plain(text)}</button>`;
+    html`<button type="button" class=${index === prompt.default ? "primary" : ""}
+      onClick=${(event) => isMeant(event) && answer(index)}>${plain(text)}</button>`;
   return html`
     <form class="prompt ${prompt.kind}" aria-label=${HEADINGS[prompt.kind]} onSubmit=${submit}>
       <h3>${HEADINGS[prompt.kind]}${prompt.thread_id.includes(".") && ` · ${threadName(prompt.thread_id)}`}</h3>

@@ -3,7 +3,7 @@
 import { inbox } from "../directory.js";
 import { Prompt } from "../parts/prompt.js";
 import { Empty, Header, More } from "../parts/small.js";
-import { html, useCell, useState } from "../ui.js";
+import { html, useCell, useRef, useState } from "../ui.js";
 import { folder, title } from "../words.js";
 
 const PAGE = 50;
@@ -11,9 +11,11 @@ const PAGE = 50;
 export function InboxScreen() {
   const sessions = useCell(inbox);
   const [shown, setShown] = useState(PAGE);
-  // The longest wait comes first, so that a new prompt never slides under the pointer.
+  // The longest wait comes first, and each keeps its place, so that nothing slides under the pointer.
+  const since = useRef(new Map());
+  since.current = new Map(sessions?.map(({ id, updated }) => [id, since.current.get(id) ?? updated]));
   const entries = sessions
-    ?.toSorted((a, b) => a.updated - b.updated)
+    ?.toSorted((a, b) => since.current.get(a.id) - since.current.get(b.id))
     .slice(0, shown)
     .map(
       (session) => html`

@@ -12,7 +12,9 @@ export function NewScreen() {
   const [typed, setTyped] = useState();
   const [model, setModel] = useState();
   const made = useRef(); // If the message is refused, the next try uses the same session.
-  const cwd = typed ?? folders[0] ?? "";
+  const suggested = useRef(); // It stays, whatever sessions others start meanwhile.
+  suggested.current ??= folders[0];
+  const cwd = typed ?? suggested.current ?? "";
 
   async function send(message) {
     if (!cwd) throw new Error("Give the absolute path of the folder that the agent is to work in.");

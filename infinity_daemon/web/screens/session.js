@@ -9,7 +9,7 @@ import { ModelChoice } from "../parts/models.js";
 import { Prompt } from "../parts/prompt.js";
 import { Empty, Header, Status } from "../parts/small.js";
 import { Timeline } from "../parts/timeline.js";
-import { Cell, attempt, go, html, useCell, useMemo, useState, useTask } from "../ui.js";
+import { Cell, attempt, go, html, useCell, useEffect, useMemo, useState, useTask } from "../ui.js";
 import { rootOf, threadName, title } from "../words.js";
 
 // An open stream counts as watching, which silences notifications, so a hidden tab has none.
@@ -61,6 +61,8 @@ export function SessionScreen({ thread, tab = "" }) {
   const { session, views, error } = useCell(feed);
   const watching = useCell(visible);
   useTask(async (signal) => watching && feed.follow(signal), [feed, watching]);
+  const whole = session && thread.replace(rootOf(thread), session.id); // The address may hold a prefix.
+  useEffect(() => void (whole && whole !== thread && location.replace(`#/s/${whole}/${tab}`)), [whole, thread]);
   if (error) return html`<${Header} title="Session" /><${Empty} title="This thread cannot be shown">${error}<//>`;
   if (!session) return html`<${Header} title="" />`;
 
@@ -81,6 +83,7 @@ export function SessionScreen({ thread, tab = "" }) {
       <button class="quiet danger" disabled=${["idle", "stopped"].includes(session.status)}
         onClick=${() => confirm("Stop this session, with all its calls, timers, subscriptions and threads?") && attempt(() => post("stop"))}>Stop</button>
     </div>
+    ${tab && session.prompts.length > 0 && html`<p class="notice"><a href="#/s/${thread}">A question is waiting for you.</a></p>`}
     <div class="panes" data-tab=${tab}>
       ${tab === "timeline" ? html`<${Timeline} session=${session} />` : html`<${Conversation} feed=${feed}
         fork=${fork} />`}
