@@ -118,6 +118,8 @@ def _close_if_done(d: Decision, parent: str) -> None:
 
 def _deadline(d: Decision) -> float | None:
     thread = d.thread
+    if not (thread.calls or thread.timers or thread.hold):
+        return None
     times = [call.state.due for call in thread.calls.values() if call.state.due is not None]
     times += [timer.at for timer in thread.timers.values()]
     if thread.hold and thread.hold.until is not None:

@@ -72,6 +72,8 @@ class Decision:
         self, lane: r.Lane, limit: int | None = None, where: Callable[[r.Queued], bool] = lambda _: True
     ) -> list[r.Queued]:
         """Remove the oldest from a lane, and return them."""
+        if not self.has(lane):
+            return []
         stored = dict(islice((item for item in self.thread.queues.get(lane, {}).items() if where(item[1])), limit))
         if stored:
             self.record(r.Dequeued(seqs=tuple(stored)))

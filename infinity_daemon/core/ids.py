@@ -1,6 +1,7 @@
 """Thread ids. A child's id is its parent's with a number added (`k3f9.2.1`), so an id gives its place in a tree."""
 
 import re
+from functools import lru_cache
 
 # Lower case only: ids become file names, and not every file system tells cases apart.
 THREAD_ID = r"[a-z0-9][a-z0-9_-]{0,63}(\.[0-9]{1,9}){0,16}"
@@ -16,6 +17,7 @@ def parent_of(thread_id: str) -> str | None:
     return thread_id.rpartition(".")[0] or None
 
 
+@lru_cache(1024)
 def lineage(thread_id: str) -> tuple[str, ...]:
     """The ids from the root down to this thread."""
     parent = parent_of(thread_id)

@@ -100,7 +100,7 @@ class Thread:
 
     @property
     def owes_reply(self) -> bool:
-        return self.needs_reply and self.hold is None and not self.unanswered
+        return self.needs_reply and self.hold is None and not (self.calls and self.unanswered)
 
     @property
     def needs_model(self) -> bool:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -110,7 +110,12 @@ def shorten(text: str, length: int, how_to_read: str = "") -> str:
 
 def moment(at: float) -> str:
     """A time as models and people are told it."""
-    when = datetime.fromtimestamp(int(at), UTC)  # Not strftime, whose day names change with the locale.
+    return _moment(int(at))
+
+
+@lru_cache(16)
+def _moment(second: int) -> str:
+    when = datetime.fromtimestamp(second, UTC)  # Not strftime, whose day names change with the locale.
     return f"{_DAYS[when.weekday()]} {str(when)[:19]} UTC"
 
 

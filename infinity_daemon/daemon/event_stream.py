@@ -39,6 +39,7 @@ class EventStreams:
             raise LimitExceeded(f"The daemon serves at most {MAX_STREAMS:,} event streams. Close some.")
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
         self._open[thread.id] += 1
+        is_paced = self._open[thread.id] > UNPACED_STREAMS
         try:
             async with aclosing(thread.event_batches(int(after))) as batches:
                 batch = await anext(batches)  # So that damage is reported as an error.
@@ -48,7 +49,7 @@ class EventStreams:
                         encode = self._encode_once if (crowd := self._open[thread.id]) > 1 else self._encode
                         async with asyncio.timeout(SLOW_CLIENT_SECONDS):
                             await response.write(b"".join(map(encode, batch)))
-                        if crowd > UNPACED_STREAMS:  # Events then go out in fewer writes.
+                        if is_paced:  # Those who join a crowd get their events in fewer writes.
                             await asyncio.sleep(min(crowd / 1000, 0.1))
                         batch = await anext(batches)
         finally:

@@ -33,6 +33,7 @@ from infinity_daemon.triggers.watch import WatchFiles
 from infinity_daemon.workspace.policy import Boundary, sandbox_works
 
 LOOK_AGAIN_SECONDS = 1
+FIRST_LOOK_SECONDS = 2
 RESTING_SESSIONS = 64
 
 
@@ -70,7 +71,7 @@ class SessionRapManager:
     async def resolve(self, thread_id: str) -> ThreadConfig:
         session = self._sessions.get(session_of(thread_id)) or await self._open(session_of(thread_id))
         session.used = self.system.parts.clock.now()
-        session.timer.no_later_than(session.used + self._settings.get().tools.idle_seconds)
+        session.timer.no_later_than(session.used + min(self._settings.get().tools.idle_seconds, FIRST_LOOK_SECONDS))
         async with session.lock:
             await self._follow_files(session)
             if await session.servers.load() or session.config is None:
@@ -187,15 +188,16 @@ class SessionRapManager:
         if (session := self._sessions.get(session_id)) is None:
             return
         clock, idle_seconds, used = self.system.parts.clock, self._settings.get().tools.idle_seconds, session.used
-        rests_at = await self._last_active(session) + idle_seconds
+        has_servers = any(host.is_up for host in session.servers)
+        rests_at = await self._last_active(session) + (idle_seconds if has_servers else 0)
         if not session.lock.locked():
             async with session.lock:
                 await self._follow_files(session)
-        idle = clock.now() >= rests_at and session.used == used and not session.lock.locked()
+        same = session.used == used and has_servers == any(host.is_up for host in session.servers)
+        idle = clock.now() >= rests_at and same and not session.lock.locked()
         await session.servers.stop_unneeded(idle=idle)
         if not idle or session.used != used or any(host.calls for host in session.servers):
-            soonest = clock.now() + (max(idle_seconds, LOOK_AGAIN_SECONDS) if idle else 0.1)
-            session.timer.no_later_than(max(rests_at, soonest))
+            session.timer.no_later_than(max(rests_at, clock.now() + max(idle_seconds * idle, LOOK_AGAIN_SECONDS)))
         elif not any(host.is_up for host in session.servers) and session_id in self._sessions:
             self._resting[session_id] = self._sessions.pop(session_id)
             if len(self._resting) > RESTING_SESSIONS:

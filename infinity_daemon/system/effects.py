@@ -40,11 +40,10 @@ class Effects:
     def __init__(self, engine: Engine, thread_id: str) -> None:
         self.engine, self.id = engine, thread_id
         self.config: ThreadConfig | None = None
-        """That of the latest round, so that a call runs on the tool that it was checked against."""
+        """That of a round which has just ended, so that its calls run on the tools that they were checked against."""
 
     async def _config(self) -> ThreadConfig:
-        self.config = self.config or await self.engine.parts.config.resolve(self.id)
-        return self.config
+        return self.config or await self.engine.parts.config.resolve(self.id)
 
     async def _tool(self, name: str, call_id: str) -> tuple[Tool, ToolContext]:
         config = await self.engine.patiently(self._config)
@@ -86,7 +85,6 @@ class Effects:
             except Exception as error:
                 reason = f"{RESTARTED} {describe_failure(call.name, error)}"
             await self.engine.parts.clock.sleep(seconds)
-            self.config = None
         return CallLost(call=call.id, reason=reason)
 
     def _start_stream(self, tool: Tool, arguments: Arguments, call_id: str, context: ToolContext) -> None:

@@ -25,6 +25,7 @@ from infinity_daemon.system.files import set_aside
 from infinity_daemon.system.rounds import Round, discard_draft
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.system.threads import Loaded
+from infinity_daemon.tools.config import ThreadConfig
 
 log = logging.getLogger(__name__)
 Work = Callable[[], Awaitable[Input | Outcome]]
@@ -72,6 +73,7 @@ class Step:
         self._running: dict[Key | None, asyncio.Task[None]] = {}
         """Effects by key, each from its start until its outcome is committed."""
         self._tasks = Tasks()
+        self._config: ThreadConfig | None = None
         self._round: Key | None = None
         self._lost: list[tuple[str, int]] | None = None
 
@@ -198,6 +200,7 @@ class Step:
     def _act(self, loaded: Loaded, thread: Thread) -> None:
         """Start each effect that is owed and not under way, and cancel those that are out of date."""
         effects, host = self._effects, self.engine.host
+        effects.config, self._config = self._config, None
         current = Key("round", thread.cue) if thread.needs_model else None
         if self._round != current:
             self._stop(self._round)
@@ -227,7 +230,7 @@ class Step:
     async def _ask(self, loaded: Loaded, cue: int) -> Input | Outcome:
         round = Round(self.engine, loaded, cue)
         outcome = await round.run()
-        self._effects.config = round.config or self._effects.config
+        self._config = round.config
         return outcome
 
     def _start(self, key: Key, work: Work) -> None:

@@ -38,20 +38,20 @@ class Prepared:
 
 def prepare(tool: Tool) -> Prepared:
     """Worked out once for each tool. Raises BadInput if it cannot be offered."""
+    if isinstance(known := getattr(tool, "__dict__", {}).get("_prepared"), Prepared):
+        return known
     if not isinstance(tool, Tool):
         raise BadInput(f"{tool!r} is not a tool. Put @tool above a function, or give an instance of a Tool.")
     if missing := [name for name in ("name", "description", "parameters") if not hasattr(tool, name)]:
         raise BadInput(f"{type(tool).__name__} is not a whole tool. Give it {' and '.join(missing)}.")
-    prepared: Prepared | None = vars(tool).get("_prepared")
-    if prepared is None:
-        try:
-            if tool.name == EVENT_TOOL:
-                raise ValueError("that name is reserved")
-            check = checker(schema := clean(tool.parameters))
-        except (ValueError, RecursionError) as error:
-            raise BadInput(f"The tool {tool.name} cannot be used: {error}") from None
-        offered = alias(tool.name), clip(clean(tool.description), LONGEST_DESCRIPTION), portable(schema)
-        prepared = vars(tool)["_prepared"] = Prepared(ToolSpec(*offered), check, json.dumps(offered))
+    try:
+        if tool.name == EVENT_TOOL:
+            raise ValueError("that name is reserved")
+        check = checker(schema := clean(tool.parameters))
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"The tool {tool.name} cannot be used: {error}") from None
+    offered = alias(tool.name), clip(clean(tool.description), LONGEST_DESCRIPTION), portable(schema)
+    prepared = vars(tool)["_prepared"] = Prepared(ToolSpec(*offered), check, json.dumps(offered))
     return prepared
 
 
