@@ -22,7 +22,7 @@ T = TypeVar("T")
 class DataFolder:
     def __init__(self, path: str, disk: Disk) -> None:
         self.path, self.disk = path, disk
-        self._ready = False
+        self._ready, self._early = False, 0
         self._preparing = threading.Lock()
 
     def session(self, thread_id: str) -> str:
@@ -56,8 +56,12 @@ class DataFolder:
 
     async def _when_ready(self, run: Callable[[], Awaitable[T]]) -> T:
         try:
-            if not self._ready:
-                await self.disk.run(None, self._prepare)
+            if not self._ready or self._early:  # Behind those that came before it was ready, to keep their order.
+                self._early += 1
+                try:
+                    await self.disk.run(None, self._prepare)
+                finally:
+                    self._early -= 1
             return await run()
         except OSError as error:
             raise Unavailable(

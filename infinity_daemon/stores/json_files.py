@@ -58,10 +58,8 @@ class JsonConversationStore:
 
         def append() -> Syncing[None]:
             if new_session:
-                shard = os.path.dirname(session := self._folder.session(thread_id))
-                yield from self._add_shard(shard)
-                self._disk.make_folder(session)
-                yield shard
+                yield from self._add_shard(os.path.dirname(session := self._folder.session(thread_id)))
+                self._disk.make_folder(session)  # The log syncs its name.
             yield from self._log(thread_id).append(commit, index())
 
         await self._folder.run_together(thread_id, append())
@@ -257,23 +255,29 @@ class JsonConversationStore:
 
     @asynccontextmanager
     async def claim(self) -> AsyncIterator[None]:
-        def claim() -> int:
-            try:
-                lock = self._disk.open(f"{self._folder.path}/lock", create=True, wait=False)
-            except BlockingIOError:
-                raise Conflict(f"Another system is already running on {self._folder.path}.") from None
-            if self._disk.exists(lost := f"{self._folder.path}/index/lost"):
-                self._index_everything()
-                self._disk.remove(lost)
-            for name in self._disk.names(trash := f"{self._folder.path}/trash"):
-                self._disk.remove_folder(f"{trash}/{name}")
-            return lock
+        disk, path, locks = self._disk, self._folder.path, list[int]()
 
-        lock = await self._folder.run(None, claim)
+        def claim() -> None:
+            try:
+                locks.append(disk.open(f"{path}/lock", create=True, wait=False))
+            except BlockingIOError:
+                raise Conflict(f"Another system is already running on {path}.") from None
+            # Another may have run here since we last looked, so nothing that we knew of the index still holds.
+            self._work, self._sessions.latest_bucket = WorkIndex(disk, f"{path}/index"), None
+            if disk.exists(lost := f"{path}/index/lost"):
+                self._index_everything()
+                disk.remove(lost)
+            for name in disk.names(f"{path}/trash"):
+                disk.remove_folder(f"{path}/trash/{name}")
+
         try:
+            await self._folder.run(None, claim)
             yield
         finally:
-            self._disk.close(lock)
+            if not locks:  # A claim that was cancelled may still be under way.
+                await disk.run(None, lambda: None)
+            for lock in locks:
+                disk.close(lock)
 
 
 class JsonStateStore:

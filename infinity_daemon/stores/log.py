@@ -126,7 +126,8 @@ class Log:
                 file.seek(start := _line_start(file, end.size - 1))
                 self.disk.write(fd, file.read(end.size - start), start)
             yield fd
-        yield os.path.dirname(self.path)
+        yield (session := os.path.dirname(self.path))
+        yield os.path.dirname(session)
         self._secured = end
 
     def _line_holding(self, file: BinaryIO, seq: int, size: int) -> int:

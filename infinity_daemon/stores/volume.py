@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 
 MOST_DIRTY_KB = 32_768
@@ -16,20 +15,24 @@ OLDEST_KERNEL = [5, 8]
 
 def sync_volume(files: Sequence[int | str]) -> bool:
     """Sync all of these descriptors and folders at once, if that is safe and quick. If not, returns False.
+    Raises OSError if none of them can be taken for synced.
 
     The first must have been opened before any was written, since only failures after that are sure to be reported.
     """
-    with suppress(OSError):
+    try:
         devices = {os.stat(file).st_dev for file in files}
-        if len(devices) == 1 and _is_trusted(devices.pop()) and _dirty_kb() <= MOST_DIRTY_KB:
-            fd = os.dup(files[0]) if isinstance(files[0], int) else os.open(files[0], os.O_RDONLY)
-            try:
-                if _libc().syncfs(fd) == 0:
-                    os.fsync(fd)  # With no journal, syncfs leaves its last blocks in the drive's cache.
-                    return True
-            finally:
-                os.close(fd)
-    return False
+        if len(devices) > 1 or not _is_trusted(devices.pop()) or _dirty_kb() > MOST_DIRTY_KB:
+            return False
+        fd = os.dup(files[0]) if isinstance(files[0], int) else os.open(files[0], os.O_RDONLY)
+    except OSError:
+        return False
+    try:
+        if _libc().syncfs(fd) != 0:  # The failure may be another program's. Each file's own sync will tell.
+            return False
+        os.fsync(fd)  # With no journal, syncfs leaves its last blocks in the drive's cache.
+        return True
+    finally:
+        os.close(fd)
 
 
 @cache

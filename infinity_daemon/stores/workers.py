@@ -110,7 +110,7 @@ class _Worker:
 
     def _run(self, jobs: list[_Job]) -> None:
         """Take all to their next sync, do those syncs, and so on."""
-        everyone, alone = jobs, list[_Job]()
+        alone: list[_Job] = []
         while jobs:
             waiting: list[tuple[_Job, int | str]] = []
             for job in jobs:
@@ -123,6 +123,8 @@ class _Worker:
                     job.failure = error
                 else:
                     alone.append(job) if need is None else waiting.append((job, need))
+                    continue
+                job.caller.finish(job)
             self._sync(waiting)
             jobs = [job for job, _ in waiting]
         for job in alone:
@@ -130,13 +132,17 @@ class _Worker:
                 job.result = drive(job.work, job.sync)
             except Exception as error:
                 job.failure = error
-        for job in everyone:
             job.caller.finish(job)
 
     def _sync(self, waiting: list[tuple[_Job, int | str]]) -> None:
         needs = sorted(dict.fromkeys(need for _, need in waiting), key=lambda need: isinstance(need, str))
         if len(needs) >= SMALLEST_SHARED_SYNC:
-            if sync_volume(needs):
+            try:
+                if sync_volume(needs):
+                    return
+            except OSError as error:
+                for job, _ in waiting:
+                    job.failure = error
                 return
             self.apart_until = time.monotonic() + APART_SECONDS
         failures: dict[int | str, OSError | None] = {}

@@ -56,7 +56,7 @@ async def store(tmp_path, monkeypatch):
 
 async def append_together(store):
     """The worker is kept busy until all are queued."""
-    disk, go = store._disk, threading.Event()
+    disk, blocked, go = store._disk, threading.Event(), threading.Event()
 
     async def append(id):
         await store.append(id, SECOND, busy=True)
@@ -64,9 +64,12 @@ async def append_together(store):
 
     def block():
         yield from ()
+        blocked.set()
         go.wait()
 
-    tasks = [asyncio.ensure_future(work) for work in (disk.run_together("block", block()), *map(append, IDS))]
+    tasks = [asyncio.ensure_future(disk.run_together("block", block()))]
+    await asyncio.to_thread(blocked.wait)
+    tasks += [asyncio.ensure_future(append(id)) for id in IDS]
     await asyncio.sleep(0)
     go.set()
     return (await asyncio.gather(*tasks, return_exceptions=True))[1:]
@@ -103,3 +106,21 @@ def test_the_volume_is_not_synced_as_a_whole_across_devices_or_behind_other_prog
     assert not volume.sync_volume([str(tmp_path), "/dev"])
     monkeypatch.setattr(volume, "MOST_DIRTY_KB", -1)
     assert not volume.sync_volume([str(tmp_path)])
+
+
+async def test_a_shared_sync_that_fails_acknowledges_nothing(store, monkeypatch):
+    def fail(files):
+        raise OSError(errno.EIO, "I/O error")
+
+    monkeypatch.setattr(workers, "sync_volume", fail)
+    assert {type(outcome) for outcome in await append_together(store)} == {Unavailable}
+    assert await store.read("t7") == [FIRST]
+
+
+async def test_a_claim_that_is_cancelled_leaves_no_lock(store):
+    claiming = asyncio.ensure_future(store.claim().__aenter__())
+    await asyncio.sleep(0)
+    claiming.cancel()
+    await asyncio.wait([claiming])
+    async with store.claim():
+        assert await store.busy() == sorted(IDS)
