@@ -12,7 +12,15 @@ from infinity_daemon.core.messages import Assistant, Message, Result, Summary
 from infinity_daemon.core.records import Commit, Created, Held
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.daemon.metrics import Metrics
-from infinity_daemon.models.base import Delta, ModelInfo, ModelProvider, ModelRequest, ModelSource, Reply, ResolvedModel
+from infinity_daemon.models.base import (
+    Delta,
+    ModelProvider,
+    ModelRequest,
+    ModelSource,
+    ProviderWrapper,
+    Reply,
+    ResolvedModel,
+)
 from infinity_daemon.system.hub import Hub, Listener
 
 if TYPE_CHECKING:
@@ -90,19 +98,9 @@ class Telemetry(Listener):
 
 
 @dataclass(frozen=True, slots=True)
-class _Measured:
+class _Measured(ProviderWrapper):
     provider: ModelProvider
     telemetry: Telemetry
-
-    @property
-    def name(self) -> str:
-        return self.provider.name
-
-    async def describe(self, model_id: str) -> ModelInfo | None:
-        return await self.provider.describe(model_id)
-
-    async def aclose(self) -> None:
-        await self.provider.aclose()
 
     async def complete(self, request: ModelRequest, on_delta: Callable[[Delta], None]) -> Reply:
         metrics, spans, model = self.telemetry.metrics, self.telemetry.spans, request.model.name

@@ -121,6 +121,22 @@ class ModelProvider(Protocol):
         """Close connections. The provider may be used again afterwards."""
 
 
+class ProviderWrapper:
+    """Stands for another provider. A subclass adds `complete`."""
+
+    provider: ModelProvider
+
+    @property
+    def name(self) -> str:
+        return self.provider.name
+
+    async def describe(self, model_id: str) -> ModelInfo | None:
+        return await self.provider.describe(model_id)
+
+    async def aclose(self) -> None:
+        await self.provider.aclose()
+
+
 @dataclass(frozen=True, slots=True)
 class ResolvedModel:
     provider: ModelProvider

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from infinity_daemon.core.compaction import SYSTEM
 from infinity_daemon.core.ids import session_of
-from infinity_daemon.models.base import Delta, ModelInfo, ModelProvider, ModelRequest, Reply
+from infinity_daemon.models.base import Delta, ModelProvider, ModelRequest, ProviderWrapper, Reply
 
 
-class SharedProvider:
+class SharedProvider(ProviderWrapper):
     """A free place goes to a request that answers a person, and otherwise to the session that holds the fewest.
 
     No session takes the last place if it has one already, so that another can start at once.
@@ -19,16 +19,6 @@ class SharedProvider:
         self.provider, self.max_requests = provider, max_requests
         self._running: Counter[str] = Counter()
         self._waiting: dict[asyncio.Event, tuple[bool, str]] = {}
-
-    @property
-    def name(self) -> str:
-        return self.provider.name
-
-    async def describe(self, model_id: str) -> ModelInfo | None:
-        return await self.provider.describe(model_id)
-
-    async def aclose(self) -> None:
-        await self.provider.aclose()
 
     async def complete(self, request: ModelRequest, on_delta: Callable[[Delta], None]) -> Reply:
         session, admitted = session_of(request.thread_id), asyncio.Event()

@@ -27,6 +27,10 @@ class Timeline:
         return f"{min(max(math.floor(at * 1000), 0), 10**14 - 1):014d}_{id}"
 
     @staticmethod
+    def id_of(entry: str) -> str:
+        return entry.partition("_")[2]
+
+    @staticmethod
     def bucket(entry: str) -> str:
         return f"{int(entry[:14]) // 1000 // BUCKET_SECONDS * BUCKET_SECONDS:011d}"
 
@@ -104,8 +108,8 @@ class WorkIndex:
                     break
                 entries = list(filter(_ENTRY.fullmatch, self._due.entries(bucket)))
                 due = [entry for entry in entries[: limit - len(taken)] if int(entry[:14]) / 1000 <= now]
-                self.disk.perform(self.enter(*(entry[15:] for entry in due)))
-                taken += [entry[15:] for entry in due]
+                self.disk.perform(self.enter(*(Timeline.id_of(entry) for entry in due)))
+                taken += [Timeline.id_of(entry) for entry in due]
                 if len(due) < len(entries):
                     for entry in due:
                         self._due.remove(entry)

@@ -96,11 +96,13 @@ class JsonConversationStore:
         def is_current(entry: str) -> bool:
             """An entry is made before its log, so one may be left from an attempt that failed."""
             with suppress(FileNotFoundError):
-                at = self._log(entry[15:]).created()
-                return Timeline.entry(at, entry[15:]) == entry if at else self._is_damaged(entry[15:])
+                at = self._log(id := Timeline.id_of(entry)).created()
+                return Timeline.entry(at, id) == entry if at else self._is_damaged(id)
             return False
 
-        listed = (Listed(entry[15:], entry) for entry in self._sessions.newest_first(cursor) if is_current(entry))
+        listed = (
+            Listed(Timeline.id_of(entry), entry) for entry in self._sessions.newest_first(cursor) if is_current(entry)
+        )
         return await self._folder.run(None, lambda: list(islice(listed, limit)))
 
     def _is_damaged(self, thread_id: str) -> bool:

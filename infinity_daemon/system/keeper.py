@@ -121,8 +121,8 @@ class Keeper:
                 if (thread := loaded.thread) and loaded.indexed and not thread.is_busy:
                     await self._store.rest(thread_id, thread.seq, thread.alarm.at)
                     loaded.indexed = False
-                    if self._deadlines.pop(thread_id, None) is not None or thread.alarm.at is not None:
-                        self._far.no_later_than(thread.alarm.at)
+                    self._deadlines.pop(thread_id, None)
+                    self._far.no_later_than(thread.alarm.at)
         if not loaded.users:
             self._threads.drop(loaded)
 
