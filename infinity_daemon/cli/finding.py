@@ -5,7 +5,7 @@ from infinity_daemon.client import Client
 from infinity_daemon.client.types import Message, Session
 from infinity_daemon.errors import BadInput, NotFound
 
-PAGE_MESSAGES = 10_000
+PAGE_MESSAGES = 1_000
 
 
 def find_thread(client: Client, name: str) -> tuple[Session, str]:

@@ -8,39 +8,55 @@ from infinity_daemon.core import inputs as i
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import session_of
-from infinity_daemon.core.messages import Assistant, Message, Summary
+from infinity_daemon.core.messages import Assistant, Message, Output, Summary
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage
 
 IMPORTED = "It was imported, and nothing has run. `infinity resume` or a message lets it go on."
+LEFT_BEHIND = "This call belongs to the session that this one was forked from. Nothing more will come of it."
 
 
-def forked(id: str, commits: Iterable[r.Commit], end: int, metadata: dict[str, Any], now: float) -> Iterator[r.Commit]:
+class Fork:
     """The messages up to record `end` and nothing else: the fork has no calls, children, timers or spend."""
-    thread, old_seqs = Thread(id), list[int]()
 
-    def commit(at: float, *records: r.Record) -> r.Commit:
-        thread.replay(made := r.Commit(seq=thread.seq + 1, at=at, records=records))
+    def __init__(self, id: str, end: int, now: float) -> None:
+        self.thread, self._end, self._now = Thread(id), end, now
+        self.files: set[str] = set()
+        """Those that its messages name."""
+        self._old_seqs: list[int] = []
+
+    def start(self, metadata: dict[str, Any]) -> r.Commit:
+        return self._commit(self._now, r.Created(format=r.FORMAT), r.Noted(values=metadata))
+
+    def copy(self, commits: Iterable[r.Commit]) -> Iterator[r.Commit]:
+        for old in commits:
+            for seq, record in old.numbered():
+                if seq <= self._end and isinstance(record, Message):
+                    yield self._commit(old.at, self._adopt(seq, record))
+
+    def finish(self) -> r.Commit | None:
+        d = Decision(self.thread, self._now, Limits(), None)
+        for call in list(self.thread.calls.values()):
+            d.answer(call, LEFT_BEHIND)
+        d.halt("")
+        return d.commit()
+
+    def _adopt(self, seq: int, message: Message) -> Message:
+        if isinstance(message, Summary):
+            keep_from = 3 + bisect_left(self._old_seqs, message.keep_from)
+            message = message.model_copy(update={"keep_from": keep_from, "open_work": ()})
+        self._old_seqs.append(seq)
+        if isinstance(message, Assistant | Summary):
+            return message.model_copy(update={"usage": Usage()})
+        self.files.update(image.file for image in message.images)
+        if isinstance(message, Output) and message.file:
+            self.files.add(message.file)
+        return message
+
+    def _commit(self, at: float, *records: r.Record) -> r.Commit:
+        self.thread.replay(made := r.Commit(seq=self.thread.seq + 1, at=at, records=records))
         return made
-
-    yield commit(now, r.Created(format=r.FORMAT), r.Noted(values=metadata))
-    for old in commits:
-        for seq, record in old.numbered():
-            if seq <= end and isinstance(record, Message):
-                if isinstance(record, Summary):
-                    keep_from = 3 + bisect_left(old_seqs, record.keep_from)
-                    record = record.model_copy(update={"keep_from": keep_from, "open_work": ()})
-                if isinstance(record, Assistant | Summary):
-                    record = record.model_copy(update={"usage": Usage()})
-                old_seqs.append(seq)
-                yield commit(old.at, record)
-    d = Decision(thread, now, Limits(), None)
-    for call in list(thread.calls.values()):
-        d.answer(call, "This call belongs to the session that this one was forked from. Nothing more will come of it.")
-    d.halt("")
-    if last := d.commit():
-        yield last
 
 
 def without_trust(commit: r.Commit, local_keys: Iterable[str]) -> r.Commit:

@@ -12,11 +12,11 @@ from infinity_daemon.core.values import Usage
 from infinity_daemon.daemon import shapes
 from infinity_daemon.errors import Damaged, NotFound
 from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.paging import pages
 from infinity_daemon.system.threads import Threads
 
 MAX_CHILDREN = 50
 MAX_PERIODS = MAX_REPLIES = 500
-PAGE_RECORDS = 500
 
 
 async def timeline(system: LocalAgentSystem, session_id: str) -> shapes.Timeline:
@@ -43,9 +43,6 @@ async def timeline(system: LocalAgentSystem, session_id: str) -> shapes.Timeline
 
 async def _commits(threads: Threads, thread_id: str) -> AsyncIterator[Commit]:
     thread = await threads.state(thread_id)
-    start, last = thread.base + 1, thread.seq
-    while start <= last:
-        commits = await threads.conversations.read(thread_id, start, end := start + PAGE_RECORDS)
-        for commit in commits:
+    async for page in pages(threads.conversations, thread_id, thread.base + 1, thread.seq):
+        for commit in page:
             yield commit
-        start = (commits[-1].last if commits else end) + 1

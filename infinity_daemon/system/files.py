@@ -4,7 +4,6 @@ import asyncio
 import base64
 import io
 import zlib
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from infinity_daemon.core.context import Context
@@ -112,13 +111,13 @@ def _without_broken_extras(data: bytes) -> bytes:
 
 
 async def load_images(store: ConversationStore, thread_id: str, context: Context) -> None:
-    async def loaded(images: Iterable[Image]) -> list[Image]:
-        files = [(image, await store.get_file(session_of(thread_id), image.file)) for image in images]
-        return [image.model_copy(update={"data": base64.b64encode(data).decode()}) for image, data in files]
+    async def loaded(image: Image) -> Image:
+        data = await store.get_file(session_of(thread_id), image.file)
+        return image.model_copy(update={"data": base64.b64encode(data).decode()})
 
     for message in context.unloaded.copy():
         try:
-            message.images = tuple(await loaded(message.images))
+            message.images = tuple([await loaded(image) for image in message.images])
         except NotFound:
             message.images, message.text = (), f"{message.text}\n[Its images are no longer stored.]"
         context.unloaded = [other for other in context.unloaded if other is not message]

@@ -1,24 +1,27 @@
 """Whole sessions: fork, export, import and prune. They work on any store, beside a running system."""
 
+import asyncio
 import base64
 import json
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from infinity_daemon.core import moving
 from infinity_daemon.core.ids import is_thread_id, parent_of, session_of
-from infinity_daemon.core.messages import Output, User
 from infinity_daemon.core.records import FORMAT, Commit, Created
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import explain, parse_json, without_tokens
-from infinity_daemon.errors import BadInput, Conflict, Damaged, NotFound
+from infinity_daemon.errors import BadInput, Conflict, Damaged, NotFound, Unavailable
 from infinity_daemon.stores.base import SessionPart
 from infinity_daemon.stores.log import encode
 from infinity_daemon.system.local import LocalAgentSystem, new_session_id
-from infinity_daemon.system.threads import PAGE_RECORDS
+from infinity_daemon.system.paging import pages
+from infinity_daemon.system.threads import CHECKPOINT_RECORDS
 
 EXPORT = "infinity session"
-BATCH_COMMITS = 500
+BATCH_COMMITS = 200
+PIECE_BYTES = 3 * 2**18  # A multiple of three, so that base64 pads only the last piece.
 
 
 async def fork(system: LocalAgentSystem, session_id: str, seq: int | None, metadata: dict[str, Any]) -> str:
@@ -27,18 +30,28 @@ async def fork(system: LocalAgentSystem, session_id: str, seq: int | None, metad
     end = (await threads.state(session_id)).seq if seq is None else seq
     if seq is not None and not await threads.entries(session_id, seq, seq):
         raise BadInput(f"Session {session_id} has no message {seq}. `infinity show` gives their numbers.")
-    commits = list(moving.forked(id, await store.read(session_id, 0, end), end, metadata, system.parts.clock.now()))
-    said = [record for commit in commits for record in commit.records if isinstance(record, User | Output)]
-    names = {image.file for message in said for image in message.images}
-    names |= {message.file for message in said if isinstance(message, Output) and message.file}
+    made = moving.Fork(id, end, system.parts.clock.now())
 
     async def parts() -> AsyncIterator[SessionPart]:
-        yield id, commits
-        for name in sorted(names & set(await store.files(session_id))):
+        yield id, [made.start(metadata)]
+        async for page in pages(store, session_id, 1, end):
+            if copies := list(made.copy(page)):
+                yield id, copies
+        if last := made.finish():
+            yield id, [last]
+        for name in sorted(made.files & set(await store.files(session_id))):
             yield await store.get_file(session_id, name)
 
     await store.add_session(id, parts())
+    await _checkpoint(system, made.thread)
     return id
+
+
+async def _checkpoint(system: LocalAgentSystem, thread: Thread) -> None:
+    """Or its first reader would fold the whole log again."""
+    if thread.seq >= CHECKPOINT_RECORDS:
+        with suppress(Unavailable):
+            await system.parts.states.save(thread)
 
 
 async def export(system: LocalAgentSystem, session_id: str) -> AsyncIterator[bytes]:
@@ -61,11 +74,15 @@ async def export(system: LocalAgentSystem, session_id: str) -> AsyncIterator[byt
         except NotFound:
             continue
         yield _line(thread=id)
-        for start in range(thread.base + 1, (last := before.get(id) or thread.seq) + 1, PAGE_RECORDS):
-            commits = await store.read(id, start, min(start + PAGE_RECORDS - 1, last))
-            yield without_tokens(b"".join(encode(commit) for commit in commits if commit.seq >= start))
+        async for page in pages(store, id, thread.base + 1, before.get(id) or thread.seq):
+            yield without_tokens(b"".join(map(encode, page)))
     for name in await store.files(session_id):
-        yield _line(file=base64.b64encode(await store.get_file(session_id, name)).decode())
+        data = await store.get_file(session_id, name)
+        yield b'{"file": "'
+        for start in range(0, len(data), PIECE_BYTES):
+            yield base64.b64encode(data[start : start + PIECE_BYTES])
+            await asyncio.sleep(0)
+        yield b'"}\n'
     yield _line(end=True)
 
 
@@ -80,6 +97,7 @@ class Import:
         """Metadata under `local_keys` is left out."""
         self._system, self._lines, self._local_keys = system, lines, local_keys
         self._number = 0
+        self._root: Thread
 
     def root_metadata(self, found: Mapping[str, Any]) -> dict[str, Any]:
         """What to change in the root's metadata. May raise BadInput."""
@@ -102,7 +120,8 @@ class Import:
             problem = explain(error) if isinstance(error, ValueError) else "it is out of place"
             raise BadInput(f"The export is damaged at line {self._number}: {problem}. Nothing was imported.") from None
         async with self._system.suspended(id):
-            return id
+            await _checkpoint(self._system, self._root)
+        return id
 
     async def _next(self) -> bytes:
         async for line in self._lines:
@@ -134,7 +153,9 @@ class Import:
                     batch = []
             if not thread.seq:
                 raise ValueError("a thread has no commits")
-            changes = self.root_metadata(thread.metadata) if id == session_id else {}
+            changes = {}
+            if id == session_id:
+                self._root, changes = thread, self.root_metadata(thread.metadata)
             yield id, [*batch, *filter(None, [moving.arrival(thread, changes, self._system.parts.clock.now())])]
         if session_id not in seen:
             raise ValueError("it has no root thread")
