@@ -28,6 +28,11 @@ def key_of(*wishes: Wish) -> str:
     return hashlib.sha256(repr(wishes).encode(errors="replace")).hexdigest()[:16]
 
 
+async def _tools_of(host: ToolHost, definitions: object) -> list[Tool]:
+    """Off the event loop, as it compiles every schema."""
+    return await asyncio.to_thread(host.tools, definitions)
+
+
 @dataclass(slots=True, eq=False)
 class Server:
     wish: Wish
@@ -84,7 +89,8 @@ class SessionServers:
         host, started = server.host, time.monotonic()
         if server.tools is None and server.file:
             try:
-                server.tools = host.tools(json.loads(await self.store.get_file(self.session_id, server.file)))
+                kept = await self.store.get_file(self.session_id, server.file)
+                server.tools = await _tools_of(host, json.loads(kept))
             except (NotFound, ValueError):
                 server.file, server.stale = None, True
         if not server.is_due:
@@ -93,7 +99,7 @@ class SessionServers:
             host.tools_changed = False
             definitions = await host.fetch()
             data = json.dumps(definitions).encode()
-            if len(data) > MAX_DEFINITIONS_BYTES or len(tools := host.tools(definitions)) > MAX_TOOLS:
+            if len(data) > MAX_DEFINITIONS_BYTES or len(tools := await _tools_of(host, definitions)) > MAX_TOOLS:
                 raise LimitExceeded(f"{host.name} is left out: it has over {MAX_TOOLS:,} tools, or over 1 MB of them.")
             server.tools, server.stale, server.problem = tools, False, None
             if isinstance(server.wish, Entry):
