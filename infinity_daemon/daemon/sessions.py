@@ -2,17 +2,22 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Mapping
+import re
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.daemon import shapes
 from infinity_daemon.errors import BadInput, Damaged, NotFound
+from infinity_daemon.stores.folder import DataFolder
 from infinity_daemon.system import moving
 from infinity_daemon.system.handle import ThreadHandle
 from infinity_daemon.system.local import LocalAgentSystem
 from infinity_daemon.workspace.policy import within
+
+READ_AT_ONCE = 50
+SCANNED_BYTES = 2**18
 
 
 def existing_folder(path: object, cure: str = "Give the absolute path of one that exists.") -> str:
@@ -21,9 +26,27 @@ def existing_folder(path: object, cure: str = "Give the absolute path of one tha
     return os.path.realpath(path)
 
 
+def _may_hold(folder: DataFolder, ids: Iterable[str], text: str) -> set[str]:
+    """Rules out most sessions without parsing their logs. It looks only for what JSON and titles leave as it is."""
+    pieces = re.findall(r'[^\x00-\x1f\s"\\…]+', text.casefold())
+
+    def may_hold(id: str) -> bool:
+        with suppress(OSError), folder.disk.reader(folder.log(id)) as log:
+            while lines := b"".join(log.readlines(SCANNED_BYTES)).decode(errors="replace").casefold():
+                if all(piece in lines for piece in pieces):
+                    return True
+            return False
+        return True  # The store will say what is wrong.
+
+    return set(filter(may_hold, ids))
+
+
 class Sessions:
-    def __init__(self, system: LocalAgentSystem, warnings: Callable[[], list[str]]) -> None:
+    def __init__(
+        self, system: LocalAgentSystem, warnings: Callable[[], list[str]], folder: DataFolder | None = None
+    ) -> None:
         self._system, self._store, self._warnings = system, system.parts.conversations, warnings
+        self._folder = folder
 
     async def full_id(self, name: str) -> str:
         """The root's part of `name` may be a prefix."""
@@ -57,14 +80,20 @@ class Sessions:
         size = max(query.limit, 200) if query.status or query.cwd or query.text else query.limit
         while True:
             listed = await self._store.sessions(size + 1, cursor)
-            matches = await asyncio.gather(*(self._match(item.id, query, warnings) for item in listed[:size]))
-            for item, match in zip(listed, matches, strict=False):
-                found += [match] if match else []
-                cursor = item.cursor
-                if len(found) == query.limit:
-                    return shapes.Sessions(sessions=found, next=None if item is listed[-1] else cursor)
+            likely = listed[:size]
+            if query.text and self._folder:
+                ids = await asyncio.to_thread(_may_hold, self._folder, [item.id for item in likely], query.text)
+                likely = [item for item in likely if item.id in ids]
+            for start in range(0, len(likely), READ_AT_ONCE):
+                batch = likely[start : start + READ_AT_ONCE]
+                matches = await asyncio.gather(*(self._match(item.id, query, warnings) for item in batch))
+                for item, match in zip(batch, matches, strict=True):
+                    found += [match] if match else []
+                    if len(found) == query.limit:
+                        return shapes.Sessions(sessions=found, next=None if item is listed[-1] else item.cursor)
             if len(listed) <= size:
                 return shapes.Sessions(sessions=found, next=None)
+            cursor = listed[size - 1].cursor
 
     async def _match(self, id: str, query: shapes.SessionsQuery, warnings: list[str]) -> shapes.Session | None:
         with suppress(NotFound, Damaged):

@@ -1,10 +1,14 @@
 """Listing with filters, forking, exporting, importing and pruning."""
 
 import json
+import random
 import re
+from urllib.parse import urlencode
 
 import pytest
 
+from infinity_daemon.stores.salvage import fold
+from infinity_daemon.system import paging
 from tests.model_server import Call
 from tests.world import Session, World, until
 
@@ -133,3 +137,42 @@ async def test_the_openapi_document_and_the_manual_list_the_same_routes(world, r
     assert routes == set(re.findall(r"^\| `([A-Z]+ /\S+)`", manual, re.MULTILINE))
     named = set(re.findall(r"#/components/schemas/([\w-]+)", json.dumps(document)))
     assert "Session" in named and named <= document["components"]["schemas"].keys()
+
+
+@pytest.mark.parametrize("text", ['SAY "HI"', "c:\\temp", "one\ntwo", "STRASSE", "日本", "\t", "two three", "my title"])
+async def test_text_is_found_however_the_log_spells_it(world, model, text):
+    model.queue(Call("set_title", title="My Title"))
+    wanted = await world.session()
+    await wanted.ask('one\ntwo\tthree: say "hi" in C:\\Temp, Straße, 日本' if text != "two three" else "Two three")
+    await (await world.session()).ask("three and two, with a title that is not my own")
+    found = await world.ok("GET", f"/sessions?{urlencode({'text': text})}")
+    assert [session["id"] for session in found["sessions"]] == [wanted.id]
+
+
+async def test_a_search_pages_through_more_sessions_than_it_reads_at_once(world):
+    await world.start()
+    system, wanted = world.daemon.system, []
+    for number in range(230):
+        session = await system.launch({"title": "rare" if number % 70 == 0 else "common"})
+        wanted += [session.id] if number % 70 == 0 else []
+    first = await world.ok("GET", "/sessions?text=rare&limit=3")
+    second = await world.ok("GET", f"/sessions?{urlencode({'text': 'rare', 'limit': 3, 'cursor': first['next']})}")
+    assert sorted(session["id"] for session in first["sessions"] + second["sessions"]) == sorted(wanted)
+    assert second["next"] is None
+
+
+async def test_a_session_of_many_pages_and_a_large_file_is_forked_and_moved_whole(world, elsewhere, monkeypatch):
+    monkeypatch.setattr(paging, "PAGE_RECORDS", 7)
+    source = await world.session()
+    for number in range(60):
+        await source.ask(f"message {number}")
+    name = await world.daemon.stores.conversations.put_file(source.id, data := random.Random(1).randbytes(2_000_000))
+    fork = await world.ok("POST", f"/sessions/{source.id}/fork", {})
+    await elsewhere.ok("POST", "/sessions/import", await export(world, source))
+
+    assert await elsewhere.daemon.stores.conversations.get_file(source.id, name) == data
+    texts = [message["text"] for message in await source.history()]
+    for place, id in [(world, fork["id"]), (elsewhere, source.id)]:
+        assert [message["text"] for message in await Session(place, id).history()] == texts
+        stores = place.daemon.stores
+        assert await stores.state.load(id) == fold(id, await stores.conversations.read(id))
