@@ -24,7 +24,7 @@ import psutil
 import uvloop
 
 from infinity_daemon import __version__
-from scripts.benchmarks import chart, commands, providers, resting, streams, threads, tools, turns, wide
+from scripts.benchmarks import chart, commands, providers, resting, sizes, streams, threads, tools, turns, wide
 from scripts.benchmarks.harness import Bench
 
 MEASUREMENTS = {
@@ -34,7 +34,8 @@ MEASUREMENTS = {
         *(resting.ls, resting.memory, resting.sleepers, resting.timers),
         *(threads.spawn, threads.events, threads.asleep, threads.month, threads.cold),
         *(tools.boot, tools.calls, tools.search, tools.drop),
-        *(streams.clients, providers.providers, commands.crowd, commands.chat, wide.routes, wide.flat),
+        *(streams.clients, providers.providers, commands.crowd, commands.chat),
+        *(wide.routes, sizes.sizes, wide.flat),
     )
 }
 LONGEST_SECONDS = 1800

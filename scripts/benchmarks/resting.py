@@ -19,6 +19,7 @@ from scripts.benchmarks.harness import SAME, Bench, alternate, memory_mb, timed
 from scripts.benchmarks.library import SetUpDisk, builder
 from scripts.benchmarks.processes import INFINITY, SERVERS, Session, daemon, make_home, server
 from scripts.benchmarks.servers import CLOCK_QUESTION
+from scripts.benchmarks.turns import NO_TRACING, peers_python
 from scripts.benchmarks.workload import check, order
 
 DAY_SECONDS = 86_400
@@ -72,10 +73,11 @@ class Rest(NamedTuple):
     memory_mb: float
     cpu_percent: float
     files: int
+    threads: int
 
 
 async def sleepers(bench: Bench) -> None:
-    """A daemon with 100,000 sessions that sleep for 1 to 31 days, against an empty one."""
+    """A daemon with 100,000 sessions that sleep for 1 to 31 days, against an empty one, and DBOS with 2,000."""
     count, model = bench.size(100_000, 1_000), await server(bench, *SERVERS, "model")
 
     async def rest(home: Path, listed: int) -> Rest:
@@ -84,7 +86,8 @@ async def sleepers(bench: Bench) -> None:
             start_ms = 1000 * (time.perf_counter() - start)
             await asyncio.sleep(0.5)
             idle = await timed(asyncio.sleep(bench.size(4, 1)), pid=ours.pid)
-            found = Rest(start_ms, memory_mb(ours.pid), 100 * idle.cpu_ms / idle.ms, psutil.Process(ours.pid).num_fds())
+            process, cpu_percent = psutil.Process(ours.pid), 100 * idle.cpu_ms / idle.ms
+            found = Rest(start_ms, memory_mb(ours.pid), cpu_percent, process.num_fds(), process.num_threads())
             check(
                 "the newest sessions", [s["status"] for s in ours.client.sessions(50)["sessions"]], ["waiting"] * listed
             )
@@ -97,6 +100,23 @@ async def sleepers(bench: Bench) -> None:
     bench.report("more memory", full.memory_mb - empty.memory_mb, "MB", ("<=", 30))
     bench.report("idle CPU", full.cpu_percent, "%", ("<=", 0.1))
     bench.report("more open files", int(full.files - empty.files), "", ("<=", 0))
+    bench.report("memory", full.memory_mb, "MB")
+    bench.report("threads", int(full.threads), "")
+    await _sleepers_on_dbos(bench, bench.size(2_000, 100))
+
+
+async def _sleepers_on_dbos(bench: Bench, count: int) -> None:
+    command = [peers_python(), "-m", "scripts.benchmarks.runners.on_dbos_asleep", bench.folder(), count]
+    for _ in ("put them to sleep", "restart"):
+        start = time.perf_counter()
+        async with bench.child(*command, **NO_TRACING) as peer:
+            check("sleeping workflows", await peer.stdout.readline(), b"%d\n" % count)
+            seconds = time.perf_counter() - start
+            await asyncio.sleep(1)  # For the last of them to store its sleep.
+            megabytes, threads = memory_mb(peer.pid), psutil.Process(peer.pid).num_threads()
+    bench.report(f"DBOS with {count:,}: all back after a restart in", seconds, "s")
+    bench.report(f"DBOS with {count:,}: memory", megabytes, "MB")
+    bench.report(f"DBOS with {count:,}: threads", threads, "")
 
 
 async def timers(bench: Bench) -> None:

@@ -8,14 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import aiohttp
 import psutil
 
 from infinity_daemon.paths import Paths
-from scripts.benchmarks.harness import SAME, Bench, alternate, memory_mb, timed
+from scripts.benchmarks.harness import SAME, Bench, memory_mb
 from scripts.benchmarks.library import SetUpDisk, builder, converse, look_up
-from scripts.benchmarks.processes import SERVERS, daemon, make_home, server
-from scripts.benchmarks.workload import check
+from scripts.benchmarks.processes import SERVERS, make_home, server
+from scripts.benchmarks.stalls import IN_STEP, compare_sizes, encoded, serving
 
 
 async def with_history(bench: Bench, model_url: str, *turns: int) -> tuple[Path, list[str]]:
@@ -30,41 +29,33 @@ async def routes(bench: Bench) -> None:
     """Each route that reads or writes a whole session or message, on one input and on one ten times as large."""
     turns = bench.size(300, 30)
     home, ids = await with_history(bench, await server(bench, *SERVERS, "model"), turns, 10 * turns)
-    connector = aiohttp.UnixConnector(Paths.under(home).socket)
-    async with daemon(bench, home), aiohttp.ClientSession("http://localhost", connector=connector) as http:
+    long = [encoded(text="wörd " * 200 * turns * scale) for scale in (1, 10)]
+    async with serving(bench, home) as api:
 
-        async def call(method: str, path: str, **options: Any) -> bytes:
-            async with http.request(method, f"/v1{path}", **options) as response:
-                check(f"{method} {path}", response.status // 100, 2)
-                return await response.read()
+        async def move(id: str) -> None:
+            data = await api.call("GET", f"/sessions/{id}/export")
+            await api.call("DELETE", f"/sessions/{id}")
+            await api.call("POST", "/sessions/import", data)
 
-        async def move(id: str, scale: int) -> None:
-            data = await call("GET", f"/sessions/{id}/export")
-            await call("DELETE", f"/sessions/{id}")
-            await call("POST", "/sessions/import", data=data)
+        async def fork(id: str) -> None:
+            await api.call("DELETE", f"/sessions/{(await api.json('POST', f'/sessions/{id}/fork'))['id']}")
 
-        async def fork(id: str, scale: int) -> None:
-            async with http.post(f"/v1/sessions/{id}/fork", json={}) as response:
-                await call("DELETE", f"/sessions/{(await response.json())['id']}")
+        async def send(id: str) -> None:
+            async with api.session() as new:
+                await api.call("POST", f"/threads/{new}/messages", long[ids.index(id)])
 
-        async def send(id: str, scale: int) -> None:
-            async with http.post("/v1/sessions", json={"cwd": str(home)}) as response:
-                id = (await response.json())["id"]
-            await call("POST", f"/threads/{id}/messages", json={"text": "wörd " * 200 * turns * scale})
-            await call("DELETE", f"/sessions/{id}")
-
-        works: dict[str, tuple[Callable[[str, int], Awaitable[Any]], float]] = {
-            "the session": (lambda id, _: call("GET", f"/sessions/{id}"), 1.5),
-            "its newest 100 messages": (lambda id, _: call("GET", f"/threads/{id}/history?limit=100"), 1.5),
-            "export": (lambda id, _: call("GET", f"/sessions/{id}/export"), 15),
-            "fork and delete": (fork, 15),
-            "export, delete and import": (move, 15),
-            "a long message": (send, 15),
+        works: dict[str, tuple[Callable[[str], Awaitable[Any]], tuple[str, float]]] = {
+            "the session": (lambda id: api.call("GET", f"/sessions/{id}"), SAME),
+            "its newest 100 messages": (lambda id: api.call("GET", f"/threads/{id}/history?limit=100"), SAME),
+            "its timeline": (lambda id: api.call("GET", f"/sessions/{id}/timeline"), IN_STEP),
+            "export": (lambda id: api.call("GET", f"/sessions/{id}/export"), IN_STEP),
+            "fork and delete": (fork, IN_STEP),
+            "export, delete and import": (move, IN_STEP),
+            "a long message": (send, IN_STEP),
         }
-        for name, (work, most) in works.items():
-            sizes = {name: (ids[0], 1), f"{name}, ten times as large": (ids[1], 10)}
-            runs = {label: partial(lambda w, size: timed(w(*size)), work, size) for label, size in sizes.items()}
-            bench.compare({label: cost.ms for label, cost in (await alternate(5, runs)).items()}, "ms", ("<=", most))
+        for name, (work, target) in works.items():
+            sizes = {name: partial(work, ids[0]), f"{name}, ten times as large": partial(work, ids[1])}
+            await compare_sizes(bench, sizes, api.health, target)
 
 
 async def flat(bench: Bench) -> None:

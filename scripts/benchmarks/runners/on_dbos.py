@@ -22,6 +22,13 @@ SCHEMA = {"type": "object", "properties": {"key": {"type": "string"}}, "required
 TOOLS = [{"type": "function", "function": {"name": "look_up", "description": "Look a key up.", "parameters": SCHEMA}}]
 
 
+def configure(folder: Path) -> None:
+    with closing(sqlite3.connect(path := folder / "db.sqlite")) as database:
+        database.execute("PRAGMA journal_mode=WAL")
+    settings = {"enable_otlp": False, "log_level": "ERROR"}
+    DBOS(config={"name": "bench", "system_database_url": f"sqlite:///{path}", **settings})
+
+
 @asynccontextmanager
 async def start(folder: Path, url: str | None) -> AsyncIterator[Runner]:
     histories: dict[str, list[Any]] = defaultdict(lambda: [{"role": "system", "content": SYSTEM}])
@@ -55,10 +62,7 @@ async def start(folder: Path, url: str | None) -> AsyncIterator[Runner]:
     async def seed(turns: list[Turn]) -> None:
         histories[turns[0].conversation] += [message for turn in turns for message in turn.messages()]
 
-    with closing(sqlite3.connect(path := folder / "db.sqlite")) as database:
-        database.execute("PRAGMA journal_mode=WAL")
-    settings = {"enable_otlp": False, "log_level": "ERROR"}
-    DBOS(config={"name": "bench", "system_database_url": f"sqlite:///{path}", **settings})
+    configure(folder)
     async with connect(url) as (client, look_up):
         DBOS.launch()
         try:
