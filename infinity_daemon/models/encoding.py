@@ -3,9 +3,10 @@
 import json
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
-from typing import ClassVar
+from itertools import islice
+from typing import ClassVar, NamedTuple, cast
 
 from infinity_daemon.core.messages import ModelMessage
 from infinity_daemon.core.values import Image
@@ -14,12 +15,20 @@ from infinity_daemon.models.draft import Json
 
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 NO_IMAGE = "[An image was here, which this model cannot see.]"
+RUN_MESSAGES = 64
 
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 
 def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{image.data}"
+
+
+class _Run(NamedTuple):
+    """Older messages in one piece, which the first of them keeps, so that a long history is a short list."""
+
+    rest: Sequence[ModelMessage]
+    data: bytes
 
 
 class Encoder(ABC):
@@ -72,9 +81,32 @@ class Encoder(ABC):
         model = self.request.model
         prefix = self.request.prefix if self.request.with_reasoning else None
         key = sys.intern(f"{type(self).__name__} {self.dialect} {model.images} {model.name} {prefix}")
+        messages, items, start = self.request.messages, list[bytes](), 0
+        replies = (n for n in reversed(range(len(messages))) if messages[n].role == "assistant")
+        last = next(islice(replies, 1, None), 0)  # Cache marks go after the reply before this one.
+        while run := self._run_at(messages, start, last, key):
+            items.append(run.data)
+            start += len(run.rest) + 1
+        return items + self._items(messages[start:], key)
+
+    def _run_at(self, messages: Sequence[ModelMessage], start: int, last: int, key: str) -> _Run | None:
+        """It ends before a reply, so that it parts no results."""
+        run = messages[start].encoded.get((key, "run"))
+        if run and (end := start + 1 + len(run.rest)) < last and run.rest == messages[start + 1 : end]:
+            return cast(_Run, run) if messages[end].role == "assistant" else None
+        end = next((n for n in range(start + RUN_MESSAGES, last) if messages[n].role == "assistant"), 0)
+        if not end:
+            return None
+        run = _Run(messages[start + 1 : end], b",".join(self._items(messages[start:end], key)))
+        for message in messages[start:end]:
+            message.encoded.pop(key, None)
+        _keep(messages[start], (key, "run"), run)
+        return run
+
+    def _items(self, messages: Sequence[ModelMessage], key: str) -> list[bytes]:
         items: list[bytes] = []
         waiting: list[bytes] = []
-        for message in self.request.messages:
+        for message in messages:
             own, blocks = message.encoded.get(key) or self._encode(message, key)
             if waiting and message.role != "tool":
                 items.append(_user_message(waiting))
@@ -92,10 +124,14 @@ class Encoder(ABC):
             own, blocks = self.result(message)
         else:
             own, blocks = self.user(message) if message.role == "user" else self.assistant(message), []
-        if len(message.encoded) > 1:  # Two serve a model and its fallback. More would only hold memory.
-            del message.encoded[next(iter(message.encoded))]
-        encoded = message.encoded[key] = _join(own), _join(blocks)
+        _keep(message, key, encoded := (_join(own), _join(blocks)))
         return encoded
+
+
+def _keep(message: ModelMessage, key: Hashable, encoded: object) -> None:
+    if len(message.encoded) > 1:  # Two serve a model and its fallback. More would only hold memory.
+        del message.encoded[next(iter(message.encoded))]
+    message.encoded[key] = encoded
 
 
 def _join(values: Iterable[Json]) -> bytes:

@@ -6,10 +6,9 @@ import os
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any, ClassVar
@@ -30,9 +29,9 @@ from infinity_daemon.models.base import (
 from infinity_daemon.models.draft import Draft
 from infinity_daemon.models.failures import Failure, classify, is_about_reasoning
 from infinity_daemon.models.known import SECRET_VARIABLES
+from infinity_daemon.models.posting import CONNECT_SECONDS, Answer, Poster, poster_for
 from infinity_daemon.models.servers import ask_server
 
-CONNECT_SECONDS = 15
 STALE_SECONDS = 1
 REPLY_SECONDS = 3600
 TRAILER_SECONDS = 2
@@ -69,6 +68,7 @@ class StreamingProvider(ABC):
         if not all(text.isascii() and text.isprintable() for text in (self._api_key or "", *self._headers.values())):
             raise BadInput(f"The key or a header of {self.name} has a character that HTTP cannot carry. Set it again.")
         self._client: Any = None
+        self._poster: Poster
         self._connecting = asyncio.Lock()
         self._withheld: dict[str, Any] = {}
 
@@ -129,42 +129,34 @@ class StreamingProvider(ABC):
     async def aclose(self) -> None:
         client, self._client, self._connecting = self._client, None, asyncio.Lock()
         if client is not None:
-            await client.close()
+            await asyncio.gather(self._poster.aclose(), client.close())
 
     async def _attempt(self, client: Any, path: str, body: bytes, draft: Draft) -> None:
-        sdk, stream = sys.modules[self.sdk_name], None
+        sdk, answer = sys.modules[self.sdk_name], None
         try:
-            async with asyncio.timeout(REPLY_SECONDS) as deadline:
-                stream = await self._open(sdk, client, path, body)
-                async with stream:
-                    await _read(stream, draft, deadline)
-        except sdk.APIStatusError as error:
-            raise Failure(error.body, error.status_code, error.response.headers) from None
+            async with asyncio.timeout(REPLY_SECONDS) as deadline, AsyncExitStack() as exits:
+                poster, began = self._poster, time.monotonic()
+                try:
+                    answer = await exits.enter_async_context(poster.post(path, body))
+                except Exception as error:
+                    if not _is_network(sdk, error) or time.monotonic() - began > STALE_SECONDS:
+                        raise
+                    # A kept connection that the server has closed fails at once, as after each llama.cpp stream.
+                    answer = await exits.enter_async_context(poster.post(path, body))
+                await _read(answer, client._make_sse_decoder(), draft, deadline)
         except (Failure, ProviderError):
             raise
         except Exception as error:
             # Each of the SDK, its two HTTP layers, boto and a garbled event fails in classes of its own.
-            if stream is None:
+            if answer is None:
                 raise self._unsent(sdk, client, error) from None
             if not draft.whole:
                 raise Failure(self._trouble(error), kind=BrokenReply) from error
         if not draft.whole:
             raise Failure("the stream ended early", kind=BrokenReply)
 
-    async def _open(self, sdk: ModuleType, client: Any, path: str, body: bytes) -> Any:
-        settings = {"options": {"headers": self._withheld}, "stream": True, "stream_cls": sdk.AsyncStream[object]}
-        send, began = partial(client.post, path, content=body, cast_to=object, **settings), time.monotonic()
-        try:
-            return await send()
-        except sdk.APIConnectionError:
-            if time.monotonic() - began > STALE_SECONDS:
-                raise
-        # A kept connection that the server has closed fails at once. llama.cpp closes one after each stream.
-        return await send()
-
     def _unsent(self, sdk: ModuleType, client: Any, error: Exception) -> Failure:
-        network = isinstance(error, sdk.APIConnectionError | OSError) or type(error).__module__.startswith("aiohttp")
-        if network or client is not self._client:  # It may have been closed under this attempt.
+        if _is_network(sdk, error) or client is not self._client:  # It may have been closed under this attempt.
             where = client.base_url.netloc.decode()
             return Failure(f"no answer from {where}: {self._trouble(error)}", kind=ProviderUnavailable)
         return Failure(f"no request could be made: {error}. Check its credentials and settings", kind=ProviderError)
@@ -184,16 +176,16 @@ class StreamingProvider(ABC):
         if self._client is None:
             async with self._connecting:
                 if self._client is None:
-                    self._client = await asyncio.to_thread(self._load)
+                    self._client, self._poster = await asyncio.to_thread(self._load)
         return self._client
 
-    def _load(self) -> Any:
+    def _load(self) -> tuple[Any, Poster]:
         sdk = import_module(self.sdk_name)
         keyless = self.base_url is not None and self._api_key is None
         self._withheld = dict.fromkeys(self._not_for_this_address(keyless), sdk.omit)
         # A redirect would take our headers elsewhere, and a proxy cannot reach this machine's own servers.
         local = self._host in ("localhost", "127.0.0.1", "::1")
-        return self._make_client(
+        client = self._make_client(
             sdk,
             # Given no key at all, an SDK looks for the vendor's. This one is withheld from every request.
             "withheld" if keyless else self._api_key,
@@ -203,6 +195,7 @@ class StreamingProvider(ABC):
             timeout=sdk.Timeout(None, connect=CONNECT_SECONDS, read=self.silence_seconds),
             http_client=sdk.DefaultAioHttpClient(follow_redirects=False, trust_env=not local),
         )
+        return client, poster_for(sdk, client, self._withheld, local=local)
 
     def _not_for_this_address(self, keyless: bool) -> list[str]:
         """The headers that an SDK would fill from the vendor's variables."""
@@ -245,16 +238,24 @@ class StreamingProvider(ABC):
             return None
 
 
-async def _read(stream: Any, draft: Draft, deadline: asyncio.Timeout) -> None:
-    response = stream.response
-    if response.headers.get("content-type", "").startswith(("application/json", "text/html")):
-        await response.aread()
-        raise Failure(f"it sent no stream (check its base_url) but {response.text}")
-    # The SDKs' public iterators hide the end marker and drop unnamed events, so take the events below them.
-    async with aclosing(stream._iter_events()) as events:
-        async for event in events:
-            if response.num_bytes_downloaded > MAX_STREAM_BYTES:
+def _is_network(sdk: ModuleType, error: Exception) -> bool:
+    return isinstance(error, sdk.APIConnectionError | OSError) or type(error).__module__.startswith("aiohttp")
+
+
+async def _read(answer: Answer, decoder: Any, draft: Draft, deadline: asyncio.Timeout) -> None:
+    """The SDKs' public iterators hide the end marker and drop unnamed events, so this uses the decoder below them."""
+    if answer.content_type.startswith(("application/json", "text/html")):
+        raise Failure(f"it sent no stream (check its base_url) but {await answer.text()}")
+
+    async def chunks() -> AsyncGenerator[bytes]:
+        size = 0
+        async for chunk in answer.chunks:
+            if (size := size + len(chunk)) > MAX_STREAM_BYTES:
                 raise Failure(f"the reply is over {MAX_STREAM_BYTES // 2**20} MB", kind=BrokenReply)
+            yield chunk
+
+    async with aclosing(chunks()) as bounded, aclosing(decoder.aiter_bytes(bounded)) as events:
+        async for event in events:
             if event.data.startswith("[DONE]"):
                 draft.end_marker()
             elif event.data.strip():

@@ -8,8 +8,10 @@ from dataclasses import replace
 
 import pytest
 
+from infinity_daemon.core import messages
 from infinity_daemon.core.messages import ModelMessage
 from infinity_daemon.core.values import Image, Usage
+from infinity_daemon.models import encoding
 from infinity_daemon.models.base import AccessRefused, BrokenReply, ContextOverflow, ProviderError, ProviderUnavailable
 from infinity_daemon.models.encoding import NO_IMAGE
 from tests.model_server import APIS, KEY, Call, Cut, Fail, HangUp, ModelServer, Raw, Stall
@@ -179,3 +181,23 @@ for api in {APIS}:
 assert not {{"openai", "anthropic", "genai_prices", "botocore", "httpx2"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+async def test_a_long_history_is_sent_the_same_however_much_of_it_was_sent_before(server, talk):
+    async def sent(whole):
+        await talk.model.provider.complete(replace(talk.request(), messages=whole), lambda _: None)
+        return server.requests[-1].body
+
+    def turn(n):
+        calls = tuple(messages.Call(id=f"call_{n}_{k}", name="echo", arguments={}) for k in range(1 + n % 7 * 12))
+        results = [ModelMessage("tool", call.id, (PICTURE,) * (n % 3), call=call.id) for call in calls]
+        return [ModelMessage("user", f"question {n}"), ModelMessage("assistant", "", calls=calls), *results]
+
+    turns = [turn(n) for n in range(12)]
+    edited = [turns[0], turn(8), *turns[2:8]]
+    for chosen in (turns[:7], turns, turns[:5], edited, turns):
+        whole = [message for each in chosen for message in each]
+        body = await sent(whole)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(encoding, "RUN_MESSAGES", 10**6)
+            assert body == await sent([replace(message, encoded={}) for message in whole])
