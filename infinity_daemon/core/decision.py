@@ -61,7 +61,7 @@ class Decision:
         self.arrivals.append(r.Queued(lane=lane, message=message, associative=associative, final=final))
 
     def has(self, lane: r.Lane) -> bool:
-        return lane in self.thread.queues or any(queued.lane == lane for queued in self.arrivals)
+        return lane in self.thread.queues or lane in [queued.lane for queued in self.arrivals]
 
     @property
     def has_word_from_parent(self) -> bool:

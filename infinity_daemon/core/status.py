@@ -1,7 +1,7 @@
 """What a thread and a session look like from outside. All of it is derived from the threads' states."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from infinity_daemon.core.ids import parent_of
 from infinity_daemon.core.thread import Thread
@@ -92,7 +92,7 @@ def thread_status(thread: Thread) -> ThreadStatus:
     return ThreadStatus(id=thread.id, parent=parent, status=status, error=error, seq=thread.seq, waits=waits)
 
 
-class Glimpse(Frozen):
+class Glimpse(NamedTuple):
     """What a session's status needs from one of its threads, as of one commit."""
 
     status: ThreadStatus
@@ -113,7 +113,7 @@ class Glimpse(Frozen):
 
 
 def session_status(root: Thread, tree: Sequence[Glimpse]) -> SessionStatus:
-    """`tree` has the root and each thread that its parent still lists as open."""
+    """`tree` has the root, and then each thread that its parent still lists as open."""
     # A closed thread in there has an ending on its way to the parent, which will wake.
     statuses: list[Status] = ["running" if g.status.status == "closed" else g.status.status for g in tree]
     threads = {id: ThreadStatus(id=id, parent=parent_of(id), status="closed") for g in tree for id in g.ended}
@@ -126,7 +126,7 @@ def session_status(root: Thread, tree: Sequence[Glimpse]) -> SessionStatus:
         updated=max(g.updated for g in tree),
         opening=root.opening or "",
         metadata=root.metadata,
-        usage=sum((g.usage for g in tree), Usage()),
+        usage=sum((g.usage for g in tree[1:]), tree[0].usage),
         threads=tuple(threads[id] for id in sorted(threads, key=lambda id: [int(n) for n in id.split(".")[1:]])),
         prompts=tuple(prompt for g in tree for prompt in g.prompts),
     )

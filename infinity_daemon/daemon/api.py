@@ -36,7 +36,8 @@ route = Routes()
 class Api:
     def __init__(self, daemon: "Daemon") -> None:
         self._daemon, self._system = daemon, daemon.system
-        self._sessions, self._streams = Sessions(daemon.system, daemon.warnings), EventStreams(daemon.warnings)
+        self._sessions = Sessions(daemon.system, daemon.warnings, daemon.stores.folder)
+        self._streams = EventStreams(daemon.warnings)
         self.changes = Changes(self._sessions)
         self.console = Console(daemon.paths.data, lambda app: route.bind(self, app))
         self.app = json_app()
@@ -202,7 +203,7 @@ class Api:
     @route("GET /v1/threads/{id}/history")
     async def get_history(self, id: str, query: shapes.HistoryQuery) -> shapes.History:
         entries = await (await self._sessions.thread(id)).history(query.limit, before=query.before)
-        return shapes.History(messages=[shapes.Message.of(entry) for entry in entries])
+        return shapes.History(messages=await asyncio.to_thread(list, map(shapes.Message.of, entries)))
 
     @route("GET /v1/threads/{id}/events", media_type="text/event-stream")
     async def get_events(self, id: str, request: web.Request) -> web.StreamResponse:

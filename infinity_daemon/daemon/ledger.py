@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
+import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -43,7 +43,7 @@ def _date(at: float) -> str:
 
 class Ledger(ThreadObserver):
     def __init__(self, folder: str, clock: Clock) -> None:
-        self._folder, self._clock = Path(folder), clock
+        self._folder, self._clock = folder, clock
         self._today: Spend | None = None
         self._unwritten: deque[tuple[str, str]] = deque(maxlen=MAX_UNWRITTEN)
         self._reading = asyncio.Lock()
@@ -53,10 +53,11 @@ class Ledger(ThreadObserver):
         line = Charge(session=session_of(thread_id), model=model, usage=usage).model_dump_json()
         self._unwritten.append((_date(now), line))
         try:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
+            if not os.path.isdir(self._folder):
+                os.mkdir(self._folder, 0o700)
             while self._unwritten:
                 date, line = self._unwritten[0]
-                with open(self._folder / f"{date}.jsonl", "ab") as file:
+                with open(f"{self._folder}/{date}.jsonl", "ab", buffering=0) as file:
                     file.write(b"\n" + line.encode())  # The newline comes first, so that a torn line spoils no other.
                 self._unwritten.popleft()
         except OSError as error:
@@ -78,7 +79,7 @@ class Ledger(ThreadObserver):
         return self._today
 
     def _charges(self, date: str) -> Iterator[Charge]:
-        with suppress(OSError), open(self._folder / f"{date}.jsonl", "rb") as file:
+        with suppress(OSError), open(f"{self._folder}/{date}.jsonl", "rb") as file:
             for line in file:
                 with suppress(ValidationError):
                     yield Charge.model_validate_json(line)

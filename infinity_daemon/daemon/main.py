@@ -46,6 +46,7 @@ from infinity_daemon.triggers.webhook import CreateWebhook
 
 log = logging.getLogger(__name__)
 GRACE_SECONDS = 5
+YOUNG_OBJECTS = 20_000
 LOG_BYTES = 5 * 2**20
 
 
@@ -219,6 +220,7 @@ async def _serve(paths: Paths) -> None:
     tasks.start(manager.feed_watchdog())
     async with daemon.running():
         gc.freeze()  # What the imports made is here for good, and need not be walked again.
+        gc.set_threshold(YOUNG_OBJECTS)  # What running turns hold would else be taken for old, and bring on full walks.
         loop.add_signal_handler(signal.SIGHUP, reload)
         ready()
         await daemon.stopping.wait()

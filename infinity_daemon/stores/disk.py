@@ -1,5 +1,7 @@
 """The file operations that the JSON stores use, so that a simulation can put another disk under them."""
 
+from __future__ import annotations  # Or those of nested functions would be worked out on every call.
+
 import fcntl
 import os
 import shutil

@@ -1,5 +1,7 @@
 """The stores as JSON files in one folder."""
 
+from __future__ import annotations  # Or those of nested functions would be worked out on every call.
+
 import os
 import re
 import secrets

@@ -70,11 +70,12 @@ class _Caller:
         self._woken = False
 
     def finish(self, job: _Job) -> None:
+        loop = job.future.get_loop()
         self._finished.append(job)
         if not self._woken:
             self._woken = True
             with suppress(RuntimeError):  # The loop has been closed.
-                job.future.get_loop().call_soon_threadsafe(self._hand_over)
+                loop.call_soon_threadsafe(self._hand_over)
 
     def _hand_over(self) -> None:
         self._woken = False
@@ -84,6 +85,7 @@ class _Caller:
                 del self.pending[job.key]
             if not job.future.done():
                 job.future.set_exception(job.failure) if job.failure else job.future.set_result(job.result)
+            del job.future, job.failure  # A failure's traceback leads back to its job, and cycles are slow to free.
 
 
 class _Worker:

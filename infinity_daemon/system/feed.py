@@ -17,7 +17,8 @@ from infinity_daemon.errors import InfinityError, Unavailable
 from infinity_daemon.models.base import Delta
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.hub import Discarded, Listener
-from infinity_daemon.system.threads import PAGE_RECORDS, entries_of
+from infinity_daemon.system.paging import PAGE_RECORDS
+from infinity_daemon.system.threads import entries_of
 
 MAX_BEHIND = 10_000
 

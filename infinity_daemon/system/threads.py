@@ -16,9 +16,9 @@ from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Damaged, NotFound, Unavailable
 from infinity_daemon.models.base import Delta
 from infinity_daemon.stores.base import ConversationStore, StateStore, no_thread
+from infinity_daemon.system.paging import PAGE_RECORDS, pages
 
 CHECKPOINT_RECORDS = 100
-PAGE_RECORDS = 2_000
 SPARE_CONTEXTS = 4
 SOON_SECONDS = 2 * 3_600
 
@@ -168,10 +168,11 @@ class Threads:
                 context = parent.context.fork(base)
             context = context or await self._context(parent_id, (await self.state(parent_id)).base, start, base)
         context = context or Context()
-        for commit in await self.conversations.read(thread_id, start, end):
-            for seq, record in commit.numbered():
-                if start <= seq <= end:
-                    context.apply(seq, commit.at, record)
+        async for page in pages(self.conversations, thread_id, max(start, base + 1), end):
+            for commit in page:
+                for seq, record in commit.numbered():
+                    if start <= seq <= end:
+                        context.apply(seq, commit.at, record)
         return context
 
     async def entries(self, thread_id: str, start: int, end: int) -> list[Entry]:
@@ -181,13 +182,13 @@ class Threads:
 
     async def history(self, thread_id: str, limit: int | None = None, before: int | None = None) -> list[Entry]:
         """The newest `limit` messages, oldest first."""
-        thread, pages, count = await self.state(thread_id), [], 0
+        thread, found, count = await self.state(thread_id), [], 0
         base, end = thread.base, thread.seq if before is None else min(thread.seq, before - 1)
         size = min(2 * (limit or PAGE_RECORDS) + 10, PAGE_RECORDS)
         while end > base and (limit is None or count < limit):
-            pages.append(await self.entries(thread_id, max(base, end - size) + 1, end))
-            end, count = end - size, count + len(pages[-1])
-        return [entry for page in reversed(pages) for entry in page][-(limit or count) :]
+            found.append(await self.entries(thread_id, max(base, end - size) + 1, end))
+            end, count = end - size, count + len(found[-1])
+        return [entry for page in reversed(found) for entry in page][-(limit or count) :]
 
 
 def entries_of(commit: Commit) -> list[Entry]:

@@ -136,7 +136,7 @@ async def socket(bench: Bench) -> None:
     model, rap = await server(bench, *SERVERS, "model"), await server(bench, *SERVERS, "rap")
     home = make_home(bench, model, [{"type": "toolset_server", "server_url": rap}])
     ours = await bench.exits.enter_async_context(daemon(bench, home))
-    workers = [await Worker.start(bench, name, model) for name in PEERS]
+    workers = [await Worker.start(bench, name, model) for name in ("floor", *PEERS)]
 
     async def our_turn(history: int) -> Callable[[], Awaitable[Cost]]:
         await (session := Session(bench, ours.client)).converse(history)
