@@ -57,7 +57,7 @@ class Ledger(ThreadObserver):
                 os.mkdir(self._folder, 0o700)
             while self._unwritten:
                 date, line = self._unwritten[0]
-                with open(f"{self._folder}/{date}.jsonl", "ab", buffering=0) as file:
+                with open(f"{self._folder}/{date}.jsonl", "ab") as file:
                     file.write(b"\n" + line.encode())  # The newline comes first, so that a torn line spoils no other.
                 self._unwritten.popleft()
         except OSError as error:

@@ -82,7 +82,7 @@ class Encoder(ABC):
         prefix = self.request.prefix if self.request.with_reasoning else None
         key = sys.intern(f"{type(self).__name__} {self.dialect} {model.images} {model.name} {prefix}")
         messages, items, start = self.request.messages, list[bytes](), 0
-        replies = (n for n in reversed(range(len(messages))) if messages[n].role == "assistant")
+        replies = (n for n in reversed(range(1, len(messages))) if _starts_reply(messages, n))
         last = next(islice(replies, 1, None), 0)  # Cache marks go after the reply before this one.
         while run := self._run_at(messages, start, last, key):
             items.append(run.data)
@@ -91,15 +91,15 @@ class Encoder(ABC):
 
     def _run_at(self, messages: Sequence[ModelMessage], start: int, last: int, key: str) -> _Run | None:
         """It ends before a reply, so that it parts no results."""
-        run = messages[start].encoded.get((key, "run"))
-        if run and (end := start + 1 + len(run.rest)) < last and run.rest == messages[start + 1 : end]:
-            return cast(_Run, run) if messages[end].role == "assistant" else None
-        end = next((n for n in range(start + RUN_MESSAGES, last) if messages[n].role == "assistant"), 0)
-        if not end:
+        known = messages[start].encoded.get((key, "run"))
+        if known and known.rest == messages[start + 1 : (end := start + 1 + len(known.rest))]:
+            return cast(_Run, known) if end < last and _starts_reply(messages, end) else None
+        if not (end := next((n for n in range(start + RUN_MESSAGES, last) if _starts_reply(messages, n)), 0)):
             return None
         run = _Run(messages[start + 1 : end], b",".join(self._items(messages[start:end], key)))
-        for message in messages[start:end]:
-            message.encoded.pop(key, None)
+        if not known:  # Or a parent and its child part within it, and each joins it again in turn.
+            for message in messages[start:end]:
+                message.encoded.pop(key, None)
         _keep(messages[start], (key, "run"), run)
         return run
 
@@ -128,8 +128,12 @@ class Encoder(ABC):
         return encoded
 
 
+def _starts_reply(messages: Sequence[ModelMessage], index: int) -> bool:
+    return messages[index].role == "assistant" != messages[index - 1].role
+
+
 def _keep(message: ModelMessage, key: Hashable, encoded: object) -> None:
-    if len(message.encoded) > 1:  # Two serve a model and its fallback. More would only hold memory.
+    if len(message.encoded) > 1 and key not in message.encoded:  # Two serve a model and its fallback.
         del message.encoded[next(iter(message.encoded))]
     message.encoded[key] = encoded
 

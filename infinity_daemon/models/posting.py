@@ -1,16 +1,18 @@
 """Posting a request for a stream. The SDK's `post` writes the same address and headers anew each time, and that takes
-a quarter of a turn's CPU time, so a plain request goes out on aiohttp with those that the SDK's client holds."""
+a quarter of a turn's CPU time, so a plain request goes out on aiohttp with those that the SDK wrote once."""
 
+import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 from urllib.request import getproxies
 
 import aiohttp
+from aiohttp import CookieJar
 from aiohttp.abc import AbstractStreamWriter
 
 from infinity_daemon.models.failures import Failure
@@ -18,6 +20,8 @@ from infinity_daemon.models.failures import Failure
 CONNECT_SECONDS = 15
 COPIED_BYTES = 2**17
 MAX_ERROR_BYTES = 2**20
+ERROR_SECONDS = 5
+SET_BY_AIOHTTP = ("host", "content-length", "connection", "accept-encoding")
 
 
 class Answer(NamedTuple):
@@ -40,10 +44,11 @@ class Poster(Protocol):
 
 
 def poster_for(sdk: ModuleType, client: Any, headers: Mapping[str, Any], *, local: bool) -> Poster:
-    """This blocks. Signatures, credentials that expire, proxies and unusual addresses are left to the SDK."""
+    """This blocks. Signatures, credentials that expire, proxies and passwords in addresses are left to the SDK."""
     has_fixed_key = client.auth_headers and client.custom_auth is None
-    if has_fixed_key and (local or not getproxies()) and not (client.base_url.query or client.base_url.userinfo):
-        return _Plain(client, headers, local)
+    has_proxy = not local and getproxies().keys() & {client.base_url.scheme, "all"}
+    if has_fixed_key and not has_proxy and not client.base_url.userinfo:
+        return _Plain(sdk, client, headers, local)
     return _ThroughSdk(sdk, client, headers)
 
 
@@ -73,29 +78,34 @@ class _Body(aiohttp.BytesPayload):
 
 
 class _Plain:
-    def __init__(self, client: Any, headers: Mapping[str, Any], local: bool) -> None:
-        self._base = str(client.base_url).rstrip("/")
-        merged = {name.lower(): (name, value) for name, value in (client.auth_headers | client.default_headers).items()}
-        merged |= {name.lower(): (name, value) for name, value in headers.items()}
-        self._headers = {name: value for name, value in merged.values() if isinstance(value, str)}
+    def __init__(self, sdk: ModuleType, client: Any, headers: Mapping[str, Any], local: bool) -> None:
+        options = import_module(f"{sdk.__name__}._models").FinalRequestOptions
+
+        @cache
+        def head(path: str) -> tuple[str, dict[str, str]]:
+            made = client._build_request(options.construct(method="post", url=path, content=b"", headers=headers))
+            return str(made.url), {k: v for k, v in made.headers.items() if k not in SET_BY_AIOHTTP}
+
+        self._head = head
         self._timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=client.timeout.read)
         self._ssl = import_module("httpx2").create_ssl_context(trust_env=not local)  # The SDK's own certificates.
 
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
-        connector = aiohttp.TCPConnector(limit=0, ssl=self._ssl, keepalive_timeout=5)
-        return aiohttp.ClientSession(connector=connector, timeout=self._timeout, cookie_jar=aiohttp.DummyCookieJar())
+        connector, cookies = aiohttp.TCPConnector(limit=0, ssl=self._ssl, keepalive_timeout=5), CookieJar(unsafe=True)
+        return aiohttp.ClientSession(connector=connector, timeout=self._timeout, cookie_jar=cookies)
 
     @asynccontextmanager
     async def post(self, path: str, body: bytes) -> AsyncGenerator[Answer]:
-        data = _Body(body)
-        async with self._http.post(self._base + path, data=data, headers=self._headers, allow_redirects=False) as got:
-            answer = Answer(got.headers.get("Content-Type", ""), got.content.iter_any())
-            if got.status >= 300:
-                said: Any = await answer.text()
-                with suppress(ValueError, RecursionError):
+        url, headers = self._head(path)
+        async with self._http.post(url, data=_Body(body), headers=headers, allow_redirects=False) as response:
+            answer = Answer(response.headers.get("Content-Type", ""), response.content.iter_any())
+            if response.status >= 300:
+                said: Any = None
+                with suppress(aiohttp.ClientError, TimeoutError, ValueError, RecursionError):  # The status tells most.
+                    said = await asyncio.wait_for(answer.text(), ERROR_SECONDS)
                     said = json.loads(said)
-                raise Failure(said, got.status, got.headers)
+                raise Failure(said, response.status, response.headers)
             yield answer
 
     async def aclose(self) -> None:

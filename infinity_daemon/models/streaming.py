@@ -14,6 +14,8 @@ from types import ModuleType
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
+from aiohttp import ClientConnectionError
+
 from infinity_daemon.errors import BadInput
 from infinity_daemon.models import catalog
 from infinity_daemon.models.base import (
@@ -69,6 +71,7 @@ class StreamingProvider(ABC):
             raise BadInput(f"The key or a header of {self.name} has a character that HTTP cannot carry. Set it again.")
         self._client: Any = None
         self._poster: Poster
+        self._deadlines: set[asyncio.Timeout] = set()
         self._connecting = asyncio.Lock()
         self._withheld: dict[str, Any] = {}
 
@@ -128,6 +131,9 @@ class StreamingProvider(ABC):
 
     async def aclose(self) -> None:
         client, self._client, self._connecting = self._client, None, asyncio.Lock()
+        for deadline in self._deadlines:  # A stream whose connection is closed under it would wait on.
+            if not deadline.expired():
+                deadline.reschedule(0)
         if client is not None:
             await asyncio.gather(self._poster.aclose(), client.close())
 
@@ -135,11 +141,13 @@ class StreamingProvider(ABC):
         sdk, answer = sys.modules[self.sdk_name], None
         try:
             async with asyncio.timeout(REPLY_SECONDS) as deadline, AsyncExitStack() as exits:
+                self._deadlines.add(deadline)
+                exits.callback(self._deadlines.discard, deadline)
                 poster, began = self._poster, time.monotonic()
                 try:
                     answer = await exits.enter_async_context(poster.post(path, body))
-                except Exception as error:
-                    if not _is_network(sdk, error) or time.monotonic() - began > STALE_SECONDS:
+                except (sdk.APIConnectionError, ClientConnectionError):
+                    if time.monotonic() - began > STALE_SECONDS:
                         raise
                     # A kept connection that the server has closed fails at once, as after each llama.cpp stream.
                     answer = await exits.enter_async_context(poster.post(path, body))
@@ -151,17 +159,20 @@ class StreamingProvider(ABC):
             if answer is None:
                 raise self._unsent(sdk, client, error) from None
             if not draft.whole:
-                raise Failure(self._trouble(error), kind=BrokenReply) from error
+                raise Failure(self._trouble(client, error), kind=BrokenReply) from error
         if not draft.whole:
             raise Failure("the stream ended early", kind=BrokenReply)
 
     def _unsent(self, sdk: ModuleType, client: Any, error: Exception) -> Failure:
-        if _is_network(sdk, error) or client is not self._client:  # It may have been closed under this attempt.
+        network = isinstance(error, sdk.APIConnectionError | OSError) or type(error).__module__.startswith("aiohttp")
+        if network or client is not self._client:  # It may have been closed under this attempt.
             where = client.base_url.netloc.decode()
-            return Failure(f"no answer from {where}: {self._trouble(error)}", kind=ProviderUnavailable)
+            return Failure(f"no answer from {where}: {self._trouble(client, error)}", kind=ProviderUnavailable)
         return Failure(f"no request could be made: {error}. Check its credentials and settings", kind=ProviderError)
 
-    def _trouble(self, error: BaseException) -> str:
+    def _trouble(self, client: Any, error: BaseException) -> str:
+        if client is not self._client:
+            return "the provider was closed"
         if type(error) is TimeoutError:
             return f"the reply took over {REPLY_SECONDS} seconds"
         while error.__cause__ is not None and not isinstance(error, OSError):
@@ -236,10 +247,6 @@ class StreamingProvider(ABC):
             return await client.post(url, cast_to=object, options=options, body=body)
         except (sys.modules[self.sdk_name].APIError, ValueError):
             return None
-
-
-def _is_network(sdk: ModuleType, error: Exception) -> bool:
-    return isinstance(error, sdk.APIConnectionError | OSError) or type(error).__module__.startswith("aiohttp")
 
 
 async def _read(answer: Answer, decoder: Any, draft: Draft, deadline: asyncio.Timeout) -> None:

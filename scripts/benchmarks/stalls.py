@@ -43,9 +43,15 @@ async def compare_sizes(
     bench: Bench, works: Mapping[str, Work], probe: Work, target: tuple[str, float] = IN_STEP
 ) -> None:
     """A small input, then a large one."""
-    found = await alternate(bench.size(5, 1), {name: partial(strain, work, probe) for name, work in works.items()})
-    bench.compare({name: each.ms for name, each in found.items()}, "ms", target)
-    bench.report("its longest stall", [*found.values()][-1].stall_ms, "ms", BRIEF)
+    stalls = []
+
+    async def once(work: Work) -> float:
+        stalls.append((found := await strain(work, probe)).stall_ms)
+        return found.ms
+
+    times = await alternate(bench.size(5, 1), {name: partial(once, work) for name, work in works.items()})
+    bench.compare(times, "ms", target)
+    bench.report("the longest stall of all runs", max(stalls), "ms", BRIEF)
 
 
 class Api:

@@ -201,3 +201,28 @@ async def test_a_long_history_is_sent_the_same_however_much_of_it_was_sent_befor
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(encoding, "RUN_MESSAGES", 10**6)
             assert body == await sent([replace(message, encoded={}) for message in whole])
+
+
+async def test_two_branches_of_one_history_are_each_encoded_once(server, talk, monkeypatch):
+    def exchanges(name, count):
+        return [ModelMessage(role, f"{name} {n}") for n in range(count) for role in ("user", "assistant")]
+
+    stem, encoded, encode = exchanges("stem", 40), [], encoding.Encoder._encode
+    branches = [[*stem, *exchanges(name, 90), ModelMessage("user", "and?")] for name in ("parent", "child")]
+    monkeypatch.setattr(encoding.Encoder, "_encode", lambda *given: encoded.append(given) or encode(*given))
+    for _ in range(3):
+        encoded.clear()
+        for branch in branches:
+            await talk.model.provider.complete(replace(talk.request(), messages=branch), lambda _: None)
+            assert [turn.text for turn in server.requests[-1].turns] == [message.text for message in branch]
+    assert encoded == []
+
+
+async def test_closing_a_provider_ends_the_reply_that_it_is_reading(server, talk):
+    server.queue(Stall("It was a dark"))
+    asking = asyncio.create_task(talk.ask())
+    while not talk.deltas:
+        await asyncio.sleep(0.01)
+    await talk.model.provider.aclose()
+    with pytest.raises(BrokenReply):
+        await asyncio.wait_for(asking, 5)

@@ -16,11 +16,12 @@ def known(api):
     return next(known for known in KNOWN.values() if known.api == {"openai": "openai-responses"}.get(api, api))
 
 
+@pytest.mark.parametrize("header", ["Authorization", "authorization"])
 @pytest.mark.parametrize("key", [None, KEY])
-async def test_the_vendors_credentials_never_go_to_another_address(server, talk_to, api, key, monkeypatch):
+async def test_the_vendors_credentials_never_go_to_another_address(server, talk_to, api, key, header, monkeypatch):
     for name in SECRET_VARIABLES:
         if not name.startswith("AWS_") or name == "AWS_BEARER_TOKEN_BEDROCK":
-            ambient = "X-Team: ambient\nAuthorization: Bearer ambient"
+            ambient = f"X-Team: ambient\n{header}: Bearer ambient"
             monkeypatch.setenv(name, ambient if name.endswith("HEADERS") else "ambient")
     monkeypatch.setenv("OPENAI_ORG_ID", "ambient")
     await talk_to(server.provider(api, api_key=key, headers={"X-Mine": "yes"})).ask()

@@ -1,6 +1,7 @@
 """Usage: MODULE FOLDER [URL]. Reads one order a line, takes those turns, checks them, and prints what they cost."""
 
 import asyncio
+import gc
 import json
 import sys
 import time
@@ -24,6 +25,9 @@ async def converse(runner: Runner, turns: list[Turn], seed: bool) -> None:
 async def main(module: str, folder: str, url: str | None = None) -> None:
     name, _, function = module.partition(":")
     async with getattr(import_module(f"{__package__}.{name}"), function or "start")(Path(folder), url) as runner:
+        if url:  # The daemon that these are compared with tunes its collector so.
+            gc.freeze()
+            gc.set_threshold(20_000)
         while line := await asyncio.to_thread(sys.stdin.readline):
             names, first, count, seed = json.loads(line)
             conversations = [[Turn(name, number) for number in range(first, first + count)] for name in names]
