@@ -9,7 +9,8 @@ from pathlib import Path
 
 import aiohttp
 
-from infinity_daemon.daemon.main import Daemon, take_home
+from infinity_daemon.daemon.main import Daemon
+from infinity_daemon.daemon.process import take_home
 from infinity_daemon.paths import Paths
 from infinity_daemon.stores.disk import Disk
 

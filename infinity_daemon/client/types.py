@@ -21,6 +21,8 @@ class DaemonStatus(Health):
     settings: str
     data: str
     log: str
+    store: str
+    node: str | None
     default_model: str | None
     keys: list[str]
     running_threads: int

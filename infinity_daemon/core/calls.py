@@ -6,7 +6,7 @@ from infinity_daemon.core.ids import prompt_id, session_of
 from infinity_daemon.core.inputs import Answer, Grant, Question, ToolResult
 from infinity_daemon.core.messages import Event
 from infinity_daemon.core.outcomes import Plan
-from infinity_daemon.core.thread import OpenCall
+from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.errors import BadInput, NotFound
 
 MAX_REPEATS = 5
@@ -38,8 +38,9 @@ def ask(d: Decision, call: OpenCall, question: Question | None) -> None:
         d.move(call, question=question, prompt=question and _next_prompt(d))
 
 
-def take_answer(d: Decision, answer: Answer) -> None:
-    call = next((call for call in d.thread.calls.values() if call.state.prompt == answer.prompt), None)
+def check_answer(thread: Thread, answer: Answer) -> tuple[OpenCall, Question, int | str]:
+    """The call that has asked, its question, and what was selected."""
+    call = next((call for call in thread.calls.values() if call.state.prompt == answer.prompt), None)
     if call is None or (question := call.state.question) is None:
         raise NotFound(f"There is no open prompt {answer.prompt}. It may have been answered already.")
     if question.kind == "oauth":
@@ -50,10 +51,15 @@ def take_answer(d: Decision, answer: Answer) -> None:
         raise BadInput("This prompt asks for text, so selected must be a string.")
     if question.kind != "input" and selected not in range(last + 1):
         raise BadInput(f"selected must be a number from 0 to {last}.")
+    return call, question, selected
+
+
+def take_answer(d: Decision, answer: Answer) -> None:
+    call, question, selected = check_answer(d.thread, answer)
     if call.state.stage != "approval":
         d.move(call, question=None, prompt=None)
         d.record(r.SendAnswer(call=call.id, tool=call.name, selected=selected, reply_to=question.reply_to))
-    elif selected == last:
+    elif selected == len(question.choices) - 1:
         d.answer(call, ToolResult.failure("The user denied this call. Do not try to get around that."))
     else:
         allowed = [call]

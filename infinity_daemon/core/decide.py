@@ -47,7 +47,7 @@ def take(d: Decision, incoming: i.InputMessage | o.Outcome) -> None:
         _take_outcome(d, incoming)
     elif incoming.id not in d.thread.seen:
         size, content = d.size, incoming.content
-        _check(d, content)
+        check(d, content)
         _take_input(d, content, incoming.id)
         # An input that did nothing costs no write, unless a repeat of it could find something to do.
         if incoming.id and (d.size != size or not isinstance(content, ONCE_IDLE_ALWAYS_IDLE)):
@@ -63,20 +63,36 @@ def finish(d: Decision, *, unattended: bool = False) -> r.Commit | None:
     return d.commit()
 
 
-def _check(d: Decision, content: i.Input) -> None:
+def check(d: Decision, content: i.Input) -> None:
+    """Raises an InfinityError if the input would be refused. It records nothing."""
     thread = d.thread
     if not thread.seq and not isinstance(content, i.Spawn if parent_of(thread.id) else i.Start):
         raise NotFound(f"There is no thread {thread.id}.")
-    if thread.is_closed and isinstance(content, i.UserMessage | i.Compact | i.Later):
+    if thread.is_closed and isinstance(content, (i.Compact, i.Later, *(() if d.admitted else (i.UserMessage,)))):
         raise Conflict(f"Thread {thread.id} is closed. Write to its session instead.")
-    if _is_limited(thread, content):
-        queued = sum(map(len, thread.queues.values())) + len(thread.timers) + len(d.arrivals)
-        if queued >= d.limits.queued_inputs:
-            raise LimitExceeded(f"Thread {thread.id} has {queued} inputs queued (limits.queued_inputs). Try later.")
-        if thread.queued_text + d.arrived_text >= MAX_QUEUED_TEXT:
-            raise LimitExceeded(f"Thread {thread.id} has {MAX_QUEUED_TEXT:,} characters queued. Try later.")
+    if (left := room(d, content)) and min(left) <= 0:
+        raise queue_is_full(d)
+    if isinstance(content, i.Answer):
+        calls.check_answer(thread, content)
+    if isinstance(content, i.Cancel) and content.call not in (*thread.calls, *map(str, thread.timers)):
+        raise NotFound(f"Thread {thread.id} has no open call {content.call}.")
     if isinstance(content, i.ViewUpdate) and len({*thread.views, content.view_type}) > MAX_VIEWS:
         raise LimitExceeded(f"A thread has at most {MAX_VIEWS} views. Clear one first.")
+
+
+def room(d: Decision, content: i.Input) -> tuple[int, int] | None:
+    """How many more inputs and characters the thread can queue, if this input has to fit."""
+    if d.admitted or not _is_limited(thread := d.thread, content):
+        return None
+    queued = sum(map(len, thread.queues.values())) + len(thread.timers) + len(d.arrivals)
+    return d.limits.queued_inputs - queued, MAX_QUEUED_TEXT - thread.queued_text - d.arrived_text
+
+
+def queue_is_full(d: Decision) -> LimitExceeded:
+    return LimitExceeded(
+        f"Thread {d.thread.id} has {d.limits.queued_inputs:,} inputs queued (limits.queued_inputs), "
+        f"or {MAX_QUEUED_TEXT:,} characters queued. Try later."
+    )
 
 
 def _is_limited(thread: Thread, content: i.Input) -> bool:
@@ -142,10 +158,14 @@ def _take_input(d: Decision, content: i.Input, id: str | None = None) -> None:
 
 
 def _take_message(d: Decision, content: i.UserMessage, id: str | None) -> None:
+    said = User(text=content.text, at=d.now, id=id, images=content.images, output_schema=content.output_schema)
+    if d.thread.is_closed:  # As if it had come just before the close.
+        d.record(said)
+        d.record(r.Rested())
+        return
     if content.interrupt:
         _interrupt(d)
     d.lift(by="message")
-    said = User(text=content.text, at=d.now, id=id, images=content.images, output_schema=content.output_schema)
     d.arrive("user", said)
 
 
@@ -154,8 +174,6 @@ def _take_for_call(d: Decision, content: CallInput) -> None:
     match content:
         case i.Cancel() if timers := [seq for seq in d.thread.timers if str(seq) == content.call]:
             d.record(r.Dequeued(seqs=tuple(timers)))
-        case i.Cancel() if call is None:
-            raise NotFound(f"Thread {d.thread.id} has no open call {content.call}.")
         case _ if call is None:
             pass  # A repeat, or too late.
         case i.CallResult():

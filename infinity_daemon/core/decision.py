@@ -23,8 +23,10 @@ LIFTS = {
 class Decision:
     """Each record is applied to the thread as it is made, so whoever fails to store them must drop that thread."""
 
-    def __init__(self, thread: Thread, now: float, limits: Limits, host: str | None) -> None:
+    def __init__(self, thread: Thread, now: float, limits: Limits, host: str | None, *, admitted: bool = False) -> None:
         self.thread, self.now, self.limits, self.host = thread, now, limits, host
+        self.admitted = admitted
+        """Its inputs were acknowledged when they passed their checks, so a full queue or a close may not lose them."""
         self.in_round = thread.needs_model
         """The model is being asked, and other input waits for its reply."""
         self.arrivals: list[r.Queued] = []

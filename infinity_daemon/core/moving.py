@@ -2,8 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
+from infinity_daemon.core import decide
 from infinity_daemon.core import inputs as i
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
@@ -12,6 +14,7 @@ from infinity_daemon.core.messages import Assistant, Message, Output, Summary
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage
+from infinity_daemon.errors import InfinityError
 
 IMPORTED = "It was imported, and nothing has run. `infinity resume` or a message lets it go on."
 LEFT_BEHIND = "This call belongs to the session that this one was forked from. Nothing more will come of it."
@@ -57,6 +60,15 @@ class Fork:
     def _commit(self, at: float, *records: r.Record) -> r.Commit:
         self.thread.replay(made := r.Commit(seq=self.thread.seq + 1, at=at, records=records))
         return made
+
+
+def taking(thread: Thread, inputs: Iterable[i.InputMessage], now: float) -> r.Commit | None:
+    """The commit that a step would make of inputs which have been acknowledged."""
+    d = Decision(thread, now, Limits(), None, admitted=True)
+    for message in inputs:
+        with suppress(InfinityError):
+            decide.take(d, message)
+    return decide.finish(d)
 
 
 def without_trust(commit: r.Commit, local_keys: Iterable[str]) -> r.Commit:

@@ -1,6 +1,6 @@
 """What a thread and a session look like from outside. All of it is derived from the threads' states."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from infinity_daemon.core.ids import parent_of
@@ -130,3 +130,13 @@ def session_status(root: Thread, tree: Sequence[Glimpse]) -> SessionStatus:
         threads=tuple(threads[id] for id in sorted(threads, key=lambda id: [int(n) for n in id.split(".")[1:]])),
         prompts=tuple(prompt for g in tree for prompt in g.prompts),
     )
+
+
+def with_input_waiting(session: SessionStatus, thread_ids: Container[str], why: str | None) -> SessionStatus:
+    """Those threads have inputs that no step has taken yet."""
+
+    def running(status: Status) -> dict[str, Any]:
+        return {"status": min(status, "running", key=URGENCY.index), "error": why}
+
+    threads = tuple(t.model_copy(update=running(t.status)) if t.id in thread_ids else t for t in session.threads)
+    return session.model_copy(update=running(session.status) | {"threads": threads})

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from infinity_daemon import __version__
-from infinity_daemon.core.ids import thread_of_prompt
+from infinity_daemon.core.ids import session_of, thread_of_prompt
 from infinity_daemon.core.spend import DAY_SECONDS
 from infinity_daemon.daemon import shapes
 from infinity_daemon.daemon.changes import Changes
 from infinity_daemon.daemon.console import Console
 from infinity_daemon.daemon.event_stream import EventStreams
 from infinity_daemon.daemon.ledger import Report
-from infinity_daemon.daemon.repair import StoreReport, check_stores
+from infinity_daemon.daemon.repair import StoreReport
 from infinity_daemon.daemon.routing import Routes, openapi
 from infinity_daemon.daemon.sessions import Sessions, existing_folder
 from infinity_daemon.daemon.timeline import timeline
@@ -36,7 +36,7 @@ route = Routes()
 class Api:
     def __init__(self, daemon: "Daemon") -> None:
         self._daemon, self._system = daemon, daemon.system
-        self._sessions = Sessions(daemon.system, daemon.warnings, daemon.stores.folder)
+        self._sessions = Sessions(daemon.system, daemon.backend.conversations, daemon.warnings)
         self._streams = EventStreams(daemon.warnings)
         self.changes = Changes(self._sessions)
         self.console = Console(daemon.paths.data, lambda app: route.bind(self, app))
@@ -65,15 +65,15 @@ class Api:
 
     @route("GET /v1/usage")
     async def usage(self, query: shapes.UsageQuery) -> Report:
-        return await asyncio.to_thread(self._daemon.ledger.report, query.days)
+        return await self._daemon.ledger.report(query.days)
 
     @route("GET /v1/stores")
     async def check_stores(self) -> StoreReport:
-        return await check_stores(self._daemon.stores, self._system, mend=False)
+        return await self._daemon.backend.check(self._system, mend=False)
 
     @route("POST /v1/stores/repair")
     async def repair_stores(self) -> StoreReport:
-        return await asyncio.shield(check_stores(self._daemon.stores, self._system, mend=True))
+        return await asyncio.shield(self._daemon.backend.check(self._system, mend=True))
 
     @route("GET /v1/doctor")
     async def doctor(self, query: shapes.FolderQuery) -> shapes.Checks:
@@ -114,8 +114,13 @@ class Api:
     @route("POST /v1/sessions", 201)
     async def create_session(self, body: shapes.NewSession) -> shapes.Session:
         cwd, models = existing_folder(body.cwd), self._daemon.models
-        root = await self._system.launch({"cwd": cwd, "model": await models.check(body.model or models.default())})
-        return await self._sessions.describe(root.id)
+        model = await models.check(body.model or models.default())
+        return await self._added((await self._system.launch({"model": model, **self._sessions.home(cwd)})).id)
+
+    async def _added(self, session_id: str) -> shapes.Session:
+        self.changes.note(session_id)
+        await self._daemon.tools.place(session_id)
+        return await self._sessions.describe(session_id)
 
     @route("GET /v1/sessions")
     async def list_sessions(self, query: shapes.SessionsQuery) -> shapes.Sessions:
@@ -123,8 +128,7 @@ class Api:
 
     @route("POST /v1/sessions/import", 201)
     async def import_session(self, request: web.Request, query: shapes.FolderQuery) -> shapes.Session:
-        self.changes.note(id := await self._sessions.take_in(_lines(request), query.cwd))
-        return await self._sessions.describe(id)
+        return await self._added(await self._sessions.take_in(_lines(request), query.cwd))
 
     @route("GET /v1/sessions/{id}")
     async def get_session(self, id: str) -> shapes.Session:
@@ -133,7 +137,6 @@ class Api:
     @route("DELETE /v1/sessions/{id}")
     async def delete_session(self, id: str) -> shapes.Identified:
         await self._system.delete(id := await self._sessions.full_id(id))
-        self.changes.note(id)
         await self._daemon.tools.forget(id)
         return shapes.Identified(id=id)
 
@@ -154,8 +157,7 @@ class Api:
 
     @route("POST /v1/sessions/{id}/fork", 201)
     async def fork_session(self, id: str, body: shapes.Fork) -> shapes.Session:
-        self.changes.note(fork := await self._sessions.fork(await self._sessions.root_id(id), body))
-        return await self._sessions.describe(fork)
+        return await self._added(await self._sessions.fork(await self._sessions.root_id(id), body))
 
     @route("GET /v1/sessions/{id}/timeline")
     async def get_timeline(self, id: str) -> shapes.Timeline:
@@ -182,6 +184,7 @@ class Api:
     @route("POST /v1/threads/{id}/messages", 202)
     async def send_message(self, id: str, body: shapes.NewMessage) -> shapes.Identified:
         thread, message_id = await self._sessions.thread(id), new_id() if body.id is None else body.id
+        await self._daemon.tools.place(session_of(thread.id))
         await thread.send(body.text, id=message_id, interrupt=body.interrupt, images=body.uploads())
         return shapes.Identified(id=message_id)
 

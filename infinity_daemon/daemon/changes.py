@@ -27,10 +27,15 @@ class Changes(Listener):
         self._scanning, self._scanned = asyncio.Lock(), False
 
     def committed(self, thread: Thread, commit: Commit) -> None:
-        self.note(session := session_of(thread.id))
-        if self._scanned or self._scanning.locked():
-            for _ in prompts(thread):
-                self._asking[session] = self._count
+        self.stirred(session_of(thread.id), asks=any(prompts(thread)))
+
+    def stirred(self, session_id: str, *, asks: bool) -> None:
+        self.note(session_id)
+        if asks and (self._scanned or self._scanning.locked()):
+            self._asking[session_id] = self._count
+
+    def deleted(self, session_id: str) -> None:
+        self.note(session_id)
 
     def ended(self, error: InfinityError) -> None:
         self._news.set()

@@ -1,26 +1,27 @@
-"""`infinity doctor`. `examine` checks from inside a daemon, and `examine_files` checks what needs none."""
+"""`infinity doctor`. `examine` checks from inside a daemon, and `examine_alone` checks what needs none."""
 
 import asyncio
 import grp
 import os
 import pwd
+import re
 import shlex
 import shutil
 import stat
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
-from infinity_daemon.daemon.environment import read_variables
+from infinity_daemon.daemon.backend import Backend, backend_for
+from infinity_daemon.daemon.environment import load_variables, read_variables
 from infinity_daemon.daemon.probes import check_providers, check_tool_servers
 from infinity_daemon.daemon.rap_json import parse_servers
-from infinity_daemon.daemon.repair import check_stores
-from infinity_daemon.daemon.settings import parse_settings
+from infinity_daemon.daemon.settings import StoreSettings, parse_settings
 from infinity_daemon.daemon.shapes import Check
 from infinity_daemon.daemon.user_files import read_text
 from infinity_daemon.errors import BadInput, InfinityError
 from infinity_daemon.paths import Paths
-from infinity_daemon.stores.json_files import JsonStores
-from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.base import System
 from infinity_daemon.workspace.policy import find_program, sandbox_works
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ async def examine(daemon: "Daemon", cwd: str | None) -> list[Check]:
     providers, servers, files = await asyncio.gather(
         check_providers(daemon),
         check_tool_servers(daemon, cwd),
-        examine_files(daemon.paths, daemon.stores, daemon.system),
+        _examine_files(daemon.paths, daemon.backend, daemon.system),
     )
     sandbox = await asyncio.to_thread(_sandbox, daemon.settings.get().permissions.sandbox)
     callbacks = daemon.callbacks
@@ -44,13 +45,29 @@ async def examine(daemon: "Daemon", cwd: str | None) -> list[Check]:
     servers = [check for check in servers if all(check.detail != other.detail for other in files)]
     missing = [name for name in daemon.settings.get().notify.command[:1] if not shutil.which(name)]
     no_program = f"{missing[0]} is not on the daemon's PATH. Correct notify.command." if missing else None
-    troubles = {"notifications": no_program or daemon.notifier.trouble, "spans": daemon.telemetry.trouble}
+    troubles = {
+        "node": daemon.system.trouble,
+        "notifications": no_program or daemon.notifier.trouble,
+        "spans": daemon.telemetry.trouble,
+    }
     others = [Check(name=name, ok=False, detail=trouble) for name, trouble in troubles.items() if trouble]
     return [*files, *providers, *servers, sandbox, port, *others]
 
 
-async def examine_files(paths: Paths, stores: JsonStores, system: LocalAgentSystem | None) -> list[Check]:
-    return [*_settings(paths), *_permissions(paths), _disk(paths), *await _stores(stores, system)]
+async def examine_alone(paths: Paths, *, mend: bool) -> tuple[tuple[str, ...], list[Check]]:
+    """With no daemon. Returns what was mended, too."""
+    store, repairs = StoreSettings(), tuple[str, ...]()
+    with suppress(BadInput):  # That is among the checks.
+        store = parse_settings(read_text(paths.settings), paths.settings).store
+        load_variables(paths)
+    if mend:
+        async with (backend := backend_for(paths, store)):
+            repairs = (await backend.check(None, mend=True)).repairs
+    return repairs, await _examine_files(paths, backend_for(paths, store), None)
+
+
+async def _examine_files(paths: Paths, backend: Backend, system: System | None) -> list[Check]:
+    return [*_settings(paths), *_permissions(paths), _disk(paths), *await _stores(backend, system)]
 
 
 def _settings(paths: Paths) -> Iterator[Check]:
@@ -73,6 +90,9 @@ def _permissions(paths: Paths) -> Iterator[Check]:
     # Whoever can write the settings can run programs as this user.
     forbidden = dict.fromkeys((paths.config, paths.settings, paths.tool_servers, paths.trusted), 0o022)
     forbidden |= dict.fromkeys((paths.data, paths.logs, paths.environment, paths.socket), 0o077)
+    with suppress(BadInput):
+        if re.search(r"://[^/\s]*:[^/\s]*@|password=", parse_settings(read_text(paths.settings), "").store.url or ""):
+            forbidden[paths.settings] = 0o077
     problems = []
     for path in filter(os.path.exists, forbidden):
         found, quoted = os.stat(path), shlex.quote(path)
@@ -106,17 +126,17 @@ def _disk(paths: Paths) -> Check:
     return Check(name="disk", ok=free >= LEAST_FREE_BYTES, detail=detail)
 
 
-async def _stores(stores: JsonStores, system: LocalAgentSystem | None) -> Iterator[Check]:
-    if not os.path.exists(stores.folder.path):
-        return _verdicts("stores", [], "Nothing is stored yet.")
+async def _stores(backend: Backend, system: System | None) -> Iterator[Check]:
     try:
-        report = await check_stores(stores, system, mend=False)
+        async with nullcontext() if system else backend:
+            report = await backend.check(system, mend=False)
     except InfinityError as error:
         return _verdicts("stores", [str(error)], "")
     faults = list(report.faults[:MOST_FAULTS_SHOWN])
     if more := len(report.faults) - len(faults):
         faults.append(f"There are {more:,} more faults. Run `infinity doctor --repair`.")
-    return _verdicts("stores", faults, f"Every log can be read ({report.threads:,} in all).")
+    fine = f"Every log can be read ({report.threads:,} in all)." if report.threads else "Nothing is stored yet."
+    return _verdicts("stores", faults, fine)
 
 
 def _sandbox(wanted: bool) -> Check:

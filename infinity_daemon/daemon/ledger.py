@@ -1,12 +1,14 @@
-"""What the whole daemon has spent: one JSON Lines file a day, which outlives the sessions that it names."""
+"""What the whole daemon has spent, by day. It outlives the sessions that it names."""
 
 import asyncio
 import logging
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
+from typing import Protocol
 
 from pydantic import ValidationError
 
@@ -14,9 +16,11 @@ from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.spend import DAY_SECONDS, Spend, day_of, next_day
 from infinity_daemon.core.values import Frozen, Usage
 from infinity_daemon.daemon.settings import DaemonLimits
+from infinity_daemon.errors import Unavailable
 from infinity_daemon.models.base import BudgetSpent
-from infinity_daemon.system.clock import Clock
+from infinity_daemon.system.clock import Clock, Timer
 from infinity_daemon.system.observers import ThreadObserver
+from infinity_daemon.system.tasks import Tasks
 
 log = logging.getLogger(__name__)
 MAX_UNWRITTEN = 100_000
@@ -41,58 +45,112 @@ def _date(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).date().isoformat()
 
 
+class Book(Protocol):
+    shared_seconds: float = 0
+    """If other nodes write to it too, how often it is written and read."""
+
+    async def write(self, charges: Sequence[tuple[str, Charge]]) -> None:
+        """Each with its date. Raises OSError or Unavailable."""
+
+    async def read(self, date: str, *, in_detail: bool) -> Iterable[Charge]:
+        """Going through them may block. Without `in_detail`, they need not name their sessions and models."""
+
+
+class FileBook(Book):
+    """One JSON Lines file a day."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    async def write(self, charges: Sequence[tuple[str, Charge]]) -> None:
+        if not os.path.isdir(self._folder):
+            os.mkdir(self._folder, 0o700)
+        for date, charge in charges:
+            with open(f"{self._folder}/{date}.jsonl", "ab") as file:
+                # The newline comes first, so that a torn line spoils no other.
+                file.write(b"\n" + charge.model_dump_json().encode())
+
+    async def read(self, date: str, *, in_detail: bool) -> Iterable[Charge]:
+        def charges() -> Iterator[Charge]:
+            with suppress(OSError), open(f"{self._folder}/{date}.jsonl", "rb") as file:
+                for line in file:
+                    with suppress(ValidationError):
+                        yield Charge.model_validate_json(line)
+
+        return charges()
+
+
 class Ledger(ThreadObserver):
-    def __init__(self, folder: str, clock: Clock) -> None:
-        self._folder, self._clock = folder, clock
+    def __init__(self, book: Book, clock: Clock) -> None:
+        self._book, self._clock = book, clock
         self._today: Spend | None = None
-        self._unwritten: deque[tuple[str, str]] = deque(maxlen=MAX_UNWRITTEN)
-        self._reading = asyncio.Lock()
+        self._unwritten: deque[tuple[str, Charge]] = deque(maxlen=MAX_UNWRITTEN)
+        self._lock, self._tasks, self._read_at = asyncio.Lock(), Tasks(), 0.0
+        self._timer = Timer(clock, lambda: self._tasks.start(self._write()))
 
     async def on_usage(self, thread_id: str, model: str, usage: Usage) -> None:
         self._today = await self._spent() + Spend.of(usage, now := self._clock.now())
-        line = Charge(session=session_of(thread_id), model=model, usage=usage).model_dump_json()
-        self._unwritten.append((_date(now), line))
-        try:
-            if not os.path.isdir(self._folder):
-                os.mkdir(self._folder, 0o700)
-            while self._unwritten:
-                date, line = self._unwritten[0]
-                with open(f"{self._folder}/{date}.jsonl", "ab") as file:
-                    file.write(b"\n" + line.encode())  # The newline comes first, so that a torn line spoils no other.
-                self._unwritten.popleft()
-        except OSError as error:
-            log.warning("Usage could not be written down, and is kept for the next try: %s", error)
+        self._unwritten.append((_date(now), Charge(session=session_of(thread_id), model=model, usage=usage)))
+        if self._book.shared_seconds:
+            self._timer.no_later_than(now + self._book.shared_seconds)
+        else:
+            await self._write()
+
+    async def aclose(self) -> None:
+        self._timer.cancel()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._write(), 2)
+        await self._tasks.cancel()
+
+    async def _write(self) -> None:
+        async with self._lock:
+            try:
+                while charges := list(islice(self._unwritten, None if self._book.shared_seconds else 1)):
+                    await self._book.write(charges)
+                    for _ in charges:
+                        self._unwritten.popleft()
+            except (OSError, Unavailable) as error:
+                log.warning("Usage could not be written down, and is kept for the next try: %s", error)
 
     async def check(self, limits: DaemonLimits) -> None:
         """Raises BudgetSpent if today's budget is used up."""
-        spent, now = await self._spent(), self._clock.now()
-        if reason := spent.over_today(now, "daemon", limits.daemon_cost_per_day, limits.daemon_tokens_per_day):
+        now, seconds = self._clock.now(), self._book.shared_seconds
+        if seconds and self._today is not None and now >= self._read_at + seconds:
+            self._read_at = now
+            await self._read()
+        if reason := (await self._spent()).over_today(
+            now, "daemon", limits.daemon_cost_per_day, limits.daemon_tokens_per_day
+        ):
             raise BudgetSpent(reason, next_day(now))
 
     async def _spent(self) -> Spend:
-        def read(now: float) -> Spend:
-            return sum((Spend.of(charge.usage, now) for charge in self._charges(_date(now))), Spend(day=day_of(now)))
+        return self._today or await self._read(again=False)
 
-        if self._today is None:
-            async with self._reading:
-                self._today = self._today or await asyncio.to_thread(read, self._clock.now())
-        return self._today
+    async def _read(self, *, again: bool = True) -> Spend:
+        def total(charges: Iterable[Charge]) -> Spend:
+            return sum((Spend.of(charge.usage, now) for charge in charges), Spend(day=day_of(now)))
 
-    def _charges(self, date: str) -> Iterator[Charge]:
-        with suppress(OSError), open(f"{self._folder}/{date}.jsonl", "rb") as file:
-            for line in file:
-                with suppress(ValidationError):
-                    yield Charge.model_validate_json(line)
+        async with self._lock:
+            if again or self._today is None:
+                self._read_at = now = self._clock.now()
+                written = await asyncio.to_thread(total, await self._book.read(_date(now), in_detail=False))
+                self._today = written + total(charge for date, charge in self._unwritten if date == _date(now))
+            return self._today
 
-    def report(self, days: int) -> Report:
-        """This blocks."""
-        by_day, by_model, by_session = dict[str, Usage](), dict[str, Usage](), dict[str, Usage]()
-        for date in (_date(self._clock.now() - n * DAY_SECONDS) for n in range(days)):
-            for charge in self._charges(date):
-                for totals, key in ((by_day, date), (by_model, charge.model), (by_session, charge.session)):
-                    totals[key] = totals[key] + charge.usage if key in totals else charge.usage
-        total = sum(by_day.values(), Usage())
-        return Report(total=total, days=by_day, models=_dearest_first(by_model), sessions=_dearest_first(by_session))
+    async def report(self, days: int) -> Report:
+        await self._write()
+        dates = [_date(self._clock.now() - n * DAY_SECONDS) for n in range(days)]
+        return await asyncio.to_thread(_report, {date: await self._book.read(date, in_detail=True) for date in dates})
+
+
+def _report(charges: dict[str, Iterable[Charge]]) -> Report:
+    by_day, by_model, by_session = dict[str, Usage](), dict[str, Usage](), dict[str, Usage]()
+    for date, of_that_day in charges.items():
+        for charge in of_that_day:
+            for totals, key in ((by_day, date), (by_model, charge.model), (by_session, charge.session)):
+                totals[key] = totals[key] + charge.usage if key in totals else charge.usage
+    total = sum(by_day.values(), Usage())
+    return Report(total=total, days=by_day, models=_dearest_first(by_model), sessions=_dearest_first(by_session))
 
 
 def _dearest_first(totals: dict[str, Usage]) -> dict[str, Usage]:

@@ -15,7 +15,7 @@ from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.models.base import ModelInfo, ModelProvider, ProviderUnavailable, ResolvedModel
 from infinity_daemon.models.known import KNOWN, make_provider
 from infinity_daemon.models.sharing import SharedProvider
-from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.base import System
 
 log = logging.getLogger(__name__)
 PASS_ON = "Once a key is set, run `infinity shutdown`, or for a service `infinity service install`, to pass it on."
@@ -28,7 +28,7 @@ class UnknownModel(BadInput):
 
 
 class SelectedModels:
-    system: LocalAgentSystem
+    system: System
 
     def __init__(self, settings: UserFile[Settings], supervisor: Supervisor, ledger: Ledger) -> None:
         self._settings, self._supervisor, self._ledger = settings, supervisor, ledger

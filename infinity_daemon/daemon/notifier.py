@@ -22,8 +22,9 @@ from infinity_daemon.daemon.user_files import UserFile
 from infinity_daemon.errors import Damaged, InfinityError, Unavailable
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.stores.disk import Disk
+from infinity_daemon.system.base import System
 from infinity_daemon.system.clock import Timer
-from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.hub import Listener
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.tools.base import Tool, ToolContext, ToolError, new_id
 from infinity_daemon.tools.function import tool
@@ -40,10 +41,10 @@ HEADLINES = {
 }
 
 
-class Notifier:
+class Notifier(Listener):
     """A file `<id>.<channel>` is waiting, and once it is sent it is renamed, so that a repeat is known for one."""
 
-    system: LocalAgentSystem
+    system: System
 
     def __init__(self, folder: str, settings: UserFile[Settings], supervisor: Supervisor) -> None:
         self._folder, self._settings, self._supervisor, self._disk = folder, settings, supervisor, Disk()
@@ -60,9 +61,10 @@ class Notifier:
         """Enter it before the system."""
         self._timer = Timer(self.system.parts.clock, lambda: self._tasks.start(self._send_all()))
         self._timer.no_later_than(0)
-        self.system.engine.hub.on_unwatched = lambda session_id: (
-            self.is_on and self._tasks.start(self._remind(session_id))
-        )
+
+    def watched(self, session_id: str, is_watched: bool) -> None:
+        if not is_watched and self.is_on:
+            self._tasks.start(self._remind(session_id))
 
     async def _remind(self, session_id: str) -> None:
         """The last watcher has gone, perhaps with a prompt still open."""

@@ -8,7 +8,7 @@ from infinity_daemon.core.context import describe_call
 from infinity_daemon.core.inputs import SetMetadata
 from infinity_daemon.core.messages import Assistant, Entry, Summary
 from infinity_daemon.core.values import clip, moment
-from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.base import System
 from infinity_daemon.tools.base import Tool, ToolContext, addressed
 from infinity_daemon.tools.function import tool
 
@@ -16,7 +16,7 @@ MAX_MATCHES = 20
 EXCERPT = 600
 
 
-def own_tools(system: LocalAgentSystem) -> list[Tool]:
+def own_tools(system: System) -> list[Tool]:
     @tool(idempotent=True)
     async def set_title(title: Annotated[str, Field(min_length=1)], context: ToolContext) -> str:
         """Name this session, in a few words, for the user's list of sessions."""

@@ -25,15 +25,22 @@ class Wishes:
 
 class Project:
     def __init__(
-        self, paths: Paths, user_servers: UserFile[ServerList], folder: str, session_servers: str = ""
+        self,
+        paths: Paths,
+        user_servers: UserFile[ServerList],
+        folder: str,
+        session_servers: str = "",
+        *,
+        is_here: bool = True,
     ) -> None:
-        """`session_servers` is a file that the user's client wrote for one session."""
-        self.folder, self._user = folder, user_servers
-        self._given = UserFile(session_servers, parse_servers)
-        own = [f"{folder}/{name}" for name in trust.PROJECT_FILES]
+        """`session_servers` is a file that the user's client wrote for one session. A folder that is on another node
+        is not read, and then only the user's servers that are given by URL count."""
+        self.folder, self._user, self.is_here = folder, user_servers, is_here
+        self._given = UserFile(session_servers if is_here else "", parse_servers)
+        own = [f"{folder}/{name}" for name in trust.PROJECT_FILES if is_here]
         self._own = [UserFile(path, parse_servers) for path in own if path != user_servers.path]
         self._trust = UserFile(trust.trust_file(paths, folder), trust.parse_trust)
-        self._instructions = UserFile(f"{folder}/AGENTS.md", self._parse_instructions)
+        self._instructions = UserFile(f"{folder}/AGENTS.md" if is_here else "", self._parse_instructions)
         self._read: object = None
         self._wishes: Wishes
 
@@ -59,6 +66,8 @@ class Project:
         warnings += [problem for servers in lists for problem in servers.problems]
         servers = []
         for entry in filter(None, trust.merged(lists).values()):
+            if not (self.is_here or entry.url):
+                continue
             try:
                 trusted = any(entry in servers.entries.values() for servers in lists[1:])
                 servers.append(expand(entry if trusted else _apart_from_project(entry), self.folder, os.environ))

@@ -3,8 +3,10 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.daemon.bundled import Workspace, WorkspaceServer, files_named_by
@@ -13,7 +15,7 @@ from infinity_daemon.daemon.rap_json import Entry, parse_servers
 from infinity_daemon.daemon.session_servers import SessionServers, Wish
 from infinity_daemon.daemon.settings import Settings
 from infinity_daemon.daemon.user_files import UserFile
-from infinity_daemon.errors import BadInput, InfinityError, Unavailable
+from infinity_daemon.errors import BadInput, Conflict, InfinityError, Unavailable
 from infinity_daemon.hosts.base import ToolHost
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.mcp.host import McpServer
@@ -21,9 +23,10 @@ from infinity_daemon.paths import Paths
 from infinity_daemon.rap.client import RapNotifier, RapServer, ToolsetLoader, is_loopback
 from infinity_daemon.rap.command import CommandServer
 from infinity_daemon.stores.disk import Disk
+from infinity_daemon.system.base import System
 from infinity_daemon.system.clock import Timer
 from infinity_daemon.system.handle import ThreadHandle
-from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.hub import Listener
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.config import ThreadConfig
@@ -52,8 +55,8 @@ class Session:
     used: float = 0
 
 
-class SessionRapManager:
-    system: LocalAgentSystem
+class SessionRapManager(Listener):
+    system: System
 
     def __init__(self, paths: Paths, settings: UserFile[Settings], supervisor: Supervisor) -> None:
         self._paths, self._settings, self._supervisor = paths, settings, supervisor
@@ -78,6 +81,19 @@ class SessionRapManager:
                 session.config = await self._configure(session)
             return session.config
 
+    async def place(self, session_id: str) -> None:
+        """Tie a session that was made here to this node, if any other would offer it less."""
+        if self.system.node is None:
+            return
+        project = self._project(session_id, await (await self.system.thread(session_id)).metadata())
+        elsewhere = Project(self._paths, self.user_servers, project.folder, is_here=False)
+        if project.is_here and (self._settings.get().tools.bundled or project.wishes() != elsewhere.wishes()):
+            await self.system.tie(session_id)
+
+    def _project(self, session_id: str, metadata: dict[str, Any]) -> Project:
+        is_here, folder = self.system.node in (None, metadata.get("node")), metadata.get("cwd", "")
+        return Project(self._paths, self.user_servers, folder, self._own_file(session_id), is_here=is_here)
+
     def reload(self) -> None:
         """Stop the servers that an edit has removed, without waiting for their sessions' next rounds."""
         for session in self._sessions.values():
@@ -87,6 +103,8 @@ class SessionRapManager:
         """Add servers, written as in rap.json, to one session. They may hold secrets, so they stay out of its log."""
         if problems := parse_servers(text, "The list of servers").problems:
             raise BadInput(" ".join(problems))
+        if not self._project(session_id, await (await self.system.thread(session_id)).metadata()).is_here:
+            raise Conflict("This session's folder is on another node. Give it its servers there.")
         disk, path = Disk(), self._own_file(session_id)
 
         def write() -> None:
@@ -97,9 +115,13 @@ class SessionRapManager:
             await disk.run(session_id, write)
         except OSError as error:
             raise Unavailable(f"{path} cannot be written: {error.strerror}.") from None
+        await self.place(session_id)
 
     def _own_file(self, session_id: str) -> str:
         return f"{self._paths.data}/servers/{session_id}.json"
+
+    def deleted(self, session_id: str) -> None:
+        self._tasks.start(self.forget(session_id))
 
     async def forget(self, session_id: str) -> None:
         """It has been deleted."""
@@ -128,9 +150,7 @@ class SessionRapManager:
             kept = dict(metadata.get("toolsets", {}))
             servers = SessionServers(session_id, parts.conversations, partial(self.make_host, folder), kept)
             timer = Timer(parts.clock, lambda: self._tasks.start(self._look_after(session_id)))
-            self._sessions[session_id] = Session(
-                root, Project(self._paths, self.user_servers, folder, self._own_file(session_id)), servers, timer
-            )
+            self._sessions[session_id] = Session(root, self._project(session_id, metadata), servers, timer)
         return self._sessions[session_id]
 
     async def _follow_files(self, session: Session) -> None:
@@ -138,7 +158,8 @@ class SessionRapManager:
         if session.inputs == inputs:
             return
         folder, warnings, wanted = session.project.folder, list(wishes.warnings), list[Wish]()
-        if settings.tools.bundled:
+        await self.place(session.root.id)
+        if settings.tools.bundled and session.project.is_here:
             sandboxed = settings.permissions.sandbox and await asyncio.to_thread(sandbox_works)
             if settings.permissions.sandbox and not sandboxed:
                 warnings.append("Commands still need approval: bubblewrap is missing or cannot make a sandbox here.")
@@ -156,7 +177,7 @@ class SessionRapManager:
     async def _configure(self, session: Session) -> ThreadConfig:
         settings = self._settings.get()
         own = list(self.own_tools)
-        if settings.tools.bundled:
+        if settings.tools.bundled and session.project.is_here:
             boundary = Boundary(session.project.folder, hidden=self._paths.private)
             own += [WatchFiles(boundary, f"{self._paths.data}/watches", self._own_changes), *self.trigger_tools]
         tools, warnings = session.servers.offer({tool.name for tool in [*self.system.parts.builtins, *own]})
@@ -191,8 +212,9 @@ class SessionRapManager:
         has_servers = any(host.is_up for host in session.servers)
         rests_at = await self._last_active(session) + (idle_seconds if has_servers else 0)
         if not session.lock.locked():
-            async with session.lock:
-                await self._follow_files(session)
+            with suppress(InfinityError):
+                async with session.lock:
+                    await self._follow_files(session)
         same = session.used == used and has_servers == any(host.is_up for host in session.servers)
         idle = clock.now() >= rests_at and same and not session.lock.locked()
         await session.servers.stop_unneeded(idle=idle)

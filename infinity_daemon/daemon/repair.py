@@ -10,7 +10,7 @@ from infinity_daemon.core.values import Frozen
 from infinity_daemon.errors import Damaged, NewerFormat, NotFound
 from infinity_daemon.stores import repair
 from infinity_daemon.stores.json_files import JsonStores
-from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.base import System
 
 
 class StoreReport(Frozen):
@@ -19,7 +19,7 @@ class StoreReport(Frozen):
     repairs: tuple[str, ...]
 
 
-async def check_stores(stores: JsonStores, system: LocalAgentSystem | None, *, mend: bool) -> StoreReport:
+async def check_stores(stores: JsonStores, system: System | None, *, mend: bool) -> StoreReport:
     """Read every log in full. With `mend`, salvage the damaged ones and rebuild the index and the checkpoints."""
     check = _Check(stores, system, mend)
     stores.conversations.forget_logs()
@@ -39,7 +39,7 @@ async def check_stores(stores: JsonStores, system: LocalAgentSystem | None, *, m
 
 
 class _Check:
-    def __init__(self, stores: JsonStores, system: LocalAgentSystem | None, mend: bool) -> None:
+    def __init__(self, stores: JsonStores, system: System | None, mend: bool) -> None:
         self.stores, self.system, self.mend = stores, system, mend
         self.count, self.faults, self.repairs = 0, list[str](), list[str]()
 

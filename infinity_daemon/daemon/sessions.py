@@ -2,22 +2,20 @@
 
 import asyncio
 import os
-import re
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.daemon import shapes
 from infinity_daemon.errors import BadInput, Damaged, NotFound
-from infinity_daemon.stores.folder import DataFolder
+from infinity_daemon.stores.base import SearchableStore
 from infinity_daemon.system import moving
+from infinity_daemon.system.base import System
 from infinity_daemon.system.handle import ThreadHandle
-from infinity_daemon.system.local import LocalAgentSystem
 from infinity_daemon.workspace.policy import within
 
 READ_AT_ONCE = 50
-SCANNED_BYTES = 2**18
 
 
 def existing_folder(path: object, cure: str = "Give the absolute path of one that exists.") -> str:
@@ -26,27 +24,13 @@ def existing_folder(path: object, cure: str = "Give the absolute path of one tha
     return os.path.realpath(path)
 
 
-def _may_hold(folder: DataFolder, ids: Iterable[str], text: str) -> set[str]:
-    """Rules out most sessions without parsing their logs. It looks only for what JSON and titles leave as it is."""
-    pieces = re.findall(r'[^\x00-\x1f\s"\\…]+', text.casefold())
-
-    def may_hold(id: str) -> bool:
-        with suppress(OSError), folder.disk.reader(folder.log(id)) as log:
-            while lines := b"".join(log.readlines(SCANNED_BYTES)).decode(errors="replace").casefold():
-                if all(piece in lines for piece in pieces):
-                    return True
-            return False
-        return True  # The store will say what is wrong.
-
-    return set(filter(may_hold, ids))
-
-
 class Sessions:
-    def __init__(
-        self, system: LocalAgentSystem, warnings: Callable[[], list[str]], folder: DataFolder | None = None
-    ) -> None:
-        self._system, self._store, self._warnings = system, system.parts.conversations, warnings
-        self._folder = folder
+    def __init__(self, system: System, store: SearchableStore, warnings: Callable[[], list[str]]) -> None:
+        self._system, self._store, self._warnings = system, store, warnings
+
+    def home(self, folder: str) -> dict[str, Any]:
+        """The metadata that says where a session works."""
+        return {"cwd": folder} | ({"node": self._system.node} if self._system.node else {})
 
     async def full_id(self, name: str) -> str:
         """The root's part of `name` may be a prefix."""
@@ -81,8 +65,8 @@ class Sessions:
         while True:
             listed = await self._store.sessions(size + 1, cursor)
             likely = listed[:size]
-            if query.text and self._folder:
-                ids = await asyncio.to_thread(_may_hold, self._folder, [item.id for item in likely], query.text)
+            if query.text:
+                ids = await self._store.mentioning([item.id for item in likely], query.text)
                 likely = [item for item in likely if item.id in ids]
             for start in range(0, len(likely), READ_AT_ONCE):
                 batch = likely[start : start + READ_AT_ONCE]
@@ -114,13 +98,15 @@ class Sessions:
     async def fork(self, session_id: str, body: shapes.Fork) -> str:
         source = await (await self._system.thread(session_id)).metadata()
         metadata: dict[str, Any] = {key: source[key] for key in ("model", "title") if key in source}
-        metadata |= {"cwd": existing_folder(body.cwd or source.get("cwd")), "forked_from": session_id}
+        metadata |= self.home(existing_folder(body.cwd or source.get("cwd"))) | {"forked_from": session_id}
         return await moving.fork(self._system, session_id, body.seq, metadata)
 
     async def take_in(self, lines: AsyncIterator[bytes], cwd: str | None) -> str:
+        home = self.home
+
         class Import(moving.Import):
             def root_metadata(self, found: Mapping[str, Any]) -> dict[str, Any]:
-                return {"cwd": existing_folder(cwd or found.get("cwd"), "Give the session one here, with --folder.")}
+                return home(existing_folder(cwd or found.get("cwd"), "Give the session one here, with --folder."))
 
         # Kept definitions say which tools need approval, so they are fetched afresh.
-        return await Import(self._system, lines, local_keys=("toolsets", "warnings")).run()
+        return await Import(self._system, lines, local_keys=("toolsets", "warnings", "node")).run()

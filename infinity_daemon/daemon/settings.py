@@ -100,6 +100,12 @@ class NotifySettings(Section):
         return [name for name in ("command", "url") if getattr(self, name)]
 
 
+class StoreSettings(Section):
+    url: Annotated[str, Field(min_length=1)] | None = Field(default=None, repr=False)
+    slots: Annotated[int, Field(ge=0, le=10_000)] = 128
+    takeover_seconds: Annotated[float, Field(ge=1, le=86_400)] = 30
+
+
 class DaemonLimits(Limits):
     daemon_cost_per_day: Annotated[float, Field(gt=0)] = 250
     daemon_tokens_per_day: Positive = 150_000_000
@@ -113,6 +119,7 @@ class Settings(Section):
     permissions: PermissionSettings = PermissionSettings()
     callbacks: CallbackSettings = CallbackSettings()
     notify: NotifySettings = NotifySettings()
+    store: StoreSettings = StoreSettings()
     limits: DaemonLimits = DaemonLimits()
 
     @model_validator(mode="after")

@@ -13,7 +13,7 @@ from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage
 from infinity_daemon.daemon import shapes
 from infinity_daemon.errors import Damaged, NotFound
-from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.base import System
 from infinity_daemon.system.paging import pages
 from infinity_daemon.system.threads import Threads
 
@@ -21,7 +21,7 @@ MAX_CHILDREN = 50
 MAX_PERIODS = MAX_REPLIES = 500
 
 
-async def timeline(system: LocalAgentSystem, session_id: str) -> shapes.Timeline:
+async def timeline(system: System, session_id: str) -> shapes.Timeline:
     root, *children = await system.parts.conversations.threads(session_id)
     children.sort(key=lambda id: [int(number) for number in id.split(".")[1:]])
     lanes, usage = [], list[tuple[float, Usage]]()

@@ -18,7 +18,7 @@ from infinity_daemon.core.values import explain, parse_json
 from infinity_daemon.errors import BadInput, NotFound
 from infinity_daemon.rap import protocol
 from infinity_daemon.rap.http import Forbidden, TooLarge, json_app, read_body, same_secret
-from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.base import System
 from infinity_daemon.system.step_mode import AgentSystem
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.tools.base import addressed, delivery_id
@@ -40,10 +40,10 @@ class CallbackServer:
     given no `callback_url`, this server's own address is used.
     """
 
-    def __init__(
-        self, system: LocalAgentSystem | AgentSystem, *, host: str = "127.0.0.1", port: int | None = None
-    ) -> None:
+    def __init__(self, system: System | AgentSystem, *, host: str = "127.0.0.1", port: int | None = None) -> None:
         self._parts, self._sender, self.host, self.port = system.parts, system.sender, host, port
+        self._is_shared = getattr(system, "node", None) is not None
+        """Any node takes any callback, so those on one machine all listen on one port."""
         self.app = json_app()
         self.app.router.add_post("/{thread}/{call}/{token}", self._take)
         self.trouble: str | None = None
@@ -85,7 +85,9 @@ class CallbackServer:
     async def _listen(self, public: str | None) -> bool:
         try:
             loop = asyncio.get_running_loop()
-            self._listener = await loop.create_server(self._accept, self.host, self.port or 0, backlog=1024)
+            self._listener = await loop.create_server(
+                self._accept, self.host, self.port or 0, backlog=1024, reuse_port=self._is_shared
+            )
         except OSError as error:
             self.trouble = (
                 f"The callback port {self.port} cannot be used ({error.strerror}), so RAP tools cannot answer. "

@@ -14,7 +14,7 @@ from infinity_daemon.models.known import KNOWN, SECRET_VARIABLES
 from infinity_daemon.paths import Paths
 
 ALWAYS = re.compile(
-    r"(?i:(https?|all|no)_proxy)|OTEL_\w+|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|LANG|LC_ALL|TZ"
+    r"(?i:(https?|all|no)_proxy)|OTEL_\w+|PG[A-Z]+|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|LANG|LC_ALL|TZ"
     r"|DBUS_SESSION_BUS_ADDRESS|OPENAI_(ORG|PROJECT)_ID"
     r"|AWS_(REGION|DEFAULT_REGION|PROFILE|CONFIG_FILE|SHARED_CREDENTIALS_FILE|CA_BUNDLE|ROLE_ARN)"
 )

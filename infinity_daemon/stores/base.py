@@ -84,6 +84,11 @@ class ConversationStore(Protocol):
         """Be the one local system that resumes this store's work. Raises Conflict if there is another."""
 
 
+class SearchableStore(ConversationStore, Protocol):
+    async def mentioning(self, session_ids: list[str], text: str) -> set[str]:
+        """Quickly rule out most of the sessions whose root's log lacks that text, in any case."""
+
+
 class StateStore(Protocol):
     """Checkpoints: a thread's processed ids, metadata, open calls and subscriptions, as of some commit."""
 

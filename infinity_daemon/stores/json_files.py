@@ -28,7 +28,7 @@ from infinity_daemon.stores.base import (
 from infinity_daemon.stores.disk import Disk
 from infinity_daemon.stores.folder import DataFolder
 from infinity_daemon.stores.index import Timeline, WorkIndex
-from infinity_daemon.stores.log import Log, encode
+from infinity_daemon.stores.log import Log, encode, unescaped_pieces
 from infinity_daemon.stores.workers import Syncing
 
 
@@ -121,6 +121,10 @@ class JsonConversationStore:
             return sorted(id for shard in shards for id in self._disk.names(f"{top}/{shard}") if id.startswith(prefix))
 
         return await self._folder.run(None, find) if is_thread_id(prefix) else []
+
+    async def mentioning(self, session_ids: list[str], text: str) -> set[str]:
+        logs, pieces = (Log(self._disk, self._folder.log(id), id) for id in session_ids), unescaped_pieces(text)
+        return await self._folder.run("search", lambda: {log.thread_id for log in logs if log.may_hold(pieces)})
 
     async def threads(self, session_id: str) -> list[str]:
         return await self._folder.run(session_id, lambda: self._folder.threads(session_id))

@@ -14,6 +14,7 @@ from infinity_daemon.stores.disk import Disk
 from infinity_daemon.stores.workers import Syncing
 
 BLOCK_BYTES = 16_384
+SCANNED_BYTES = 2**18
 _FORMAT = re.compile(rb'"kind": ?"created", ?"format": ?(\d{1,9})')
 _START = re.compile(rb'\{"seq": ?(\d{1,18}), ?"at": ?(\d+\.?\d*),')
 
@@ -25,6 +26,11 @@ class End(NamedTuple):
 
 def encode(commit: Commit) -> bytes:
     return commit.__pydantic_serializer__.to_json(commit) + b"\n"
+
+
+def unescaped_pieces(text: str) -> list[str]:
+    """In lower case, the parts of a text that JSON and titles leave as they are."""
+    return re.findall(r'[^\x00-\x1f\s"\\…]+', text.casefold())
 
 
 def newer_format(path: str, version: object) -> NewerFormat:
@@ -74,6 +80,14 @@ class Log:
         with self.disk.reader(self.path) as file:
             found = _START.match(file.read(64))
         return float(found[2]) if found else None
+
+    def may_hold(self, pieces: list[str]) -> bool:
+        with suppress(OSError), self.disk.reader(self.path) as file:
+            while lines := b"".join(file.readlines(SCANNED_BYTES)).decode(errors="replace").casefold():
+                if all(piece in lines for piece in pieces):
+                    return True
+            return False
+        return True  # Reading it will say what is wrong.
 
     def end(self, *, secure: bool = False) -> End:
         fd = self._open(create=False)

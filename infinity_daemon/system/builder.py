@@ -109,9 +109,13 @@ class AgentSystemBuilder:
         return self
 
     def build_local(self) -> LocalAgentSystem:
+        return LocalAgentSystem(*self.own_parts())
+
+    def own_parts(self) -> tuple[Parts, list[ThreadObserver]]:
+        """For a system that is its own sender."""
         if self._sender is not None:
             raise BadInput("A builder from new() makes a step-mode system, with build(). Use new_local() instead.")
-        return LocalAgentSystem(self._finish(), self._observers)
+        return self._finish(), self._observers
 
     def build(self) -> AgentSystem:
         if self._sender is None:

@@ -57,7 +57,7 @@ class Effects:
             if await self.engine.patiently(partial(self.engine.threads.is_cancelled, self.id)):
                 return Stop()
             tool, context = await self._tool(call.name, id)
-            if isinstance(tool, StreamTool) and not self.engine.is_local:
+            if isinstance(tool, StreamTool) and not self.engine.lasts:
                 raise ToolError(f"{tool.name} would have to outlive a step, so it needs a local system.")
             if (given := await tool.execute_synchronous(arguments, id, None, context)) is None:
                 await tool.execute(arguments, id, None, context)

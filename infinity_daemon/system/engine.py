@@ -69,11 +69,11 @@ class Parts:
 
 
 class Engine:
-    def __init__(self, parts: Parts, sender: InputSender, host: str | None) -> None:
+    def __init__(self, parts: Parts, sender: InputSender, host: str | None, threads: Threads | None = None) -> None:
         self.parts, self.sender = parts, sender
         self.host = host
-        """Names this run of a local system. None in step mode, where nothing outlives a step."""
-        self.threads = Threads(parts.conversations, parts.states)
+        """Names this run of a system. None in step mode, where nothing outlives a step."""
+        self.threads = threads or Threads(parts.conversations, parts.states)
         self.hub = Hub()
         self.background = Tasks()
         self.streams: WeakValueDictionary[str, asyncio.Task[None]] = WeakValueDictionary()
@@ -82,9 +82,12 @@ class Engine:
         """Those that rounds have used, whose connections are closed with the system."""
         self.draining = False
         """No new rounds start."""
+        self.admitted = False
+        """Inputs were checked and acknowledged before they came, so it is too late to refuse them."""
 
     @property
-    def is_local(self) -> bool:
+    def lasts(self) -> bool:
+        """It outlives its steps, so it can hold calls, keep deadlines and wait for a store."""
         return self.host is not None
 
     async def context(self, thread_id: str, call_id: str) -> ToolContext:
@@ -93,15 +96,20 @@ class Engine:
             url = f"{url.rstrip('/')}/{thread_id}/{call_id}/{await self.parts.token(thread_id, call_id)}"
         return ToolContext(url, lineage(thread_id), self.sender)
 
-    async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def patiently(
+        self,
+        work: Callable[[], Awaitable[T]],
+        troubles: tuple[type[Exception], ...] = (Unavailable, Damaged, LimitExceeded),
+        longest_seconds: float = 30,
+    ) -> T:
         """Try until the stores allow it. In step mode that is left to the transport, which delivers again."""
         seconds = 0.5
         while True:
             try:
                 return await work()
-            except (Unavailable, Damaged, LimitExceeded) as error:
-                if not self.is_local:
+            except troubles as error:
+                if not self.lasts:
                     raise
                 log.warning("Trying again in %g s: %s", seconds, error)
             await self.parts.clock.sleep(seconds)
-            seconds = min(seconds * 2, 30)
+            seconds = min(seconds * 2, longest_seconds)

@@ -55,6 +55,10 @@ class Feed(Listener):
             self._behind = True
             self._news.set()
 
+    def stirred(self, session_id: str, *, asks: bool) -> None:
+        self._changed = True
+        self._news.set()
+
     def streamed(self, thread_id: str, piece: Delta | Discarded) -> None:
         if thread_id == self._id:
             self._add(piece)

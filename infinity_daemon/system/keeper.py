@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import InfinityError
+from infinity_daemon.system.cache import Cache
 from infinity_daemon.system.clock import Timer
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.step import Step
@@ -14,8 +15,6 @@ from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.system.threads import Loaded
 
 log = logging.getLogger(__name__)
-CACHED_THREADS = 256
-CACHED_SECONDS = 30
 WOKEN_AT_ONCE = 64
 STARTED_AT_ONCE = 4
 DUE_AT_ONCE = 512
@@ -28,15 +27,11 @@ class Keeper:
         self._engine, self._threads, self._store = engine, engine.threads, engine.parts.conversations
         self._clock, self._tasks, self._wake = engine.parts.clock, tasks, wake
         self._deadlines: dict[str, float] = {}
-        self._unused: dict[str, float] = {}
-        """Loaded threads that nothing is using, and since when, oldest first."""
         self._near = Timer(self._clock, self._wake_near)
         self._far = Timer(self._clock, lambda: tasks.start(self._wake_far()))
-        self._sweep = Timer(self._clock, self._start_sweeping)
         self._room, self._starting = asyncio.Semaphore(WOKEN_AT_ONCE), asyncio.Semaphore(STARTED_AT_ONCE)
         self._taking = asyncio.Lock()
-        self._sweeping = self._closed = False
-        self._threads.on_unused = self._note_unused
+        self._cache = Cache(engine, tasks, self._put_away)
 
     async def resume(self, busy: list[str]) -> None:
         self._far.no_later_than(self._clock.now())
@@ -81,53 +76,19 @@ class Keeper:
         if not self._engine.draining:
             self._tasks.start(make_room(self._wake(thread_id, after_restart)))
 
-    def _note_unused(self, loaded: Loaded) -> None:
-        self._unused.pop(loaded.id, None)
-        if self._closed or not (loaded.indexed or (loaded.thread and loaded.thread.seq)):
-            self._threads.drop(loaded)
-            return
-        self._unused[loaded.id] = now = self._clock.now()
-        self._sweep.no_later_than(now + CACHED_SECONDS)
-        if len(self._unused) > CACHED_THREADS:
-            self._start_sweeping()
-
-    def _start_sweeping(self) -> None:
-        if not self._sweeping:
-            self._sweeping = True
-            self._tasks.start(self._sweep_old())
-
-    async def _sweep_old(self) -> None:
-        try:
-            while old := self._old():
-                await asyncio.gather(*map(self._put_away, old))
-        finally:
-            self._sweeping = False
-        if self._unused:
-            self._sweep.no_later_than(next(iter(self._unused.values())) + CACHED_SECONDS)
-
-    def _old(self) -> list[str]:
-        surplus, now = len(self._unused) - CACHED_THREADS * 3 // 4, self._clock.now()
-        return [
-            id for n, (id, since) in enumerate(self._unused.items()) if n < surplus or since + CACHED_SECONDS <= now
-        ]
-
-    async def _put_away(self, thread_id: str) -> None:
-        self._unused.pop(thread_id, None)
-        if (loaded := self._threads.loaded.get(thread_id)) is None or loaded.users:
-            return
+    async def _put_away(self, loaded: Loaded) -> None:
         async with loaded.lock:
             with suppress(InfinityError):  # It then stays in the index, which costs a look at the next start.
                 await self._threads.checkpoint(loaded)
                 if (thread := loaded.thread) and loaded.indexed and not thread.is_busy:
-                    await self._store.rest(thread_id, thread.seq, thread.alarm.at)
+                    await self._store.rest(loaded.id, thread.seq, thread.alarm.at)
                     loaded.indexed = False
-                    self._deadlines.pop(thread_id, None)
+                    self._deadlines.pop(loaded.id, None)
                     self._far.no_later_than(thread.alarm.at)
         if not loaded.users:
             self._threads.drop(loaded)
 
     async def close(self) -> None:
-        await asyncio.gather(*map(self._put_away, list(self._threads.loaded)))
-        self._closed = True
-        for timer in (self._near, self._far, self._sweep):
-            timer.cancel()
+        await self._cache.close()
+        self._near.cancel()
+        self._far.cancel()

@@ -5,6 +5,7 @@ import base64
 import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 from infinity_daemon.core import moving
@@ -15,7 +16,7 @@ from infinity_daemon.core.values import explain, parse_json, without_tokens
 from infinity_daemon.errors import BadInput, Conflict, Damaged, NotFound, Unavailable
 from infinity_daemon.stores.base import SessionPart
 from infinity_daemon.stores.log import encode
-from infinity_daemon.system.local import LocalAgentSystem, new_session_id
+from infinity_daemon.system.base import System, new_session_id
 from infinity_daemon.system.paging import pages
 from infinity_daemon.system.threads import CHECKPOINT_RECORDS
 
@@ -24,7 +25,7 @@ BATCH_COMMITS = 200
 PIECE_BYTES = 3 * 2**18  # A multiple of three, so that base64 pads only the last piece.
 
 
-async def fork(system: LocalAgentSystem, session_id: str, seq: int | None, metadata: dict[str, Any]) -> str:
+async def fork(system: System, session_id: str, seq: int | None, metadata: dict[str, Any]) -> str:
     """A new session with the root's messages up to that `seq`. Returns its id."""
     store, threads, id = system.parts.conversations, system.engine.threads, new_session_id()
     end = (await threads.state(session_id)).seq if seq is None else seq
@@ -47,35 +48,48 @@ async def fork(system: LocalAgentSystem, session_id: str, seq: int | None, metad
     return id
 
 
-async def _checkpoint(system: LocalAgentSystem, thread: Thread) -> None:
+async def _checkpoint(system: System, thread: Thread) -> None:
     """Or its first reader would fold the whole log again."""
     if thread.seq >= CHECKPOINT_RECORDS:
         with suppress(Unavailable):
             await system.parts.states.save(thread)
 
 
-async def export(system: LocalAgentSystem, session_id: str) -> AsyncIterator[bytes]:
+async def export(system: System, session_id: str) -> AsyncIterator[bytes]:
     """JSON Lines: a header, each thread's name and commits, each file, and an end mark."""
     store, threads = system.parts.conversations, system.engine.threads
 
     async def ends() -> dict[str, int]:
         return {thread.id: thread.seq async for thread in threads.tree(session_id)}
 
+    async def with_inputs(thread_id: str) -> tuple[int, Commit | None]:
+        """A thread's end, and the commit that would take what is on its way to it."""
+        thread = Thread(thread_id)
+        with suppress(NotFound):
+            thread = deepcopy(await threads.state(thread_id))
+        inputs = [message for message in undelivered if message.thread_id == thread_id]
+        return thread.seq, moving.taking(thread, inputs, system.parts.clock.now())
+
     for _ in range(100):  # Parents and children must be caught at one moment.
-        before, ids = await ends(), await store.threads(session_id)
+        before, undelivered, ids = await ends(), await system.undelivered(session_id), await store.threads(session_id)
+        ahead = {id: await with_inputs(id) for id in {message.thread_id for message in undelivered}}
         if before == await ends():
             break
     else:
         raise Conflict("The session is changing too fast to be exported. Stop it, or try again.")
     yield _line(export=EXPORT, format=FORMAT, id=session_id)
-    for id in ids:
+    for id in sorted({*ids, *ahead}):
         try:
             thread = await threads.state(id)
         except NotFound:
-            continue
-        yield _line(thread=id)
-        async for page in pages(store, id, thread.base + 1, before.get(id) or thread.seq):
+            thread = Thread(id)
+        end, last = ahead.get(id, (before.get(id, thread.seq), None))
+        if end or last:
+            yield _line(thread=id)
+        async for page in pages(store, id, thread.base + 1, end):
             yield without_tokens(b"".join(map(encode, page)))
+        if last:
+            yield without_tokens(encode(last))
     for name in await store.files(session_id):
         data = await store.get_file(session_id, name)
         yield b'{"file": "'
@@ -93,7 +107,7 @@ def _line(**fields: object) -> bytes:
 class Import:
     """Reads an export into the store, whole or not at all. Nothing of it runs until it is resumed."""
 
-    def __init__(self, system: LocalAgentSystem, lines: AsyncIterator[bytes], local_keys: tuple[str, ...] = ()) -> None:
+    def __init__(self, system: System, lines: AsyncIterator[bytes], local_keys: tuple[str, ...] = ()) -> None:
         """Metadata under `local_keys` is left out."""
         self._system, self._lines, self._local_keys = system, lines, local_keys
         self._number = 0
@@ -161,7 +175,7 @@ class Import:
             raise ValueError("it has no root thread")
 
 
-async def prune(system: LocalAgentSystem, before: float) -> int:
+async def prune(system: System, before: float) -> int:
     """Delete the event threads that closed before that time, with all below them. Returns how many threads went."""
     store, threads, count, cursor = system.parts.conversations, system.engine.threads, 0, None
     while page := await store.sessions(500, cursor):

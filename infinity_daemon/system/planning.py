@@ -50,7 +50,7 @@ class Planner:
             return call, Plan(error=describe_failure(name, failure))
 
     async def _consent(self, tool: Tool, name: str, arguments: Arguments) -> Plan:
-        durable = tool.durable or tool.is_passive or not self.engine.is_local
+        durable = tool.durable or tool.is_passive or not self.engine.lasts
         plan = Plan(passive=tool.is_passive, repeatable=tool.repeatable, durable=durable)
         if (approval := await tool.approval(arguments)) is None:
             return plan

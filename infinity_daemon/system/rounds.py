@@ -26,7 +26,6 @@ from infinity_daemon.models.base import (
 )
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.files import load_images
-from infinity_daemon.system.hub import Discarded
 from infinity_daemon.system.planning import Planner
 from infinity_daemon.system.summaries import summarise
 from infinity_daemon.system.threads import Loaded
@@ -67,7 +66,7 @@ class Round:
                 return await self._use(model, self.config, turn)
             except ProviderUnavailable as error:
                 log.warning("%s is unavailable, so %s takes this round: %s", model.name, model.fallback.name, error)
-                discard_draft(self.engine, self.loaded)
+                self.loaded.discard_draft(self.engine.hub)
                 model = model.fallback
         return await self._use(model, self.config, turn)
 
@@ -111,7 +110,7 @@ class Round:
         try:
             reply = await complete(request, self._stream, tokens)
         except ContextOverflow as error:
-            discard_draft(self.engine, self.loaded)
+            self.loaded.discard_draft(self.engine.hub)
             if summary := await summarise(
                 *await self.engine.threads.context(self.loaded), model, min(window, tokens), least, must=True
             ):
@@ -136,13 +135,4 @@ class Round:
         return Replied(self.cue, message, [plan for _, plan in planned], open_threads)
 
     def _stream(self, delta: Delta) -> None:
-        self.loaded.draft.append(delta := Delta(clean(delta.text), delta.thinking))
-        for listener in self.engine.hub.of(self.id):
-            listener.streamed(self.id, delta)
-
-
-def discard_draft(engine: Engine, loaded: Loaded) -> None:
-    if loaded.draft:
-        loaded.draft.clear()
-        for listener in engine.hub.of(loaded.id):
-            listener.streamed(loaded.id, Discarded())
+        self.loaded.write(self.cue, Delta(clean(delta.text), delta.thinking), self.engine.hub)

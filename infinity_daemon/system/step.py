@@ -15,14 +15,13 @@ from infinity_daemon.core import records as r
 from infinity_daemon.core.calls import lose
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.inputs import CallLost, CallResult, Input, InputMessage, Wake
-from infinity_daemon.core.messages import Assistant, Message
 from infinity_daemon.core.outcomes import Outcome
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import InfinityError, Unavailable
 from infinity_daemon.system.effects import RESTARTED, Effects
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.files import set_aside
-from infinity_daemon.system.rounds import Round, discard_draft
+from infinity_daemon.system.rounds import Round
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.system.threads import Loaded
 from infinity_daemon.tools.config import ThreadConfig
@@ -49,6 +48,7 @@ class Posted:
     ack: asyncio.Future[None] | None = None
     effect: Key | None = None
     refusal: Exception | None = None
+    is_taken: bool = False
 
     def settle(self, error: Exception | None) -> None:
         if self.ack is None or self.ack.done():
@@ -94,7 +94,7 @@ class Step:
                         after_commit(thread)
                         await self.engine.threads.checkpoint(loaded, CHECKPOINT_WHILE_RUNNING_RECORDS)
                 except Unavailable as trouble:
-                    if not self.engine.is_local:
+                    if not self.engine.lasts:
                         raise
                     self._try_later(trouble)
         except Exception as error:
@@ -102,7 +102,7 @@ class Step:
             raise
         finally:
             self.end()
-            discard_draft(self.engine, loaded)
+            loaded.discard_draft(self.engine.hub)
             await self._tasks.cancel()
 
     def end(self, error: Exception | None = None) -> None:
@@ -149,7 +149,7 @@ class Step:
                     posted.refusal = error
         # From here until the append returns, the state is ahead of the log, and is kept only if all goes well.
         context, loaded.thread, loaded.context = loaded.context, None, None
-        d = Decision(thread, parts.clock.now(), parts.limits, engine.host)
+        d = Decision(thread, parts.clock.now(), parts.limits, engine.host, admitted=engine.admitted)
         decide.begin(d)
         for posted in batch:
             try:
@@ -169,11 +169,13 @@ class Step:
             await parts.conversations.sync(self.id)
         loaded.thread, loaded.context, loaded.synced, self._lost = thread, context, True, []
         if commit:
-            self._publish(loaded, thread, commit)
+            loaded.follow(commit, engine.hub)
+            engine.hub.committed(thread, commit)
         del self._mailbox[: len(batch)]
         if self._mailbox:
             self._mail.set()
         for posted in batch:
+            posted.is_taken = True
             posted.settle(posted.refusal)
             self._running.pop(posted.effect, None)
         return thread
@@ -186,16 +188,6 @@ class Step:
             if call.is_running and call.needs_host
             if call.state.stage == "started" or call.state.host != self.engine.host
         ]
-
-    def _publish(self, loaded: Loaded, thread: Thread, commit: r.Commit) -> None:
-        for seq, record in commit.numbered():
-            if isinstance(record, Assistant):
-                loaded.draft.clear()
-            if loaded.context and isinstance(record, Message):
-                loaded.context.apply(seq, commit.at, record)
-        if self._round != Key("round", thread.cue) or not thread.needs_model:
-            discard_draft(self.engine, loaded)
-        self.engine.hub.committed(thread, commit)
 
     def _act(self, loaded: Loaded, thread: Thread) -> None:
         """Start each effect that is owed and not under way, and cancel those that are out of date."""
@@ -224,7 +216,7 @@ class Step:
                     self._stop(key)
         for lane_key, owed_in_lane in lanes.items():
             self._start(lane_key, partial(effects.pay, owed_in_lane))
-        if not self.engine.is_local and thread.alarm.at is not None and not thread.alarm.armed:
+        if not self.engine.lasts and thread.alarm.at is not None and not thread.alarm.armed:
             self._start(Key("alarm", thread.alarm.at), partial(effects.arm, thread.alarm.at))
 
     async def _ask(self, loaded: Loaded, cue: int) -> Input | Outcome:

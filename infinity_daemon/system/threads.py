@@ -9,13 +9,14 @@ from itertools import pairwise
 
 from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import lineage, parent_of
-from infinity_daemon.core.messages import Entry, Message
+from infinity_daemon.core.messages import Assistant, Entry, Message
 from infinity_daemon.core.records import Commit
 from infinity_daemon.core.status import Glimpse, SessionStatus, ThreadStatus, session_status
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Damaged, NotFound, Unavailable
 from infinity_daemon.models.base import Delta
 from infinity_daemon.stores.base import ConversationStore, StateStore, no_thread
+from infinity_daemon.system.hub import Discarded, Hub
 from infinity_daemon.system.paging import PAGE_RECORDS, pages
 
 CHECKPOINT_RECORDS = 100
@@ -38,6 +39,30 @@ class Loaded:
     """The store may list it as busy."""
     draft: list[Delta] = field(default_factory=list)
     """The reply that is being written."""
+    cue: int = 0
+    """What that is a reply to."""
+
+    def write(self, cue: int, delta: Delta, hub: Hub) -> None:
+        self.cue = cue
+        self.draft.append(delta)
+        for listener in hub.of(self.id):
+            listener.streamed(self.id, delta)
+
+    def discard_draft(self, hub: Hub) -> None:
+        if self.draft:
+            self.draft.clear()
+            for listener in hub.of(self.id):
+                listener.streamed(self.id, Discarded())
+
+    def follow(self, commit: Commit, hub: Hub) -> None:
+        """Bring the context and the draft up to a commit that the thread has applied."""
+        for seq, record in commit.numbered():
+            if isinstance(record, Assistant):
+                self.draft.clear()
+            if self.context and isinstance(record, Message):
+                self.context.apply(seq, commit.at, record)
+        if self.draft and self.thread and (self.cue != self.thread.cue or not self.thread.needs_model):
+            self.discard_draft(hub)
 
 
 class Threads:
@@ -78,7 +103,7 @@ class Threads:
             thread, commits = checkpoint or Thread(loaded.id), list[Commit]()
             with suppress(NotFound):
                 commits = await self.conversations.read(loaded.id, thread.seq)
-                if checkpoint and commits and (commits[0].last, commits[0].at) == (thread.seq, thread.updated):
+                if checkpoint and ends_with(thread, commits):
                     loaded.saved = commits.pop(0).last
                 elif checkpoint:  # It is not of this log, which may have been restored or repaired.
                     thread, commits = Thread(loaded.id), await self.conversations.read(loaded.id)
@@ -189,6 +214,11 @@ class Threads:
             found.append(await self.entries(thread_id, max(base, end - size) + 1, end))
             end, count = end - size, count + len(found[-1])
         return [entry for page in reversed(found) for entry in page][-(limit or count) :]
+
+
+def ends_with(thread: Thread, commits: list[Commit]) -> bool:
+    """Whether the first of these is the last that the thread has applied."""
+    return bool(commits) and (commits[0].last, commits[0].at) == (thread.seq, thread.updated)
 
 
 def entries_of(commit: Commit) -> list[Entry]:

@@ -9,7 +9,7 @@ from infinity_daemon.core.inputs import CallEvent, ToolResult
 from infinity_daemon.errors import InfinityError, NotFound
 from infinity_daemon.rap.callbacks import CallbackServer
 from infinity_daemon.rap.http import Forbidden, read_body, same_secret
-from infinity_daemon.system.local import LocalAgentSystem
+from infinity_daemon.system.base import System
 from infinity_daemon.tools.base import Arguments, Tool, ToolContext, ToolError, addressed, delivery_id, new_id
 
 DELIVERY_HEADERS = ("X-GitHub-Delivery", "X-Gitlab-Event-UUID", "Webhook-Id", "Idempotency-Key")
@@ -39,7 +39,7 @@ class CreateWebhook(Tool):
     repeatable = True
     durable = True
 
-    def __init__(self, system: LocalAgentSystem, server: CallbackServer) -> None:
+    def __init__(self, system: System, server: CallbackServer) -> None:
         """Make it before the server is entered."""
         self._system, self._token = system, system.parts.token
         server.app.router.add_post("/{kind:hooks|signed-hooks}/{thread}/{call}/{token}", self._take)

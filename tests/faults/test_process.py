@@ -12,7 +12,7 @@ import pytest
 import watchfiles
 
 from infinity_daemon.daemon import event_stream
-from infinity_daemon.daemon.main import take_home
+from infinity_daemon.daemon.process import take_home
 from infinity_daemon.errors import Conflict
 from infinity_daemon.hosts import on_demand, supervisor
 from infinity_daemon.system import clock as real_clock

@@ -15,7 +15,7 @@ from infinity_daemon.errors import InfinityError, NotFound
 from infinity_daemon.models.base import Reply, RequestedCall
 from infinity_daemon.stores import log as log_files
 from infinity_daemon.stores.json_files import JsonStores
-from infinity_daemon.system import keeper, step
+from infinity_daemon.system import cache, keeper, step
 from infinity_daemon.system.builder import AgentSystemBuilder
 from infinity_daemon.system.engine import Engine, Parts
 from infinity_daemon.system.threads import Threads
@@ -148,7 +148,7 @@ class Run:
                 (tools.Simulated, "world", self.world),
                 (logger, "handlers", [handler]),
                 (logger, "propagate", False),
-                (keeper, "CACHED_THREADS", plan.cached_threads),
+                (cache, "CACHED_THREADS", plan.cached_threads),
                 (keeper, "WOKEN_AT_ONCE", plan.woken_at_once),
                 (keeper, "DUE_AT_ONCE", plan.woken_at_once),
                 (step, "CHECKPOINT_WHILE_RUNNING_RECORDS", plan.checkpoint_records * 3),
@@ -198,7 +198,7 @@ class Run:
             retrying = "queued_inputs" in self.plan.limits and world.process.system.engine.streams
             if world.transport or retrying or not world.process.system.engine.threads.loaded:
                 return
-            await asyncio.sleep(keeper.CACHED_SECONDS + 10)
+            await asyncio.sleep(cache.CACHED_SECONDS + 10)
         world.require(False, "a waiting thread holds no memory")
 
     async def _audit(self, sessions):

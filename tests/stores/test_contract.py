@@ -1,6 +1,7 @@
 """What every pair of stores promises."""
 
 import asyncio
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -8,14 +9,23 @@ import pytest
 from infinity_daemon import InMemoryConversationStore, InMemoryStateStore, JsonStores
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, NotFound
+from infinity_daemon.postgres import PostgresStores
 from tests.stores.commits import created, fill, said
 
 
-@pytest.fixture(params=["memory", "json"])
-def stores(request, tmp_path):
+@pytest.fixture(params=["memory", "json", "postgres"])
+def unopened(request, tmp_path):
+    if request.param == "postgres":
+        return PostgresStores(request.getfixturevalue("database"))
     if request.param == "json":
-        return JsonStores(tmp_path / "new" / "data")
-    return SimpleNamespace(conversations=InMemoryConversationStore(), state=InMemoryStateStore())
+        return nullcontext(JsonStores(tmp_path / "new" / "data"))
+    return nullcontext(SimpleNamespace(conversations=InMemoryConversationStore(), state=InMemoryStateStore()))
+
+
+@pytest.fixture
+async def stores(unopened):
+    async with unopened as stores:
+        yield stores
 
 
 @pytest.fixture

@@ -168,7 +168,7 @@ async def test_long_histories_and_lists_come_a_page_at_a_time_and_can_be_searche
     reply = {"model": "test/one", "usage": {}, "turn": 1}
     records = [Assistant(text=f"**{n}**", **reply) if n % 2 else User(text=f"{n}", at=1) for n in range(5000)]
     await world.restart()
-    await world.daemon.stores.conversations.append(long.id, Commit(seq=seq, at=1, records=records), busy=False)
+    await world.daemon.backend.conversations.append(long.id, Commit(seq=seq, at=1, records=records), busy=False)
     await world.restart()
     await asyncio.gather(*(world.session() for _ in range(120)))
     await expect(page.locator(".row").nth(49)).to_be_attached()

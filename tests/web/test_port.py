@@ -113,7 +113,7 @@ async def test_the_inbox_has_prompts_from_before_a_restart_and_reads_all_session
     old = await asking()
     await world.restart()
     assert await inbox() == {old.id}
-    monkeypatch.setattr(world.daemon.stores.conversations, "sessions", None)
+    monkeypatch.setattr(world.daemon.backend.conversations, "sessions", None)
     new = await asking()
     assert await inbox() == {old.id, new.id}
     await old.answer(0)

@@ -35,6 +35,7 @@ MODULES = {
     "import": "move",
     "trust": "trust",
     "serve": "daemon",
+    "worker": "daemon",
     "status": "daemon",
     "shutdown": "daemon",
     "service": "service",

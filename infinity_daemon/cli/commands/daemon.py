@@ -20,9 +20,20 @@ EXIT_SECONDS = 60
 @click.command()
 def serve() -> None:
     """Run the daemon in the foreground."""
-    from infinity_daemon.daemon.main import serve as serve_forever
+    from infinity_daemon.daemon.process import serve as serve_forever
 
     serve_forever(Paths.find())
+
+
+@click.command()
+def worker() -> None:
+    """Run sessions from the database of [store] url, in the foreground.
+
+    Start any number, on any machines that have the same settings. A worker also takes callbacks, and has no socket.
+    """
+    from infinity_daemon.daemon.process import serve as serve_forever
+
+    serve_forever(Paths.find(), as_worker=True)
 
 
 @click.command()
@@ -45,6 +56,7 @@ def status(as_json: bool) -> None:
                 ("At work", [count(found["running_threads"], "thread")]),
                 *(("" if row else "Processes", [process]) for row, process in enumerate(processes)),
                 ("Settings", [short_path(found["settings"])]),
+                *([("Store", [f"{found['store']}, as the node {found['node']}"])] if found.get("node") else []),
                 ("Data", [short_path(found["data"])]),
                 ("Log", [short_path(found["log"])]),
                 ("Socket", [short_path(found["socket"])]),

@@ -53,14 +53,7 @@ def doctor(repair: bool, as_json: bool) -> Exit:
 def _without_daemon(paths: Paths, repair: bool) -> tuple[list[str], list[Any]]:
     import asyncio
 
-    from infinity_daemon.daemon.doctor import examine_files
-    from infinity_daemon.daemon.repair import check_stores
-    from infinity_daemon.stores.json_files import JsonStores
+    from infinity_daemon.daemon.doctor import examine_alone
 
-    async def examine() -> tuple[list[str], list[Any]]:
-        stores = JsonStores(paths.data)
-        repairs = (await check_stores(stores, None, mend=True)).repairs if repair else ()
-        checks = [check.model_dump() for check in await examine_files(paths, stores, None)]
-        return list(repairs), [{"name": "daemon", "ok": True, "detail": NO_DAEMON}, *checks]
-
-    return asyncio.run(examine())
+    repairs, checks = asyncio.run(examine_alone(paths, mend=repair))
+    return list(repairs), [{"name": "daemon", "ok": True, "detail": NO_DAEMON}, *(c.model_dump() for c in checks)]

@@ -1,0 +1,196 @@
+"""What nodes tell each other through LISTEN and NOTIFY. None of it is durable, and none of it needs to be.
+
+Each node says which sessions its clients watch. Replies to those are passed on as they are written, and their commits
+are announced at once. Other commits are announced a few times a second, for lists of sessions.
+"""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.records import Commit
+from infinity_daemon.core.status import prompts
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.errors import InfinityError, Unavailable
+from infinity_daemon.models.base import Delta
+from infinity_daemon.postgres.database import Database
+from infinity_daemon.postgres.threads import SharedThreads
+from infinity_daemon.system.hub import Discarded, Listener
+
+log = logging.getLogger(__name__)
+PAYLOAD_CHARACTERS = 7_900  # NOTIFY takes 8,000 bytes.
+PROMPT_SECONDS = 0.01
+LEISURELY_SECONDS = 0.25
+MISSED_BEATS = 3
+
+
+class Watchers(dict[str, dict[str, float]]):
+    """By session: the other nodes that watch it, and until when that holds."""
+
+    def add(self, session_id: str, node: str, until: float) -> bool:
+        is_new = node not in self.setdefault(session_id, {})
+        self[session_id][node] = until
+        return is_new
+
+    def remove(self, session_id: str, node: str) -> None:
+        self.get(session_id, {}).pop(node, None)
+        if not self.get(session_id, True):
+            del self[session_id]
+
+    def expire(self) -> None:
+        now = time.monotonic()
+        for session_id, node in [(id, node) for id, nodes in self.items() for node, at in nodes.items() if at < now]:
+            self.remove(session_id, node)
+
+
+class News(Listener):
+    def __init__(self, database: Database, threads: SharedThreads, node: str, beat_seconds: float) -> None:
+        self._database, self._threads, self._hub, self._node = database, threads, threads.hub, node
+        self._lasts_seconds = MISSED_BEATS * beat_seconds
+        self._hub.watched_elsewhere = self._watchers = Watchers()
+        self._changed: dict[str, bool] = {}
+        """Threads, and whether each has a prompt."""
+        self._watching: dict[str, bool] = {}
+        self._replaced: dict[str, bool] = {}
+        """Sessions, and whether each is gone."""
+        self._pieces: list[tuple[str, int, int, str, bool]] = []
+        """A thread, the cue, a place in the draft, and the piece there. Text at the place -1 is a discard."""
+        self._due, self._urgent = asyncio.Event(), asyncio.Event()
+        self._heard: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
+
+    # Telling
+
+    def committed(self, thread: Thread, commit: Commit) -> None:
+        self.changed(thread.id, asks=any(prompts(thread)))
+
+    def changed(self, thread_id: str, *, asks: bool = False) -> None:
+        self._changed[thread_id] = asks or self._changed.get(thread_id, False)
+        self._tell(urgent=session_of(thread_id) in self._watchers)
+
+    def streamed(self, thread_id: str, piece: Delta | Discarded) -> None:
+        if session_of(thread_id) in self._watchers and thread_id in self._threads.running:
+            loaded = self._threads.loaded[thread_id]
+            delta = piece if isinstance(piece, Delta) else Delta("")
+            self._pieces.append((thread_id, loaded.cue, len(loaded.draft) - 1, delta.text, delta.thinking))
+            self._tell(urgent=True)
+
+    def watched(self, session_id: str, is_watched: bool) -> None:
+        self._watching[session_id] = is_watched
+        self._tell(urgent=is_watched)
+        if not is_watched:
+            self._threads.let_go(session_id)
+
+    def replaced(self, session_id: str, *, gone: bool) -> None:
+        self._replaced[session_id] = gone
+        self._tell(urgent=True)
+
+    def beat(self) -> None:
+        """Say again what is watched here, and look at it, in case a node died between a commit and its news."""
+        self._watchers.expire()
+        for session_id in filter(None, self._hub.watched_here):
+            self.watched(session_id, True)
+        watched = {id: False for id in self._threads.loaded if self._threads.is_watched_here(id)}
+        self._heard.put_nowait({"node": None, "changed": watched, "watching": {}, "replaced": {}, "pieces": []})
+
+    def _tell(self, *, urgent: bool) -> None:
+        self._due.set()
+        if urgent:
+            self._urgent.set()
+
+    async def tell(self) -> None:
+        while True:
+            await self._due.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LEISURELY_SECONDS):
+                    await self._urgent.wait()
+            await self.flush()
+            await asyncio.sleep(PROMPT_SECONDS)
+
+    async def flush(self) -> None:
+        news = {
+            "changed": self._changed,
+            "watching": self._watching,
+            "replaced": self._replaced,
+            "pieces": self._pieces,
+        }
+        self._changed, self._watching, self._replaced, self._pieces = {}, {}, {}, []
+        self._due.clear()
+        self._urgent.clear()
+        with suppress(Unavailable):  # The payloads of one transaction arrive together, and in order.
+            payloads = list(_payloads(json.dumps({"node": self._node, **news})))
+            await self._database.rows("select pg_notify('infinity_news', p) from unnest(%s::text[]) p", payloads)
+
+    # Hearing
+
+    async def listen(self, wake: Callable[[str], None], wake_all: Callable[[], None]) -> None:
+        """`wake` is given each thread that has got an input while it has a job."""
+        while True:
+            with suppress(Unavailable):
+                async with self._database.connection() as connection:
+                    await connection.execute("listen infinity_inbox; listen infinity_news")
+                    wake_all()
+                    self.beat()
+                    parts: list[str] = []
+                    async for notice in connection.notifies():
+                        if notice.channel == "infinity_inbox":
+                            wake(notice.payload)
+                            continue
+                        left, _, part = notice.payload.partition(" ")
+                        parts.append(part)
+                        if left == "0":
+                            text, parts = "".join(parts), []
+                            with suppress(ValueError):
+                                self._heard.put_nowait(json.loads(text))
+            await asyncio.sleep(0.2)
+
+    async def relay(self, wake: Callable[[str], None]) -> None:
+        while True:
+            if (news := await self._heard.get())["node"] != self._node:
+                try:
+                    await self._take(news, wake)
+                except (LookupError, TypeError, ValueError):
+                    log.exception("News from the node %s cannot be read", news["node"])
+
+    async def _take(self, news: dict[str, Any], wake: Callable[[str], None]) -> None:
+        threads, hub = self._threads, self._hub
+        for session_id, is_watched in news["watching"].items():
+            if not is_watched:
+                self._watchers.remove(session_id, news["node"])
+            elif self._watchers.add(session_id, news["node"], time.monotonic() + self._lasts_seconds):
+                self._repeat_drafts(session_id)
+        for session_id, gone in news["replaced"].items():
+            for thread_id in [id for id in threads.running if session_of(id) == session_id]:
+                wake(thread_id)
+            hub.deleted(session_id) if gone else hub.stirred(session_id)
+        await asyncio.gather(*map(self._catch_up, filter(threads.is_watched_here, news["changed"])))
+        for thread_id, asks in news["changed"].items():
+            hub.stirred(session_of(thread_id), asks=asks)
+        for thread_id, cue, place, text, thinking in news["pieces"]:
+            loaded = threads.loaded.get(thread_id)
+            if loaded and loaded.thread and loaded.thread.cue == cue and thread_id not in threads.running:
+                if place <= 0:
+                    loaded.discard_draft(hub)
+                if place == len(loaded.draft) and loaded.thread.needs_model:
+                    loaded.write(cue, Delta(text, thinking), hub)
+
+    async def _catch_up(self, thread_id: str) -> None:
+        with suppress(InfinityError):
+            await self._threads.state(thread_id)
+
+    def _repeat_drafts(self, session_id: str) -> None:
+        for thread_id in self._threads.running:
+            if session_of(thread_id) == session_id:
+                loaded = self._threads.loaded[thread_id]
+                self._pieces += [(thread_id, loaded.cue, n, d.text, d.thinking) for n, d in enumerate(loaded.draft)]
+                self.changed(thread_id)
+
+
+def _payloads(text: str) -> Iterator[str]:
+    """Each starts with the number of those that follow it."""
+    starts = range(0, len(text), PAYLOAD_CHARACTERS)
+    return (f"{len(starts) - 1 - n} {text[at : at + PAYLOAD_CHARACTERS]}" for n, at in enumerate(starts))

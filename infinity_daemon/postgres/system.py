@@ -1,0 +1,145 @@
+"""`PostgresAgentSystem`: one node among any number that share a database."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from infinity_daemon.core import decide
+from infinity_daemon.core.decision import Decision
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.inputs import InputMessage, Start
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.errors import BadInput, Conflict
+from infinity_daemon.postgres import worker
+from infinity_daemon.postgres.jobs import Jobs
+from infinity_daemon.postgres.news import News
+from infinity_daemon.postgres.sender import Sender
+from infinity_daemon.postgres.stores import PostgresConversationStore
+from infinity_daemon.postgres.threads import SharedThreads
+from infinity_daemon.system.base import System
+from infinity_daemon.system.builder import AgentSystemBuilder
+from infinity_daemon.system.cache import Cache
+from infinity_daemon.system.engine import Engine
+from infinity_daemon.tools.base import new_id
+
+log = logging.getLogger(__name__)
+
+
+class PostgresAgentSystem(System):
+    node: str
+
+    def __init__(
+        self, builder: AgentSystemBuilder, *, node: str | None = None, slots: int = 128, takeover_seconds: float = 30
+    ) -> None:
+        """It runs up to `slots` threads at once. Once a node has been silent for `takeover_seconds`, others take over
+        its threads; with a `node` name that stays the same, it takes them back itself as soon as it starts again."""
+        parts, observers = builder.own_parts()
+        if not isinstance(store := parts.conversations, PostgresConversationStore):
+            raise BadInput("A PostgresAgentSystem needs the stores of a PostgresStores.")
+        if not re.fullmatch("[a-z0-9-]{1,30}", node := new_id() if node is None else node):
+            raise BadInput("A node's name has 1 to 30 lower-case letters, digits and hyphens.")
+        if slots < 0 or not takeover_seconds >= 1:
+            raise BadInput("slots is at least 0, and takeover_seconds at least 1.")
+        self.node, self._slots, self._database = node, slots, store.database
+        self._threads = threads = SharedThreads(store, parts.states)
+        super().__init__(engine := Engine(parts, self, new_id(), threads), observers)
+        engine.admitted, threads.hub = True, engine.hub
+        self._membership = worker.Membership(store.database, node, takeover_seconds)
+        self._news = News(store.database, threads, node, self._membership.beat_seconds)
+        self._jobs = Jobs(store, engine, threads, node, slots, self._report_failure, self._stir)
+        self._sender = Sender(store.database, engine, node)
+        self._worker: asyncio.Task[None] | None = None
+
+    @property
+    def running_threads(self) -> int:
+        return len(self._jobs.running)
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        await self._membership.join()
+        news, jobs, start = self._news, self._jobs, self._tasks.start
+        cache = Cache(self.engine, self._tasks, self._threads.put_away)
+        with self.engine.hub.listening(news):
+            start(news.listen(jobs.wake, lambda: jobs.wake(*jobs.running)))
+            start(news.relay(jobs.wake))
+            start(news.tell())
+            start(self._beat())
+            if self._slots:
+                run = worker.work(self._database, self.node, self._slots, lambda *job: start(jobs.run(*job)))
+                self._worker = start(run)
+            yield
+        await cache.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(news.flush(), 1)
+        await self._membership.leave()
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._stop_fetching()
+        await super().__aexit__(error_type)
+
+    def _stop_fetching(self) -> None:
+        if self._worker:
+            self._worker.cancel()
+
+    async def _beat(self) -> None:
+        def on_beat(trouble: str | None) -> None:
+            if trouble != self.trouble:
+                log.warning("%s", trouble or "The database can be used again")
+            self.trouble = trouble
+            self._news.beat()
+
+        await self._membership.beat(self._start_over, on_beat)
+        self.trouble = f"Another process runs as the node {self.node}, so this one does no work. Stop one of the two."
+        log.error("%s", self.trouble)
+        self._stop_fetching()
+        await self._start_over()
+
+    async def _start_over(self) -> None:
+        """As after a crash, since others have been told that all which this node held is lost."""
+        await self._jobs.cancel()
+        await self.engine.background.cancel()
+        self.engine.host = new_id()
+
+    async def _open(self, message: InputMessage, *, is_new: bool) -> None:
+        """A session's first commit owes nothing, so it needs no job."""
+        d = Decision(thread := Thread(message.thread_id), self.parts.clock.now(), self.parts.limits, self.engine.host)
+        decide.take(d, message)
+        if commit := decide.finish(d):
+            with suppress(Conflict):
+                await self.parts.conversations.append(thread.id, commit, busy=False)
+                self._threads.add(thread)
+                self.engine.hub.committed(thread, commit)
+
+    async def _deliver(self, message: InputMessage) -> None:
+        if isinstance(message.content, Start):
+            await self._open(message, is_new=False)
+        elif (number := await self._sender.store(message)) is not None:
+            self._jobs.wake(message.thread_id)
+            self._stir(message.thread_id)
+            await self._sender.await_effect(message, number)
+
+    def _stir(self, thread_id: str) -> None:
+        """Its inbox has changed, and with that perhaps its status."""
+        self.engine.hub.stirred(session_of(thread_id))
+        self._news.changed(thread_id)
+
+    async def _quiet(self, session_id: str) -> None:
+        statement = "select from threads where session = %s and stage in ('queued', 'claimed') limit 1"
+        while await self._database.rows(statement, session_id):
+            await asyncio.sleep(0.02)
+
+    @asynccontextmanager
+    async def suspended(self, session_id: str) -> AsyncIterator[None]:
+        """Each node finds out by itself that what it knew is out of date, so this only spreads the word."""
+        yield
+        self._jobs.wake(*(id for id in self._jobs.running if session_of(id) == session_id))
+        self._news.replaced(session_id, gone=not await self.parts.conversations.threads(session_id))
+
+    async def tie(self, session_id: str) -> None:
+        statement = "update threads set machine = %s where id = %s and machine is null"
+        await self._database.rows(statement, self.node, session_id)
+
+    async def undelivered(self, session_id: str) -> list[InputMessage]:
+        return await self._sender.undelivered(session_id)

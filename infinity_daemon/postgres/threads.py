@@ -1,0 +1,92 @@
+"""Threads that other nodes run too. One that is in memory is brought up to its log before each use."""
+
+from contextlib import suppress
+
+from infinity_daemon.core.context import Context
+from infinity_daemon.core.ids import is_thread_id, session_of
+from infinity_daemon.core.status import SessionStatus, with_input_waiting
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.errors import NotFound
+from infinity_daemon.postgres.database import Batched
+from infinity_daemon.postgres.stores import PostgresConversationStore
+from infinity_daemon.stores.base import StateStore, no_thread
+from infinity_daemon.system.hub import Hub
+from infinity_daemon.system.threads import Loaded, Threads, ends_with
+
+WAITING = """(
+    select json_build_array(
+        array(select distinct thread from inbox where thread = _id or (thread > _id || '.' and thread < _id || '/')),
+        case when machine not in (select name from nodes) then machine end
+    ) from threads where id = _id
+)"""
+
+
+class SharedThreads(Threads):
+    hub: Hub
+
+    def __init__(self, store: PostgresConversationStore, states: StateStore) -> None:
+        super().__init__(store, states)
+        self.running: set[str] = set()
+        """Those that a job has brought up to date and runs here, so that no other node can commit."""
+        self._held: dict[str, set[str]] = {}
+        """By session: threads that stay in memory because it is watched, and its readers must miss no commit."""
+        self._end = Batched(store.database, "", "(select json_build_array(seq, updated) from threads where id = _id)")
+        self._waiting = Batched(store.database, "", WAITING)
+
+    async def state(self, thread_id: str) -> Thread:
+        if thread_id in self.running:
+            return await super().state(thread_id)
+        if not is_thread_id(thread_id):
+            raise no_thread(thread_id)
+        with self.using(thread_id) as loaded:
+            await self.catch_up(loaded, await self._end(thread_id) if loaded.thread else None)
+            return await super().state(thread_id)
+
+    async def catch_up(self, loaded: Loaded, end: list[float] | None) -> None:
+        """`end` is the log's last record and its time, if those are known."""
+        async with loaded.lock:
+            if (thread := loaded.thread) and [thread.seq, thread.updated] != end:
+                commits = []
+                with suppress(NotFound):
+                    commits = await self.conversations.read(loaded.id, thread.seq)
+                if ends_with(thread, commits):
+                    for commit in commits[1:]:
+                        thread.replay(commit)
+                        loaded.follow(commit, self.hub)
+                        self.hub.replayed(thread, commit)
+                else:  # The session has been deleted, imported anew or restored.
+                    loaded.thread = loaded.context = None
+            if loaded.thread is None:
+                thread = await self.load(loaded)
+                for listener in self.hub.of(loaded.id):
+                    listener.loaded(thread)
+            loaded.synced = True
+
+    async def status(self, session_id: str) -> SessionStatus:
+        # An input leaves the inbox with the commit that takes it, so in this order it is seen in one or the other.
+        waiting, absent = await self._waiting(session_id) or ([], None)
+        status = await super().status(session_id)
+        why = absent and f"It waits for the node {absent}, which has its folder. Start `infinity serve` there."
+        return with_input_waiting(status, waiting, why) if waiting else status
+
+    def is_watched_here(self, thread_id: str) -> bool:
+        return session_of(thread_id) in self.hub.watched_here
+
+    def add(self, thread: Thread) -> None:
+        """A session that has just been made here."""
+        with self.using(thread.id) as loaded:
+            if not loaded.lock.locked():
+                loaded.thread, loaded.context, loaded.saved = thread, Context(), 0
+
+    async def put_away(self, loaded: Loaded) -> None:
+        if self.is_watched_here(loaded.id):
+            loaded.context = None
+            self._held.setdefault(session_of(loaded.id), set()).add(loaded.id)
+        else:
+            self.drop(loaded)
+
+    def let_go(self, session_id: str) -> None:
+        """It is no longer watched."""
+        for thread_id in self._held.pop(session_id, ()):
+            if (loaded := self.loaded.get(thread_id)) and not loaded.users:
+                self.drop(loaded)
