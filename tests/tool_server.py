@@ -1,7 +1,7 @@
 """A RAP server for the daemon to boot, written with nothing of ours. Usage: tool_server.py [TOOL...]
 
 `echo` and `about` answer at once. `feed` subscribes. Any other tool appends its invocation to `calls.jsonl` in the
-working folder and leaves the answer to the test.
+working folder and leaves the answer to the test. With `remember`, the server says that it keeps state.
 """
 
 import json
@@ -19,7 +19,8 @@ class Handler(BaseHTTPRequestHandler):
             {"name": n, "description": n, "inputSchema": {"type": "object"}, "annotations": {"readOnly": n == "peek"}}
             for n in NAMES
         ]
-        self.answer({"name": "test", "endpoint": f"http://127.0.0.1:{self.server.server_port}/invoke", "tools": tools})
+        endpoint = f"http://127.0.0.1:{self.server.server_port}/invoke"
+        self.answer({"name": "test", "endpoint": endpoint, "tools": tools, "needsMigration": "remember" in NAMES})
 
     def do_POST(self):
         call = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -117,10 +117,10 @@ class Api:
         model = await models.check(body.model or models.default())
         return await self._added((await self._system.launch({"model": model, **self._sessions.home(cwd)})).id)
 
-    async def _added(self, session_id: str) -> shapes.Session:
+    async def _added(self, session_id: str, warnings: Sequence[str] = ()) -> shapes.Session:
         self.changes.note(session_id)
         await self._daemon.tools.place(session_id)
-        return await self._sessions.describe(session_id)
+        return await self._sessions.describe(session_id, [*warnings, *self._daemon.warnings()])
 
     @route("GET /v1/sessions")
     async def list_sessions(self, query: shapes.SessionsQuery) -> shapes.Sessions:
@@ -128,7 +128,7 @@ class Api:
 
     @route("POST /v1/sessions/import", 201)
     async def import_session(self, request: web.Request, query: shapes.FolderQuery) -> shapes.Session:
-        return await self._added(await self._sessions.take_in(_lines(request), query.cwd))
+        return await self._added(*await self._sessions.take_in(_lines(request), query.cwd))
 
     @route("GET /v1/sessions/{id}")
     async def get_session(self, id: str) -> shapes.Session:
@@ -165,7 +165,7 @@ class Api:
 
     @route("GET /v1/sessions/{id}/export", media_type="application/jsonl")
     async def export_session(self, id: str, request: web.Request) -> web.StreamResponse:
-        pieces = moving.export(self._system, await self._sessions.root_id(id))
+        pieces = await self._sessions.export(await self._sessions.root_id(id))
         header, response = await anext(pieces), web.StreamResponse(headers={"Content-Type": "application/jsonl"})
         await response.prepare(request)
         await response.write(header)

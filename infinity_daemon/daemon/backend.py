@@ -22,6 +22,10 @@ class Backend(Protocol):
     name: str
     """For people, so it has no password."""
 
+    @property
+    def trouble(self) -> str | None:
+        return None
+
     def build(self, builder: AgentSystemBuilder, worker: int) -> System: ...
 
     async def check(self, system: System | None, *, mend: bool) -> StoreReport: ...

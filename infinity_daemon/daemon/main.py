@@ -85,7 +85,9 @@ class Daemon:
 
     def status(self) -> dict[str, Any]:
         servers = self.tools.user_servers
-        troubles = filter(None, [*servers.get().problems, servers.problem, self.telemetry.trouble])
+        troubles = filter(
+            None, [*servers.get().problems, servers.problem, self.telemetry.trouble, self.backend.trouble]
+        )
         return {
             "version": __version__,
             "pid": os.getpid(),
@@ -140,6 +142,8 @@ class Daemon:
             exits.push_async_callback(tasks.cancel)
             exits.callback(self.stopping.set)
             log.info("infinity %s is %s", __version__, self.doing)
+            if trouble := self.backend.trouble:
+                log.warning("%s", trouble)
             if self._worker and self.settings.get().tools.bundled:
                 log.warning("With tools.bundled on, every session needs its folder and so stays with its daemon")
             yield

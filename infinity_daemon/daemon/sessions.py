@@ -7,8 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.values import clip
 from infinity_daemon.daemon import shapes
+from infinity_daemon.daemon.rap_json import MAX_SERVERS
 from infinity_daemon.errors import BadInput, Damaged, NotFound
+from infinity_daemon.rap.protocol import Toolset
 from infinity_daemon.stores.base import SearchableStore
 from infinity_daemon.system import moving
 from infinity_daemon.system.base import System
@@ -101,7 +104,17 @@ class Sessions:
         metadata |= self.home(existing_folder(body.cwd or source.get("cwd"))) | {"forked_from": session_id}
         return await moving.fork(self._system, session_id, body.seq, metadata)
 
-    async def take_in(self, lines: AsyncIterator[bytes], cwd: str | None) -> str:
+    async def export(self, session_id: str) -> AsyncIterator[bytes]:
+        """Its header names the RAP servers that keep state of their own, by the definitions that the session has."""
+        names = []
+        for file in (await (await self._system.thread(session_id)).metadata()).get("toolsets", {}).values():
+            with suppress(NotFound, ValueError):
+                toolset = Toolset.model_validate_json(await self._store.get_file(session_id, file))
+                names += [toolset.name] if toolset.needs_migration else []
+        return moving.export(self._system, session_id, **({"needs_migration": names} if names else {}))
+
+    async def take_in(self, lines: AsyncIterator[bytes], cwd: str | None) -> tuple[str, list[str]]:
+        """Returns the session's id, and warnings."""
         home = self.home
 
         class Import(moving.Import):
@@ -109,4 +122,10 @@ class Sessions:
                 return home(existing_folder(cwd or found.get("cwd"), "Give the session one here, with --folder."))
 
         # Kept definitions say which tools need approval, so they are fetched afresh.
-        return await Import(self._system, lines, local_keys=("toolsets", "warnings", "node")).run()
+        id = await (taking := Import(self._system, lines, local_keys=("toolsets", "warnings", "node"))).run()
+        names = taking.header.get("needs_migration")
+        return id, [
+            f"The RAP server {clip(str(name), 128)} keeps state of its own, which was not imported. Unless the session "
+            "uses the same server here, move that state before it goes on."
+            for name in (names[:MAX_SERVERS] if isinstance(names, list) else ())
+        ]

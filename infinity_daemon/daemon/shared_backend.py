@@ -1,5 +1,6 @@
 """The daemon as one node among several on a PostgreSQL database."""
 
+import glob
 import re
 import secrets
 import socket
@@ -39,6 +40,15 @@ class SharedBackend(Backend):
         self._paths, self._settings = paths, settings
         self.conversations, self.state, self.book = stores.conversations, stores.state, _Book(stores.database)
         self.name = f"PostgreSQL at {stores.database.address}"
+
+    @property
+    def trouble(self) -> str | None:
+        if next(glob.iglob(f"{glob.escape(self._paths.data)}/sessions/*/*"), None) is None:
+            return None
+        return (
+            f"The sessions in {self._paths.data} do not run while store.url is set. Without it, export and remove "
+            "each. With it, import them."
+        )
 
     def build(self, builder: AgentSystemBuilder, worker: int) -> System:
         node, settings = _name_of_home(self._paths) + (f"-{worker}" if worker else ""), self._settings

@@ -55,8 +55,8 @@ async def _checkpoint(system: System, thread: Thread) -> None:
             await system.parts.states.save(thread)
 
 
-async def export(system: System, session_id: str) -> AsyncIterator[bytes]:
-    """JSON Lines: a header, each thread's name and commits, each file, and an end mark."""
+async def export(system: System, session_id: str, **more: object) -> AsyncIterator[bytes]:
+    """JSON Lines: a header with `more` in it, each thread's name and commits, each file, and an end mark."""
     store, threads = system.parts.conversations, system.engine.threads
 
     async def ends() -> dict[str, int]:
@@ -77,7 +77,7 @@ async def export(system: System, session_id: str) -> AsyncIterator[bytes]:
             break
     else:
         raise Conflict("The session is changing too fast to be exported. Stop it, or try again.")
-    yield _line(export=EXPORT, format=FORMAT, id=session_id)
+    yield _line(export=EXPORT, format=FORMAT, id=session_id, **more)
     for id in sorted({*ids, *ahead}):
         try:
             thread = await threads.state(id)
@@ -112,6 +112,7 @@ class Import:
         self._system, self._lines, self._local_keys = system, lines, local_keys
         self._number = 0
         self._root: Thread
+        self.header: dict[str, Any] = {}
 
     def root_metadata(self, found: Mapping[str, Any]) -> dict[str, Any]:
         """What to change in the root's metadata. May raise BadInput."""
@@ -124,6 +125,7 @@ class Import:
             header = None
         if not isinstance(header, dict) or header.get("export") != EXPORT:
             raise BadInput("That is not a session's export. Make one with `infinity export`, without --format.")
+        self.header = header
         if header.get("format") != FORMAT:
             raise BadInput(f"That export is not of format {FORMAT}. Upgrade infinity.")
         if not is_thread_id(id := str(header.get("id"))) or parent_of(id):

@@ -2,10 +2,12 @@ import asyncio
 import json
 import re
 import stat
+from pathlib import Path
 
 from aiohttp import web
 
 from tests.model_server import Call
+from tests.world import tool_server
 
 
 async def test_a_fork_ends_at_a_number_that_show_prints(infinity, model):
@@ -76,3 +78,14 @@ async def test_an_export_that_is_cut_short_leaves_the_old_file_and_names_another
     assert export.code == 1 and "went away" in export.err
     assert file.read_text() == "old" and list(infinity.project.iterdir()) == [file]
     assert "version 0.0.1" in usage.err and "infinity shutdown" in usage.err
+
+
+async def test_both_ends_of_a_move_name_a_server_that_keeps_state(infinity):
+    servers = {"tool_sets": [tool_server("remember"), tool_server("echo")]}
+    Path(infinity.paths.tool_servers).write_text(json.dumps(servers))
+    await infinity.ok("run", "hello")
+    exported = await infinity.ok("export", session := infinity.newest)
+    assert exported.err.count("The RAP server test keeps state") == 1
+    await infinity.ok("rm", "-y", session)
+    imported = await infinity.ok("import", "-", input=exported.out.encode())
+    assert imported.err.count("The RAP server test keeps state") == 1 and imported.out.strip() == session

@@ -1,9 +1,10 @@
 """The commands that copy a session: to a new one, to a file, and from a file."""
 
+import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 import click
@@ -12,7 +13,7 @@ from infinity_daemon.cli.commands import json_option, session_argument
 from infinity_daemon.cli.document import document
 from infinity_daemon.cli.finding import find_session
 from infinity_daemon.cli.launch import started_client
-from infinity_daemon.cli.terminal import err, out
+from infinity_daemon.cli.terminal import err, out, warning
 from infinity_daemon.client import Client
 from infinity_daemon.client.types import Session
 from infinity_daemon.errors import BadInput, InfinityError
@@ -48,7 +49,7 @@ def export(name: str, output: str, kind: str, as_json: bool) -> None:
         raise click.UsageError("--json reports on a file. Add --output FILE.")
     client = Client()
     session = find_session(client, name)
-    pieces = client.export_session(session["id"]) if kind == "jsonl" else document(client, session)
+    pieces = _with_warnings(client.export_session(session["id"])) if kind == "jsonl" else document(client, session)
     if output == "-":
         out.data(pieces)
         return
@@ -57,6 +58,16 @@ def export(name: str, output: str, kind: str, as_json: bool) -> None:
         out.json({"id": session["id"], "file": os.path.abspath(output)})
     else:
         err.line(f"Exported {session['id']} to {output}.")
+
+
+def _with_warnings(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    start = b""
+    while b"\n" not in start:
+        start += next(pieces)
+    for name in json.loads(start.partition(b"\n")[0]).get("needs_migration", ()):
+        err.line(*warning(f"The RAP server {name} keeps state of its own for this session. That is not in the export."))
+    yield start
+    yield from pieces
 
 
 def _save(pieces: Iterable[bytes], path: str) -> None:
@@ -97,6 +108,7 @@ def import_(file: IO[bytes], folder: str | None, as_json: bool) -> None:
 
 
 def _report(session: Session, as_json: bool) -> None:
+    err.lines(map(warning, session["warnings"]))
     if as_json:
         out.json(session)
     else:
