@@ -24,7 +24,19 @@ import psutil
 import uvloop
 
 from infinity_daemon import __version__
-from scripts.benchmarks import chart, commands, providers, resting, sizes, streams, threads, tools, turns, wide
+from scripts.benchmarks import (
+    chart,
+    commands,
+    postgres,
+    providers,
+    resting,
+    sizes,
+    streams,
+    threads,
+    tools,
+    turns,
+    wide,
+)
 from scripts.benchmarks.harness import Bench
 
 MEASUREMENTS = {
@@ -36,6 +48,7 @@ MEASUREMENTS = {
         *(tools.boot, tools.calls, tools.search, tools.drop),
         *(streams.clients, providers.providers, commands.crowd, commands.chat),
         *(wide.routes, sizes.sizes, wide.flat),
+        *(postgres.postgres, postgres.workers),
     )
 }
 LONGEST_SECONDS = 1800

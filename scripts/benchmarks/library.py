@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from infinity_daemon import AgentSystemBuilder, Delta, JsonStores, ResolvedModel, StaticModel, ThreadHandle, tool
 from infinity_daemon.models.base import ModelRequest, Reply, RequestedCall
@@ -60,7 +61,11 @@ class SetUpDisk(Disk):
 def builder(
     folder: Path, disk: Disk | None = None, model: InstantModel | None = None, window: int = 1_000_000
 ) -> AgentSystemBuilder:
-    stores, source = JsonStores(folder, disk=disk), StaticModel(ResolvedModel(model or InstantModel(), "model", window))
+    return builder_on(JsonStores(folder, disk=disk), model, window)
+
+
+def builder_on(stores: Any, model: InstantModel | None = None, window: int = 1_000_000) -> AgentSystemBuilder:
+    source = StaticModel(ResolvedModel(model or InstantModel(), "model", window))
     made = AgentSystemBuilder.new_local(stores.conversations, stores.state, source)
     return made.extra_system_prompt(SYSTEM).with_sleep_tools().limits(session_tokens_per_day=TOKENS_PER_DAY)
 

@@ -23,6 +23,7 @@ PEERS = {
     "Agents SDK": "on_agents_sdk",
     "DBOS": "on_dbos",
 }
+RUNNERS = OURS | PEERS | {"node": "on_postgres"}
 PEERS_LIST = Path(__file__).with_name("peers.txt")
 NO_TRACING = {"LANGSMITH_TRACING": "false", "OPENAI_AGENTS_DISABLE_TRACING": "1", "OTEL_SDK_DISABLED": "true"}
 _numbers = itertools.count()
@@ -49,20 +50,20 @@ class Worker:
     """A runner's process."""
 
     def __init__(self, name: str, folder: Path, process: asyncio.subprocess.Process) -> None:
-        self.name, self.folder, self._process = name, folder, process
+        self.name, self.folder, self.pid, self._process = name, folder, process.pid, process
         self._lengths: dict[str, int] = {}
 
     @classmethod
-    async def start(cls, bench: Bench, name: str, *url: str, under: Sequence[object] = ()) -> Self:
+    async def start(cls, bench: Bench, name: str, *url: str, under: Sequence[object] = (), **env: str) -> Self:
         python, folder = peers_python() if name in PEERS else sys.executable, bench.folder()
-        command = [*under, python, "-m", "scripts.benchmarks.runners", (OURS | PEERS)[name], folder, *url]
-        return cls(name, folder, await bench.exits.enter_async_context(bench.child(*command, **NO_TRACING)))
+        command = [*under, python, "-m", "scripts.benchmarks.runners", RUNNERS[name], folder, *url]
+        return cls(name, folder, await bench.exits.enter_async_context(bench.child(*command, **NO_TRACING, **env)))
 
-    async def take(self, conversations: list[str], turns: int, *, seed: bool = False) -> Cost:
-        """The next turns of these conversations, which run at once. Returns the cost of one turn."""
+    async def take(self, conversations: list[str], turns: int, *, seed: bool = False, at_once: int = 100) -> Cost:
+        """The next turns of these conversations, round-robin if more than `at_once`. Returns the cost of one turn."""
         first = self._lengths.get(conversations[0], 0)
         self._lengths[conversations[0]] = first + turns
-        self._process.stdin.write(json.dumps([conversations, first, turns, seed]).encode() + b"\n")
+        self._process.stdin.write(json.dumps([conversations, first, turns, seed, at_once]).encode() + b"\n")
         if not (line := await self._process.stdout.readline()):
             raise WrongAnswer(f"{self.name} has failed.")
         return Cost(*(1000 * seconds / (len(conversations) * turns) for seconds in json.loads(line)))

@@ -14,12 +14,13 @@ from scripts.benchmarks.runners import Runner
 from scripts.benchmarks.workload import Turn, check
 
 
-async def converse(runner: Runner, turns: list[Turn], seed: bool) -> None:
+async def converse(runner: Runner, turns: list[Turn], seed: bool, places: asyncio.Semaphore) -> None:
     if seed and runner.seed:
         await runner.seed(turns)
         return
     for turn in turns:
-        check(turn.key, await runner.ask(turn), turn.answer)
+        async with places:
+            check(turn.key, await runner.ask(turn), turn.answer)
 
 
 async def main(module: str, folder: str, url: str | None = None) -> None:
@@ -29,10 +30,11 @@ async def main(module: str, folder: str, url: str | None = None) -> None:
             gc.freeze()
             gc.set_threshold(20_000)
         while line := await asyncio.to_thread(sys.stdin.readline):
-            names, first, count, seed = json.loads(line)
+            names, first, count, seed, at_once = json.loads(line)
+            places = asyncio.Semaphore(at_once)
             conversations = [[Turn(name, number) for number in range(first, first + count)] for name in names]
             start, cpu = time.perf_counter(), time.process_time()
-            await asyncio.gather(*(converse(runner, turns, seed) for turns in conversations))
+            await asyncio.gather(*(converse(runner, turns, seed, places) for turns in conversations))
             print(json.dumps([time.perf_counter() - start, time.process_time() - cpu]), flush=True)
 
 

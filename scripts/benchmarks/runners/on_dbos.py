@@ -1,10 +1,13 @@
-"""DBOS on SQLite in WAL mode: a workflow for each turn, and a step for each round and each call.
+"""DBOS: a workflow for each turn, and a step for each round and each call.
 
 The history stays in memory and is no argument of any workflow, so each turn stores only what is new. A real program
 would rebuild it from the stored workflows after a restart; this one is spared that.
+
+It runs on the PostgreSQL database that DATABASE names, or else on SQLite in WAL mode.
 """
 
 import json
+import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -20,13 +23,18 @@ from scripts.benchmarks.workload import SYSTEM, Turn, chat_reply
 
 SCHEMA = {"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]}
 TOOLS = [{"type": "function", "function": {"name": "look_up", "description": "Look a key up.", "parameters": SCHEMA}}]
+QUICKEST_ON_POSTGRES = {"max_executor_threads": 8, "db_engine_kwargs": {"pool_pre_ping": False}}
+"""By default its threads have no limit and crowd its 20 connections, and it tests a connection before each use."""
 
 
 def configure(folder: Path) -> None:
-    with closing(sqlite3.connect(path := folder / "db.sqlite")) as database:
-        database.execute("PRAGMA journal_mode=WAL")
-    settings = {"enable_otlp": False, "log_level": "ERROR"}
-    DBOS(config={"name": "bench", "system_database_url": f"sqlite:///{path}", **settings})
+    if url := os.environ.get("DATABASE"):
+        settings = {"system_database_url": url, **QUICKEST_ON_POSTGRES}
+    else:
+        with closing(sqlite3.connect(path := folder / "db.sqlite")) as database:
+            database.execute("PRAGMA journal_mode=WAL")
+        settings = {"system_database_url": f"sqlite:///{path}"}
+    DBOS(config={"name": "bench", "enable_otlp": False, "log_level": "ERROR", **settings})
 
 
 @asynccontextmanager

@@ -1,0 +1,101 @@
+"""Turns on PostgreSQL: beside DBOS on the same server, and with more workers."""
+
+import asyncio
+import subprocess
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import psutil
+import psycopg
+
+from scripts.benchmarks.harness import ROOT, Bench, Cost, alternate, cpu_seconds
+from scripts.benchmarks.turns import Worker, fresh, report_all
+from tests.postgres_server import PostgresServer
+
+PAUSE_SECONDS = 0.1
+"""Longer than a job waits for its thread's next input."""
+
+
+class Shares(NamedTuple):
+    ms: float
+    cpu_ms: float
+    server_ms: float
+
+
+def start_server(bench: Bench) -> PostgresServer:
+    """With its default settings, and beside the scratch folder, which its user may not enter."""
+    if not subprocess.check_output([ROOT / "scripts/postgres"]):
+        raise FileNotFoundError("There is no PostgreSQL server. Install one, or set POSTGRES_BIN to its folder.")
+    server = bench.exits.enter_context(PostgresServer(bench.scratch.parent))
+    print(f"  PostgreSQL {value(server.url(), 'show server_version')}")
+    return server
+
+
+def value(database: str, statement: str) -> Any:
+    with psycopg.connect(database) as connection:
+        return connection.execute(statement).fetchone()[0]
+
+
+def server_cpu_ms(server: PostgresServer) -> float:
+    """Of all its processes, and on Linux of those that have ended too."""
+    first, seconds = psutil.Process(server.pid), 0.0
+    for process in (first, *first.children()):
+        with suppress(OSError, psutil.NoSuchProcess):
+            seconds += cpu_seconds(process.pid)
+    return 1000 * (seconds + sum(first.cpu_times()[2:4]))
+
+
+async def after_a_pause(work: Awaitable[Any]) -> Any:
+    await asyncio.sleep(PAUSE_SECONDS)
+    return await work
+
+
+async def postgres(bench: Bench) -> None:
+    """One node beside DBOS on the same PostgreSQL server: 100 turns at once, and one alone, with an instant model."""
+    server, width, runs = start_server(bench), bench.size(100, 20), bench.size(5, 3)
+    workers = {
+        "infinity": await Worker.start(bench, "node", DATABASE=(ours := server.new_database())),
+        "DBOS": await Worker.start(bench, "DBOS", DATABASE=server.new_database()),
+    }
+    await asyncio.gather(*(worker.take(fresh(width), 1) for worker in workers.values()))
+    jobs_made = partial(value, ours, "select last_value from infinity.procrastinate_jobs_id_seq")
+
+    async def take(worker: Worker, count: int, turns: int) -> Shares:
+        before, cost = server_cpu_ms(server), await worker.take(fresh(count), turns, at_once=width)
+        await asyncio.sleep(2 * PAUSE_SECONDS)  # The last jobs end.
+        return Shares(*cost, (server_cpu_ms(server) - before) / (count * turns))
+
+    for what, count, turns in (("back to back", width, 5), ("round-robin", bench.size(250, 100), 2)):
+        jobs = jobs_made()
+        costs = await alternate(runs, {name: partial(take, worker, count, turns) for name, worker in workers.items()})
+        rates = {name: 1000 / cost.ms for name, cost in costs.items()}
+        report_all(bench, f"{what}, {count} conversations of {turns} turns", rates, "turns/s")
+        report_all(bench, f"{what}, CPU for a turn", {name: cost.cpu_ms for name, cost in costs.items()}, "ms")
+        report_all(bench, f"{what}, the server's", {name: cost.server_ms for name, cost in costs.items()}, "ms")
+        bench.report(f"{what}, our jobs for a turn", (jobs_made() - jobs) / (runs * count * turns), "")
+        bench.report(f"{what}: lead over DBOS", rates["infinity"] / rates["DBOS"], "x", (">=", 2))
+
+    async def second_turn(worker: Worker, pause_seconds: float) -> Cost:
+        await worker.take(name := fresh(1), 1)
+        await asyncio.sleep(pause_seconds)
+        return await worker.take(name, 1)
+
+    for what, pause in (("right after the last", 0), ("after a pause", PAUSE_SECONDS)):
+        works = {name: partial(second_turn, worker, pause) for name, worker in workers.items()}
+        costs = await alternate(bench.size(21, 5), works)
+        report_all(bench, f"a lone turn, {what}", {name: cost.ms for name, cost in costs.items()}, "ms")
+
+
+async def workers(bench: Bench) -> None:
+    """Two workers on PostgreSQL against one, with 16 slots each and a model that takes 200 ms."""
+    server, slots, width, turns, works = start_server(bench), 16, bench.size(96, 32), bench.size(2, 1), {}
+    for name, count in (("one worker", 1), ("two workers", 2)):
+        start = partial(Worker.start, bench, "node", DATABASE=server.new_database(), MODEL_SECONDS="0.2")
+        feeder, *others = [await start(SLOTS=str(each)) for each in (0, *[slots] * count)]
+        await asyncio.gather(*(node.take(fresh(slots // 2), 1) for node in (feeder, *others)))
+        works[name] = lambda feeder=feeder: after_a_pause(feeder.take(fresh(width), turns))
+    costs = await alternate(bench.size(3, 1), works)
+    bench.report("the most that one worker's slots allow", slots / (2 * 0.2), "turns/s")
+    bench.compare({name: 1000 / cost.ms for name, cost in costs.items()}, "turns/s", (">=", 1.8))
