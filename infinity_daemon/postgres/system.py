@@ -14,6 +14,7 @@ from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import BadInput, Conflict
 from infinity_daemon.postgres import worker
 from infinity_daemon.postgres.jobs import Jobs
+from infinity_daemon.postgres.membership import Membership
 from infinity_daemon.postgres.news import News
 from infinity_daemon.postgres.sender import Sender
 from infinity_daemon.postgres.stores import PostgresConversationStore
@@ -46,7 +47,7 @@ class PostgresAgentSystem(System):
         self._threads = threads = SharedThreads(store, parts.states)
         super().__init__(engine := Engine(parts, self, new_id(), threads), observers)
         engine.admitted, threads.hub = True, engine.hub
-        self._membership = worker.Membership(store.database, node, takeover_seconds)
+        self._membership = Membership(store.database, node, takeover_seconds)
         self._news = News(store.database, threads, node, self._membership.beat_seconds)
         self._jobs = Jobs(store, engine, threads, node, slots, self._report_failure, self._stir)
         self._sender = Sender(store.database, engine, node)

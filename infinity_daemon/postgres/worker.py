@@ -1,45 +1,72 @@
-"""This node's procrastinate worker, and the heartbeat by which nodes take over from one that is gone."""
+"""This node's procrastinate worker."""
 
 import asyncio
 import logging
-import time
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 import procrastinate
 from procrastinate.exceptions import ConnectorException
-from procrastinate.manager import JobManager
+from procrastinate.jobs import Job
+from procrastinate.manager import JobManager, NotificationCallback
 
-from infinity_daemon.errors import Conflict, Unavailable
-from infinity_daemon.postgres.database import STORE_LOCK, Database
-from infinity_daemon.tools.base import new_id
+from infinity_daemon.postgres.database import Database
 
-log = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
 """For delayed jobs. A new one wakes a worker at once."""
-LONGEST_BEAT_SECONDS = 5
-SWEPT_AT_ONCE = 500
+FETCHED_AT_ONCE = 32
+FETCH = "select * from fetch_jobs(%(queues)s::varchar[], %(worker_id)s, %(count)s)"
 # Its worker logs each outage with a traceback, and we say the same in a line.
 logging.getLogger("procrastinate.worker.infinity").setLevel(logging.CRITICAL)
 
 
 class _Manager(JobManager):
+    """Fetches jobs together, so that they also share their statements and syncs from there on."""
+
+    def __init__(self, connector: procrastinate.BaseConnector, free_slots: Callable[[], int]) -> None:
+        super().__init__(connector)
+        self._free_slots, self._fetched = free_slots, deque[Job]()
+        self._has_all = False
+        """The last fetch left no job behind, and there has been no word of a new one since it began."""
+
+    async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
+        while not self._fetched and not self._has_all:
+            count, self._has_all = max(1, min(self._free_slots(), FETCHED_AT_ONCE)), True
+            rows = await self.connector.execute_query_all_async(FETCH, queues=queues, worker_id=worker_id, count=count)
+            self._fetched += map(Job.from_row, rows)
+            self._has_all &= len(rows) < count
+        if self._fetched:
+            return self._fetched.popleft()
+        self._has_all = False
+        return None
+
+    async def listen_for_jobs(self, *, on_notification: NotificationCallback, **options: Any) -> None:
+        async def hear(**notification: Any) -> None:
+            self._has_all = False
+            await on_notification(**notification)
+
+        await super().listen_for_jobs(on_notification=hear, **options)
+
     async def finish_job(self, *args: Any, **options: Any) -> None:
         """A job's row goes in the transaction that lets go of its thread."""
 
 
 async def work(database: Database, node: str, slots: int, start: Callable[[str, int], asyncio.Task[None]]) -> None:
     """Run jobs until cancelled. The worker ends when its connection does, and the steps that it has started go on."""
+    running, me = set[asyncio.Task[None]](), asyncio.current_task()
     app = procrastinate.App(connector=(connector := procrastinate.PsycopgConnector()))
-    app.job_manager = _Manager(connector)
+    app.job_manager = _Manager(connector, lambda: slots - len(running))
     await app.open_async(database.pool)
 
     @app.task(name="step", pass_context=True)
     async def step(context: procrastinate.JobContext, /, thread_id: str) -> None:
-        await asyncio.wait([start(thread_id, context.job.id or 0)])
+        running.add(task := start(thread_id, context.job.id or 0))
+        task.add_done_callback(running.discard)
+        await asyncio.wait([task])
 
-    while not (task := asyncio.current_task()) or not task.cancelling():
+    while True:
         with suppress(ConnectorException):
             await app.run_worker_async(
                 name="infinity",
@@ -50,66 +77,6 @@ async def work(database: Database, node: str, slots: int, start: Callable[[str, 
                 shutdown_graceful_timeout=0,
                 install_signal_handlers=False,
             )
-        if task and not task.cancelling():
-            await asyncio.sleep(POLL_SECONDS)
-
-
-class Membership:
-    def __init__(self, database: Database, node: str, takeover_seconds: float) -> None:
-        self._database, self._node, self._run, self._takeover_seconds = database, node, new_id(), takeover_seconds
-        self.beat_seconds = min(takeover_seconds / 5, LONGEST_BEAT_SECONDS)
-
-    async def join(self) -> None:
-        """Take back, at once, whatever an earlier run of this node left."""
-        statement = f"""
-            insert into nodes select %s, %s where pg_try_advisory_xact_lock_shared({STORE_LOCK})
-            on conflict (name) do update set run = excluded.run, seen = now() returning name"""
-        if not await self._database.rows(statement, self._node, self._run):
-            raise Conflict(f"A local system is running on {self._database.address}. Stop it first.")
-        await self._database.rows("select take_back(%s)", self._node)
-        left = "select id from threads where busy and job is null and node is null order by id for no key update"
-        await self._database.rows(f"select plan(id, true) from ({left}) by_a_local_system")
-        await self._sweep(grace_seconds=0)
-
-    async def leave(self) -> None:
-        with suppress(Unavailable, TimeoutError):  # Others then take over when its heartbeat is missed.
-            async with asyncio.timeout(2):
-                await self._database.rows("delete from nodes where name = %s and run = %s", self._node, self._run)
-                await self._database.rows("select take_back(null)")
-
-    async def beat(self, on_given_up: Callable[[], Awaitable[None]], on_beat: Callable[[str | None], None]) -> None:
-        """Returns once another process has taken this node's name. `on_beat` is given the trouble, if there is any."""
-        steady_since = last = time.monotonic()
-        while True:
-            await asyncio.sleep(self.beat_seconds)
-            try:
-                statement = "update nodes set seen = case when run = %s then now() else seen end where name = %s"
-                runs = await self._database.column(f"{statement} returning run", self._run, self._node)
-                if runs and runs != [self._run]:
-                    return
-                if not runs:
-                    log.warning("This node was silent for too long, and others have taken over its threads")
-                    await on_given_up()
-                    await self.join()
-                # After an outage all nodes look gone, so only one that has been in touch for long enough judges them.
-                if (now := time.monotonic()) - last > self._takeover_seconds / 2:
-                    steady_since = now
-                if (last := now) - steady_since >= self._takeover_seconds:
-                    await self._give_up_others()
-                await self._database.rows("select take_back(null)")
-                await self._sweep(self.beat_seconds)
-                on_beat(None)
-            except (Unavailable, Conflict) as error:
-                steady_since = time.monotonic()
-                on_beat(str(error))
-
-    async def _give_up_others(self) -> None:
-        statement = "delete from nodes where seen < now() - make_interval(secs => %s) returning name"
-        for name in await self._database.column(statement, self._takeover_seconds):
-            log.warning("The node %s has been silent for %g s. Its threads go to others", name, self._takeover_seconds)
-
-    async def _sweep(self, grace_seconds: float) -> None:
-        statement, until = "select sweep(make_interval(secs => %s), %s)", time.monotonic() + self.beat_seconds
-        while await self._database.column(statement, grace_seconds, SWEPT_AT_ONCE) == [SWEPT_AT_ONCE]:
-            if time.monotonic() > until:
-                return
+        if me and me.cancelling():  # It was stopped without a connection, and raised that in place of the cancel.
+            return
+        await asyncio.sleep(POLL_SECONDS)

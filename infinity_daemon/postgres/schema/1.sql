@@ -152,6 +152,18 @@ begin
     return _number;
 end $$;
 
+create function fetch_jobs(_queues varchar[], _worker bigint, _count integer) returns setof procrastinate_jobs
+language plpgsql as $$
+declare
+    j procrastinate_jobs;
+begin
+    for _ in 1 .. _count loop
+        j := procrastinate_fetch_job_v2(_queues, _worker);
+        exit when j.id is null;
+        return next j;
+    end loop;
+end $$;
+
 create function claim(_id text, _job bigint, _node text) returns boolean language plpgsql as $$
 begin
     perform from threads where id = _id and job = _job for no key update;
