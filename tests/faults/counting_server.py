@@ -1,6 +1,7 @@
-"""A RAP server that writes down every run and never deduplicates. Usage: counting_server.py PREFIX FILE
+"""A RAP server that writes down every run and never deduplicates. Usage: counting_server.py PREFIX FILE SECONDS
 
 PREFIX_unsafe and PREFIX_safe answer "did TOKEN" a moment later, and keep trying until that is taken.
+PREFIX_events is unsafe too, and follows its answer with three events. It takes SECONDS to acknowledge a call.
 """
 
 import json
@@ -13,26 +14,36 @@ from contextlib import suppress
 from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-PREFIX, FILE = sys.argv[1:]
+PREFIX, FILE, SECONDS = sys.argv[1:]
 RUNS = os.open(FILE, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def call_back(call):
-    result = {"type": "tool_result", "group_id": call["group_id"], "id": call["id"]}
-    body = json.dumps({**result, "text": f"did {call['arguments']['token']}"}).encode()
-    opener, deadline = urllib.request.build_opener(urllib.request.ProxyHandler({})), time.monotonic() + 600
+def deliver(call, key, **fields):
+    """A node that is paused keeps what it was sent, and takes it long after another has."""
+    body = json.dumps({"group_id": call["group_id"], **fields}).encode()
+    request = urllib.request.Request(call["callback_url"], body, {"Idempotency-Key": key} if key else {})
+    deadline = time.monotonic() + 600
     while time.monotonic() < deadline:
         time.sleep(0.1)
         with suppress(OSError, HTTPException):
-            return opener.open(call["callback_url"], body).close()
+            return OPENER.open(request, timeout=1).close()
     return None
+
+
+def call_back(call):
+    goes_on, text = call["operation"].endswith("_events"), f"did {call['arguments']['token']}"
+    deliver(call, None, type="tool_result", id=call["id"], text=text, subscription=goes_on)
+    for n in "123" if goes_on else "":
+        event = {"tool_call_id": call["id"], "text": f"event {n}", "associative": True, "final": n == "3"}
+        deliver(call, n, type="subscription_event", **event)
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         tools = [
             {"name": f"{PREFIX}_{kind}", "description": kind, "inputSchema": {"type": "object"}, "annotations": marks}
-            for kind, marks in (("unsafe", {}), ("safe", {"readOnly": True}))
+            for kind, marks in (("unsafe", {}), ("events", {}), ("safe", {"readOnly": True}))
         ]
         self.answer({"name": PREFIX, "endpoint": f"http://127.0.0.1:{self.server.server_port}/invoke", "tools": tools})
 
@@ -41,6 +52,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/invoke":
             os.write(RUNS, f"{call['arguments']['token']}\n".encode())
             threading.Thread(target=call_back, args=[call], daemon=True).start()
+            time.sleep(float(SECONDS))
         self.answer("OK")
 
     def answer(self, body):

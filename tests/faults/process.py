@@ -19,7 +19,7 @@ class ProcessWorld(World):
         self.env |= {"TEST_MODEL_KEY": KEY}
 
     async def __aenter__(self):
-        connector = aiohttp.UnixConnector(self.paths.socket, force_close=True)
+        connector = aiohttp.UnixConnector(self.paths.socket, force_close=True, limit=0)
         self.http = aiohttp.ClientSession("http://localhost", connector=connector)
         return self
 
@@ -27,9 +27,9 @@ class ProcessWorld(World):
         await self.stop()
         await self.http.close()
 
-    async def spawn(self):
-        command = [sys.executable, "-m", "infinity_daemon", "serve"]
-        self.daemon = await asyncio.create_subprocess_exec(*command, env=self.env, stdin=DEVNULL, stderr=DEVNULL)
+    async def spawn(self, command="serve", stderr=DEVNULL):
+        program = [sys.executable, "-m", "infinity_daemon", command]
+        self.daemon = await asyncio.create_subprocess_exec(*program, env=self.env, stdin=DEVNULL, stderr=stderr)
 
     async def start(self):
         async def is_up():
