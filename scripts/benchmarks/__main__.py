@@ -30,6 +30,7 @@ from scripts.benchmarks import (
     postgres,
     providers,
     resting,
+    rows,
     sizes,
     streams,
     threads,
@@ -48,7 +49,7 @@ MEASUREMENTS = {
         *(tools.boot, tools.calls, tools.search, tools.drop),
         *(streams.clients, providers.providers, commands.crowd, commands.chat),
         *(wide.routes, sizes.sizes, wide.flat),
-        *(postgres.postgres, postgres.workers),
+        *(postgres.postgres, postgres.workers, rows.rows),
     )
 }
 LONGEST_SECONDS = 1800
