@@ -4,7 +4,7 @@ import asyncio
 import json
 import shlex
 import sys
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from pathlib import Path
 
 import aiohttp
@@ -27,6 +27,7 @@ models.two = {{ context_window = 100000, images = false }}
 [tools]
 bundled = {bundled}
 {more}
+{store}
 """
 
 
@@ -45,8 +46,8 @@ def tool_server(*arguments, **more):
 
 
 class World:
-    def __init__(self, root, model, clock=None):
-        self.model, self.clock, self.daemon = model, clock, None
+    def __init__(self, root, model, clock=None, store=""):
+        self.model, self.clock, self.store, self.daemon = model, clock, store, None
         self.home, self.project = root / "home", root / "project"
         self.home.mkdir(exist_ok=True)
         self.project.mkdir(exist_ok=True)
@@ -55,7 +56,8 @@ class World:
 
     def configure(self, more="", *, top="", bundled=False):
         """`more` follows `[tools]`, and `top` comes before any table."""
-        text = SETTINGS.format(url=self.model.base_url("openai"), more=more, top=top, bundled=json.dumps(bundled))
+        url = self.model.base_url("openai")
+        text = SETTINGS.format(url=url, more=more, top=top, bundled=json.dumps(bundled), store=self.store)
         (self.home / "config.toml").write_text(text)
 
     def use(self, *entries, project=False):
@@ -71,6 +73,16 @@ class World:
         await self._exits.enter_async_context(self.daemon.running())
         http = aiohttp.ClientSession("http://localhost", connector=aiohttp.UnixConnector(self.paths.socket, limit=0))
         self.http = await self._exits.enter_async_context(http)
+
+    @asynccontextmanager
+    async def worker(self, number=1):
+        """Another node in this home."""
+        with ExitStack() as exits:
+            exits.callback(Disk().close, take_home(self.paths, number))
+            daemon = Daemon(self.paths, self.clock, worker=number)
+            daemon.system.grace_seconds = 0
+            async with daemon.running():
+                yield daemon
 
     async def stop(self):
         """With no grace, so that all that is under way is cut off."""

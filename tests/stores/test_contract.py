@@ -146,3 +146,15 @@ async def test_a_checkpoint_is_a_copy_and_goes_with_its_session(stores, store):
     assert await stores.state.load("a.1") == Thread("a.1", seq=3, metadata={"n": 1})
     await stores.state.delete("a")
     assert await stores.state.load("a.1") is None and await stores.state.load("ab")
+
+
+@pytest.mark.parametrize("unopened", ["json", "postgres"], indirect=True)
+async def test_a_search_keeps_each_session_that_has_the_text_and_rules_out_a_plain_one_that_has_not(store):
+    texts = {"a": 'One\ntwo: "Hi" in C:\\Temp\0 100%', "b": "Straße 日本 \u212a", "plain": "nothing of note"}
+    for id, text in texts.items():
+        await fill(store, id, created(), said(2, "first"), said(3, text))
+    for id, wanted in [("a", ["ONE\nTWO", '"hi"', "c:\\temp\0", "0%"]), ("b", ["STRASSE", "日本", "本 k"])]:
+        for text in wanted:
+            assert id in await store.mentioning([*texts, "unknown"], text), text
+    assert await store.mentioning(["a", "plain"], "Temp") == {"a"}
+    assert await store.mentioning(["plain"], "Temp") == await store.mentioning([], "first") == set()

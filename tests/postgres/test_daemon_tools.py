@@ -1,0 +1,190 @@
+"""Callbacks reach any daemon, servers given by URL serve all, and a session that needs a folder stays with it."""
+
+import hmac
+import re
+import socket
+from contextlib import AsyncExitStack
+from types import SimpleNamespace
+
+import aiohttp
+import pytest
+from aiohttp import web
+from yarl import URL
+
+from infinity_daemon import ToolServer, tool
+from infinity_daemon.daemon import trust
+from tests.mcp.older_site import Site
+from tests.model_server import Call
+from tests.world import Session, tool_server, until
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def callbacks(port, public_port=None):
+    return f"[callbacks]\nport = {port}\n" + (f'public_url = "http://127.0.0.1:{public_port}"' if public_port else "")
+
+
+async def post(url, to=None, **options):
+    """`to` is the daemon that a load balancer picks."""
+    url = URL(url).with_port(to.daemon.callbacks.port) if to else url
+    async with aiohttp.ClientSession() as http, http.post(url, **options) as response:
+        return response.status
+
+
+@pytest.fixture
+async def server(aiohttp_server):
+    """A RAP server that keeps its calls, and leaves the answers to the test."""
+
+    async def toolset(request):
+        tools = [{"name": "build", "description": "Builds.", "inputSchema": {"type": "object"}}]
+        return web.json_response({"name": "ci", "endpoint": f"{request.url.origin()}/invoke", "tools": tools})
+
+    async def invoke(request):
+        calls.append(await request.json())
+        return web.Response()
+
+    app, calls = web.Application(), []
+    app.add_routes([web.get("/.well-known/rap-toolset", toolset), web.post("/invoke", invoke)])
+    url = str((await aiohttp_server(app)).make_url(""))
+    return SimpleNamespace(entry={"type": "toolset_server", "server_url": url}, calls=calls)
+
+
+@pytest.mark.parametrize("is_public", [False, True])
+async def test_any_node_takes_a_callback_even_while_the_caller_is_down(front, back, model, server, is_public):
+    public = free_port()
+    front.configure(callbacks(public))
+    back.configure(callbacks(free_port(), is_public and public))
+    back.use(server.entry)
+    await back.start()
+    model.queue(Call("build"))
+    session = await front.session("go")
+    (call,) = await until(lambda: server.calls)
+    assert URL(call["callback_url"]).port == (public if is_public else back.daemon.callbacks.port)
+    await until(lambda: not back.daemon.system.running_threads)
+    await back.stop()
+
+    result = {"type": "tool_result", "group_id": call["group_id"], "id": call["id"], "text": "built"}
+    assert await post(call["callback_url"] + "0", front, json=result) == 403
+    assert [await post(call["callback_url"], front, json=result) for _ in range(2)] == [200, 200]
+    await back.start()
+    await session.becomes("idle")
+    assert await session.texts("tool") == ["built"] and len(server.calls) == 1
+
+
+async def test_any_node_takes_a_signed_webhook_and_a_delivery_counts_once(front, back, model):
+    front.configure(callbacks(public := free_port()))
+    back.configure(callbacks(free_port(), public), bundled=True)
+    await front.start()
+    model.queue(Call("create_webhook", signed=True), "listening")
+    await (session := await back.session("listen")).says("listening")
+    url, secret = re.findall(r"is (\S+)", (await session.history())[2]["display"][0]["content"])
+
+    def deliver(to=None, key=secret):
+        signature = f"sha256={hmac.digest(key.encode(), b'it broke', 'sha256').hex()}"
+        return post(url, to, data=b"it broke", headers={"X-Hub-Signature-256": signature, "X-GitHub-Delivery": "1"})
+
+    assert [await deliver(key="wrong"), await deliver(), await deliver(back), await deliver()] == [403, 202, 202, 202]
+    await model.sees("it broke")
+    assert len((await session.becomes("waiting"))["threads"]) == 2
+    await back.ok("POST", f"/sessions/{session.id}/stop")
+    assert await deliver() == 410
+
+
+async def test_rap_and_mcp_servers_given_by_url_serve_each_worker_in_turn(front, back, model):
+    @tool(read_only=True)
+    async def echo(text: str) -> str:
+        """Say it back."""
+        return text
+
+    async with AsyncExitStack() as exits:
+        await (site := Site()).start()
+        exits.push_async_callback(site.stop)
+        rap = await exits.enter_async_context(ToolServer("kit", [echo]))
+        mcp = {"type": "http_mcp_server", "name": "s", "url": f"{site.origin}/mcp"}
+        for world in (front, back):
+            world.use({"type": "toolset_server", "server_url": rap.url}, mcp)
+        session = await front.session()
+        for number in (1, 2):
+            async with back.worker(number):
+                model.queue(Call("echo", text=f"rap {number}"), Call("s__say", text=f"mcp {number}"))
+                await session.ask("go")
+    assert await session.texts("tool") == ["rap 1", "mcp 1", "rap 2", "mcp 2"] and not await session.warnings()
+
+
+async def test_a_worker_in_the_daemons_home_shares_its_port_and_runs_its_sessions(back, model):
+    session = await back.session()
+    async with back.worker() as worker:
+        assert (worker.callbacks.port, worker.warnings()) == (back.daemon.callbacks.port, [])
+        await back.stop()
+        await (await worker.system.thread(session.id)).ask("hello")
+    await back.start()
+    assert await session.texts("assistant") == ["ok"]
+
+
+def with_bundled_tools(world):
+    world.configure(bundled=True)
+    return "run_command"
+
+
+def with_a_command_server(world):
+    world.use(tool_server("own_tool"))
+    return "own_tool"
+
+
+def with_instructions(world):
+    (world.project / "AGENTS.md").write_text("Use tabs.")
+    return "Use tabs."
+
+
+def with_a_projects_server(world):
+    world.use(tool_server("projects_tool"), project=True)
+    trust.grant(world.paths, trust.review(str(world.project)))
+    return "projects_tool"
+
+
+@pytest.mark.parametrize(
+    "equip", [with_bundled_tools, with_a_command_server, with_instructions, with_a_projects_server]
+)
+async def test_a_session_that_needs_its_folder_waits_for_its_daemon_and_says_so(home, back, model, equip):
+    mark = equip(owner := home("owner"))
+    await back.start()
+    session, node = Session(back, (await owner.session()).id), owner.daemon.system.node
+    await owner.stop()
+    await session.say("hello")
+    await (await back.session()).ask("a later one")
+    assert len(model.requests) == 1 and node in (await session.info())["error"]
+
+    await owner.start()
+    assert (await session.becomes("idle"))["error"] is None
+    assert mark in f"{model.requests[1].tools} {model.requests[1].system}"
+
+
+async def test_children_stay_with_their_sessions_daemon(home, back, model):
+    mark = with_instructions(owner := home("owner", slots=1))
+    await back.start()
+    model.queue([Call("spawn_thread", instructions="help")] * 4)
+    await (await owner.session()).ask("go")
+    assert len(model.requests) > 5 and all(mark in request.system for request in model.requests)
+
+
+async def test_a_session_comes_home_once_its_folder_has_instructions(home, back, model):
+    session = await (owner := home("owner")).session()
+    await back.start()
+    await session.ask("one")
+    mark = with_instructions(owner)
+    for _ in range(3):
+        assert mark in (await session.ask("again")).system
+
+
+async def test_a_session_that_needs_a_daemon_without_slots_is_refused_or_says_so(front, back, model):
+    with_instructions(front)
+    await back.start()
+    await front.start()
+    status, answer = await front.request("POST", "/sessions", {"cwd": str(front.project)})
+    if status == 201:
+        await (session := Session(front, answer["id"])).say("hello")
+        answer = await session.info()
+    assert "slots" in str(answer["error"]) + str(answer.get("warnings"))

@@ -1,0 +1,88 @@
+"""Deadlines, and what a thread costs while it waits for one."""
+
+import asyncio
+import gc
+import time
+
+from infinity_daemon import ModelMessage, UserMessage, addressed
+from infinity_daemon.testing import calls
+from tests.postgres.cluster import Shifted, becomes, has, texts
+from tests.world import until
+
+DELAYED = "select count(*) from procrastinate_jobs where status = 'todo' and scheduled_at > now()"
+JOBS = "select id from procrastinate_jobs"
+
+
+async def test_a_near_deadline_is_a_delayed_job_that_another_node_runs_on_time(cluster):
+    _, thread = await cluster.front()
+    first, _ = await cluster.node("a"), cluster.queue(calls("sleep", seconds=1.5))
+    await thread.send("Nap.")
+    await until(lambda: cluster.sql(DELAYED) == [1])
+    (sleep,) = (await thread.status()).threads[0].waits
+    await cluster.stop(first)
+    await cluster.node("b")
+    await has(thread, "assistant", "b")
+    assert 0 <= (await thread.history())[-1].at - sleep.until < 3
+
+
+async def test_a_far_deadline_has_no_job_until_it_is_near(cluster):
+    system, thread = await cluster.front(takeover_seconds=2)
+    await cluster.node("a", takeover_seconds=2)
+    await system.send(addressed("s", UserMessage(text="Later.")), at=(at := time.time() + 31))
+    await until(lambda: cluster.sql("select wake_at from threads") == [at])
+    assert not cluster.sql(JOBS) or time.time() > at - 30
+    await until(lambda: cluster.sql(DELAYED) == [1])
+    assert cluster.sql("select extract(epoch from scheduled_at)::float8 - %s < 0.001 from procrastinate_jobs", at)[0]
+    assert (await thread.status()).status == "waiting" and cluster.requests == []
+
+
+async def test_a_far_deadline_that_passed_while_no_node_ran_fires_at_the_next_start(cluster):
+    cluster.queue(calls("sleep", seconds=86_400))
+    past = await cluster.node("a", local=True, build=lambda builder: builder.clock(Shifted(-7 * 86_400)))
+    thread = await past.launch(id="s")
+    await thread.send("Sleep for a day.")
+    await past.settle()
+    await cluster.stop(past)
+    assert cluster.sql(JOBS) == []
+    await has(await (await cluster.node("b")).thread("s"), "assistant", "b")
+
+
+async def test_a_delayed_job_holds_up_no_message_and_goes_with_its_sleep(cluster):
+    _, thread = await cluster.front()
+    await cluster.node("a")
+    cluster.queue(calls("sleep", seconds=25))
+    await thread.send("Nap.")
+    await until(lambda: cluster.sql(DELAYED) == [1])
+    assert await asyncio.wait_for(thread.ask("Wake up."), 10) == "a"
+    await until(lambda: not cluster.sql(JOBS), 10)
+
+
+async def test_messages_sent_for_later_come_once_each_in_the_order_of_their_times(cluster):
+    await cluster.node("a")
+    system, thread = await cluster.front()
+    now = time.time()
+    times = [("third", now + 0.6), ("second", now + 0.3), ("third", now + 0.6), ("first", 0), ("never", 4e9)]
+    await asyncio.gather(*(system.send(addressed("s", UserMessage(text=text), text), at=at) for text, at in times))
+    await has(thread, "user", "first", "second", "third")
+    assert [entry.at for entry in await thread.history() if entry.role == "user"][-1] >= now + 0.6
+    (timer,) = (await becomes(thread, "waiting")).threads[0].waits
+    await thread.cancel(timer.id)
+    assert (await thread.settled()).status == "idle" and len(await texts(thread, "user")) == 3
+
+
+async def test_sleeping_threads_hold_no_task_job_or_history(cluster, monkeypatch):
+    monkeypatch.setattr("infinity_daemon.system.cache.CACHED_SECONDS", 0.05)
+    (system, _), worker = await cluster.front(), await cluster.node("a")
+    cluster.default = calls("sleep", seconds=86_400)
+    threads = [await system.launch() for _ in range(40)]
+    tasks = len(asyncio.all_tasks())
+    await asyncio.gather(*(thread.send("A long nap.") for thread in threads))
+    assert {status.status for status in await asyncio.gather(*(thread.settled() for thread in threads))} == {"waiting"}
+
+    await until(lambda: not (system.engine.threads.loaded or worker.engine.threads.loaded or worker.running_threads))
+    assert cluster.sql(JOBS) == [] and len(asyncio.all_tasks()) < tasks + 20
+    cluster.requests.clear()
+    gc.collect()
+    assert not [found for found in gc.get_objects() if type(found) is ModelMessage and "A long nap." in found.text]
+    cluster.default = None
+    assert await threads[0].ask("Wake up.") == "a" and "A long nap." in cluster.requests[0].messages[0].text
