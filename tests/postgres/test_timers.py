@@ -3,8 +3,11 @@
 import asyncio
 import gc
 import time
+from contextlib import suppress
 
-from infinity_daemon import ModelMessage, UserMessage, addressed
+import pytest
+
+from infinity_daemon import BadInput, ModelMessage, UserMessage, addressed
 from infinity_daemon.testing import calls
 from tests.postgres.cluster import Shifted, becomes, has, texts
 from tests.world import until
@@ -86,3 +89,22 @@ async def test_sleeping_threads_hold_no_task_job_or_history(cluster, monkeypatch
     assert not [found for found in gc.get_objects() if type(found) is ModelMessage and "A long nap." in found.text]
     cluster.default = None
     assert await threads[0].ask("Wake up.") == "a" and "A long nap." in cluster.requests[0].messages[0].text
+
+
+async def test_a_node_whose_clock_is_behind_the_databases_does_not_spin_until_a_deadline(cluster):
+    thread = await (await cluster.node("a", build=lambda builder: builder.clock(Shifted(-5)))).launch()
+    newest = "select nextval(pg_get_serial_sequence('procrastinate_jobs', 'id'))"
+    (before,) = cluster.sql(newest)
+    cluster.queue(calls("sleep", seconds=0.8))
+    assert await thread.ask("Nap.") == "a"
+    assert cluster.sql(newest)[0] - before < 10
+
+
+@pytest.mark.parametrize("at", [float("inf"), float("nan"), 1e300, -1e300])
+async def test_an_absurd_time_is_refused_or_kept_and_jams_nothing(cluster, at):
+    system, thread = await cluster.front()
+    worker = await cluster.node("a")
+    with suppress(BadInput):
+        await system.send(addressed("s", UserMessage(text="Later.")), at=at)
+    await until(lambda: cluster.sql("select count(*) from inbox") == [0] and not worker.running_threads, 5)
+    assert await asyncio.wait_for(thread.ask("Hello."), 5) == "a"
