@@ -8,7 +8,9 @@ import sys
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from urllib.parse import urlsplit
 
+import psutil
 import psycopg
 
 from tests.faults.load import PATIENCE_SECONDS, Load, free_server
@@ -61,9 +63,14 @@ class Node(ProcessWorld):
         earlier = len(self.output.read_text())
         self.name = (await until(has_joined, PATIENCE_SECONDS))[1] or (self.home / "data/node").read_text().strip()
 
+    def calls(self):
+        """Those that the tool server has yet to acknowledge, by their connections."""
+        connections = psutil.Process(self.daemon.pid).net_connections("tcp4")
+        return {c.laddr for c in connections if c.status == psutil.CONN_ESTABLISHED and c.raddr.port == self.tool_port}
+
 
 class Cluster(Load):
-    tools = ("free_unsafe", "free_unsafe", "free_safe", "free_events", "spawn_thread", "sleep")
+    tools = ("free_unsafe", "free_slow", "free_safe", "free_events", "spawn_thread", "sleep")
     messages, longest_gap = 15, 2.5
 
     def __init__(self, serve, workers, postgres, seed, takeover_seconds, serve_works):
@@ -98,19 +105,19 @@ class Cluster(Load):
         self.figures[name] = max(self.figures[name], round(1000 * (time.monotonic() - since)))
 
     async def freeze(self, node, fault):
-        """Pause it while it waits for the model, so that the fault is sure to hit work. Returns its jobs."""
+        """Pause it while it is in a round and in an unsafe call, so that the fault hits work. Returns its jobs."""
         works = node is not self.world or self.serve_works
-        while True:
-            await until(lambda: not works or node.model.waiting[node.key], PATIENCE_SECONDS)
-            await asyncio.sleep(self.draw.uniform(0, 0.2))
-            node.daemon.send_signal(signal.SIGSTOP)
-            in_round = node.model.waiting[node.key]
-            jobs = await self.ask("select job from threads where node = %s and stage = 'claimed'", node.name)
-            if (in_round and jobs) or not works:
-                self.figures.update({fault: 1, f"jobs hit by {fault}": len(jobs)})
-                self.note(f"{fault}: {node.label}, {node.name}, with the jobs {jobs}")
-                return jobs
-            node.daemon.send_signal(signal.SIGCONT)
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while works:
+                calls = node.calls()
+                await asyncio.sleep(0.1)
+                if calls & node.calls() and node.model.waiting[node.key]:
+                    break
+        node.daemon.send_signal(signal.SIGSTOP)
+        jobs = await self.ask("select job from threads where node = %s and stage = 'claimed'", node.name)
+        self.figures.update({fault: 1, f"jobs hit by {fault}": len(jobs)})
+        self.note(f"{fault}: {node.label}, {node.name}, with the jobs {jobs}")
+        return jobs
 
     async def are_gone(self, jobs):
         await asyncio.sleep(0.05)
@@ -224,9 +231,11 @@ async def cluster(root, seed, *, takeover_seconds, serve_works):
         workers = [await enter(Node(root / "back", model, "worker", f"worker-{letter}")) for letter in "abc"]
         run = Cluster(serve, workers, postgres, seed, takeover_seconds, serve_works)
         exits.push_async_callback(run.disconnect)
-        free = await enter(free_server(run.runs, slowness_seconds=0.15))
+        # A slow call's result comes after a takeover, so whoever takes over has to decide what became of the call.
+        free = await enter(free_server(run.runs, slow_seconds=takeover_seconds + 2))
         for node in run.nodes:
             node.use(free)
+            node.tool_port = urlsplit(free["server_url"]).port
         await asyncio.gather(*(node.start() for node in run.nodes))
         tasks = await enter(asyncio.TaskGroup())
         writers = [tasks.create_task(run.write(name, sys.maxsize, tasks)) for name in range(WRITERS)]

@@ -1,7 +1,8 @@
 """A RAP server that writes down every run and never deduplicates. Usage: counting_server.py PREFIX FILE SECONDS
 
 PREFIX_unsafe and PREFIX_safe answer "did TOKEN" a moment later, and keep trying until that is taken.
-PREFIX_events is unsafe too, and follows its answer with three events. It takes SECONDS to acknowledge a call.
+The other two are unsafe. PREFIX_events follows its answer with three events. PREFIX_slow takes a second to acknowledge
+a call, and SECONDS to answer.
 """
 
 import json
@@ -33,6 +34,7 @@ def deliver(call, key, **fields):
 
 def call_back(call):
     goes_on, text = call["operation"].endswith("_events"), f"did {call['arguments']['token']}"
+    time.sleep(float(SECONDS) * call["operation"].endswith("_slow"))
     deliver(call, None, type="tool_result", id=call["id"], text=text, subscription=goes_on)
     for n in "123" if goes_on else "":
         event = {"tool_call_id": call["id"], "text": f"event {n}", "associative": True, "final": n == "3"}
@@ -43,7 +45,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         tools = [
             {"name": f"{PREFIX}_{kind}", "description": kind, "inputSchema": {"type": "object"}, "annotations": marks}
-            for kind, marks in (("unsafe", {}), ("events", {}), ("safe", {"readOnly": True}))
+            for kind, marks in (("unsafe", {}), ("events", {}), ("slow", {}), ("safe", {"readOnly": True}))
         ]
         self.answer({"name": PREFIX, "endpoint": f"http://127.0.0.1:{self.server.server_port}/invoke", "tools": tools})
 
@@ -52,7 +54,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/invoke":
             os.write(RUNS, f"{call['arguments']['token']}\n".encode())
             threading.Thread(target=call_back, args=[call], daemon=True).start()
-            time.sleep(float(SECONDS))
+            time.sleep(call["operation"].endswith("_slow"))
         self.answer("OK")
 
     def answer(self, body):

@@ -35,9 +35,9 @@ def agent(request):
 
 
 @asynccontextmanager
-async def free_server(runs, slowness_seconds=0):
+async def free_server(runs, slow_seconds=0):
     """Gives its entry for rap.json."""
-    arguments = "free", runs, str(slowness_seconds)
+    arguments = "free", runs, str(slow_seconds)
     server = await asyncio.create_subprocess_exec(*COUNTING_SERVER, *arguments, stdout=PIPE, stderr=DEVNULL)
     try:
         port = json.loads(await server.stdout.readline())["port"]
