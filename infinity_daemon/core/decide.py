@@ -14,6 +14,7 @@ from infinity_daemon.core.decision import UNREAD, Decision
 from infinity_daemon.core.ids import parent_of
 from infinity_daemon.core.messages import Event, User
 from infinity_daemon.core.notices import notices
+from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, LimitExceeded, NotFound
 
@@ -71,7 +72,7 @@ def check(d: Decision, content: i.Input) -> None:
     if thread.is_closed and isinstance(content, (i.Compact, i.Later, *(() if d.admitted else (i.UserMessage,)))):
         raise Conflict(f"Thread {thread.id} is closed. Write to its session instead.")
     if (left := room(d, content)) and min(left) <= 0:
-        raise queue_is_full(d)
+        raise queue_is_full(thread.id, d.limits)
     if isinstance(content, i.Answer):
         calls.check_answer(thread, content)
     if isinstance(content, i.Cancel) and content.call not in (*thread.calls, *map(str, thread.timers)):
@@ -88,9 +89,9 @@ def room(d: Decision, content: i.Input) -> tuple[int, int] | None:
     return d.limits.queued_inputs - queued, MAX_QUEUED_TEXT - thread.queued_text - d.arrived_text
 
 
-def queue_is_full(d: Decision) -> LimitExceeded:
+def queue_is_full(thread_id: str, limits: Limits) -> LimitExceeded:
     return LimitExceeded(
-        f"Thread {d.thread.id} has {d.limits.queued_inputs:,} inputs queued (limits.queued_inputs), "
+        f"Thread {thread_id} has {limits.queued_inputs:,} inputs queued (limits.queued_inputs), "
         f"or {MAX_QUEUED_TEXT:,} characters queued. Try later."
     )
 

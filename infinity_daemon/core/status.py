@@ -1,6 +1,6 @@
 """What a thread and a session look like from outside. All of it is derived from the threads' states."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from infinity_daemon.core.ids import parent_of
@@ -132,11 +132,12 @@ def session_status(root: Thread, tree: Sequence[Glimpse]) -> SessionStatus:
     )
 
 
-def with_input_waiting(session: SessionStatus, thread_ids: Container[str], why: str | None) -> SessionStatus:
-    """Those threads have inputs that no step has taken yet."""
-
-    def running(status: Status) -> dict[str, Any]:
-        return {"status": min(status, "running", key=URGENCY.index), "error": why}
-
-    threads = tuple(t.model_copy(update=running(t.status)) if t.id in thread_ids else t for t in session.threads)
-    return session.model_copy(update=running(session.status) | {"threads": threads})
+def overruled(session: SessionStatus, thread_id: str, status: Status, error: str | None) -> SessionStatus:
+    """With what a transport knows of one thread: that an input is on its way, or that its steps fail."""
+    change = {"status": status, "error": error}
+    threads = [t.model_copy(update=change) if t.id == thread_id else t for t in session.threads]
+    statuses = [status, *(t.status for t in threads if t.status != "closed")]
+    statuses += ["needs_input"] if session.prompts else []
+    error = error or next((thread.error for thread in threads if thread.error), None)
+    whole = min(statuses, key=URGENCY.index)
+    return session.model_copy(update={"status": whole, "error": error, "threads": tuple(threads)})

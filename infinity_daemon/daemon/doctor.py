@@ -8,7 +8,7 @@ import re
 import shlex
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
@@ -35,7 +35,7 @@ async def examine(daemon: "Daemon", cwd: str | None) -> list[Check]:
     providers, servers, files = await asyncio.gather(
         check_providers(daemon),
         check_tool_servers(daemon, cwd),
-        _examine_files(daemon.paths, daemon.backend, daemon.system),
+        _examine_files(daemon.paths, lambda: daemon.backend, daemon.system),
     )
     sandbox = await asyncio.to_thread(_sandbox, daemon.settings.get().permissions.sandbox)
     callbacks = daemon.callbacks
@@ -63,11 +63,11 @@ async def examine_alone(paths: Paths, *, mend: bool) -> tuple[tuple[str, ...], l
     if mend:
         async with (backend := backend_for(paths, store)):
             repairs = (await backend.check(None, mend=True)).repairs
-    return repairs, await _examine_files(paths, backend_for(paths, store), None)
+    return repairs, await _examine_files(paths, lambda: backend_for(paths, store), None)
 
 
-async def _examine_files(paths: Paths, backend: Backend, system: System | None) -> list[Check]:
-    return [*_settings(paths), *_permissions(paths), _disk(paths), *await _stores(backend, system)]
+async def _examine_files(paths: Paths, find_backend: Callable[[], Backend], system: System | None) -> list[Check]:
+    return [*_settings(paths), *_permissions(paths), _disk(paths), *await _stores(find_backend, system)]
 
 
 def _settings(paths: Paths) -> Iterator[Check]:
@@ -126,8 +126,9 @@ def _disk(paths: Paths) -> Check:
     return Check(name="disk", ok=free >= LEAST_FREE_BYTES, detail=detail)
 
 
-async def _stores(backend: Backend, system: System | None) -> Iterator[Check]:
+async def _stores(find_backend: Callable[[], Backend], system: System | None) -> Iterator[Check]:
     try:
+        backend = find_backend()
         async with nullcontext() if system else backend:
             report = await backend.check(system, mend=False)
     except InfinityError as error:

@@ -60,6 +60,7 @@ def _set_up_logging(paths: Paths) -> logging.Handler | None:
     handlers: list[logging.Handler] = [file, logging.StreamHandler()] if apart else [file]
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING, handlers=handlers)
     logging.getLogger("infinity_daemon").setLevel(logging.INFO)
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # It would warn of each try in an outage.
     logging.raiseExceptions = False  # A full disk is reported where it matters.
     faulthandler.enable()  # A watchdog ends a stuck daemon with SIGABRT, and this shows where it was stuck.
     return file if apart else None

@@ -26,8 +26,13 @@ class Address:
         except (ProgrammingError, ValueError):  # Its message may quote the password.
             raise BadInput(f"The database's URL cannot be read. {CURE}") from None
         # libpq takes the rest of a password with @ or / in it for a host, a port or a database, and names those.
-        cut_password = "@" in given.get("host", "")[1:] or re.match(r"\s*\w+://[^/@]*/[^?]*@", url)
-        if cut_password or "\0" in url or not re.fullmatch(r"[\d,]*", given.get("port", "")):
+        cut_password = "@" in given.get("host", "")[1:] or re.match(r"\s*\w+://[^/@]*[/@][^?]*@", url)
+        if (
+            cut_password
+            or "://" in given.get("dbname", "")
+            or "\0" in url
+            or not re.fullmatch(r"[\d,]*", given.get("port", ""))
+        ):
             raise BadInput(f"The database's URL has no clear host and port. {CURE}")
         self.settings = DEFAULTS | given | {"client_encoding": "UTF8"}
         self._secrets = [value for name, value in given.items() if "password" in name and value]

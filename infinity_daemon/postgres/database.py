@@ -35,7 +35,7 @@ class Database:
     def __init__(self, url: str) -> None:
         self.address = Address(url)
         self.tasks = Tasks()
-        # With a short `reconnect_timeout`, the pool does not sit out a long back-off once the server is up again.
+        # The pool gives up early and starts over, so that it sits out no long back-off once the server is up again.
         self.pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
             kwargs=self.address.settings,
             configure=_configure,
@@ -44,6 +44,7 @@ class Database:
             max_size=CONNECTIONS,
             timeout=WAIT_SECONDS,
             reconnect_timeout=1,
+            reconnect_failed=AsyncConnectionPool.check,
         )
 
     async def open(self) -> None:

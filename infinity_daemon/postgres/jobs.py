@@ -13,9 +13,11 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import InputMessage, Wake
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import Conflict, Damaged, NotFound, Unavailable
+from infinity_daemon.core.values import clean
+from infinity_daemon.errors import Conflict, Damaged, InfinityError, NotFound, Unavailable
 from infinity_daemon.postgres.database import Batched
 from infinity_daemon.postgres.stores import Lease, PostgresConversationStore
 from infinity_daemon.postgres.threads import SharedThreads
@@ -65,8 +67,9 @@ class Jobs:
         self.peek = batched("_job bigint", PEEK)
         self.acknowledge = batched("_done bigint[]", "acknowledge(_id, _done)")
         self.release = batched(
-            "_job bigint, _done bigint[], _hosted boolean, _unfinished boolean, _failed boolean, _wake_at float8",
-            "release(_id, _job, _done, _hosted, _unfinished, _failed, _wake_at)",
+            "_job bigint, _done bigint[], _hosted boolean, _unfinished boolean, _trouble text, _wake_at float8, "
+            "_seconds_left float8",
+            "release(_id, _job, _done, _hosted, _unfinished, _trouble, _wake_at, _seconds_left)",
         )
 
     async def run(self, thread_id: str, job_id: int) -> None:
@@ -90,8 +93,9 @@ class Jobs:
             if found := self.running.get(thread_id):
                 found[0].news.set()
 
-    async def cancel(self) -> None:
-        while tasks := [task for _, task in self.running.values()]:
+    async def cancel(self, session_id: str | None = None) -> None:
+        """All, or those of one session."""
+        while tasks := [task for id, (_, task) in self.running.items() if session_id in (None, session_of(id))]:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=1)
@@ -113,10 +117,12 @@ class _Job:
             return
         except (Conflict, NotFound) as error:  # Nothing comes of this if the job has been replaced, as is likely.
             log.info("Thread %s was changed from elsewhere: %s", self._id, error)
-            await self._release([], hosted=True, unfinished=True, failed=isinstance(error, NotFound))
+            await self._release([], hosted=True, unfinished=True)
         except Exception as error:
+            trouble = clean(str(error) if isinstance(error, InfinityError) else repr(error)).replace("\0", "")
+            later = jobs.engine.parts.clock.now() + RETRY_SECONDS
+            await self._release([], hosted=False, unfinished=True, trouble=trouble, wake_at=later)
             await jobs.on_failure(self._id, error)
-            await self._release([], hosted=False, unfinished=True, failed=True)
 
     async def _work(self, loaded: Loaded) -> None:
         jobs = self._jobs
@@ -140,12 +146,19 @@ class _Job:
         await self._release([*self.lease.handed], hosted=hosted, unfinished=unfinished, wake_at=thread.alarm.at)
 
     async def _release(
-        self, done: list[int], *, hosted: bool, unfinished: bool, failed: bool = False, wake_at: float | None = None
+        self,
+        done: list[int],
+        *,
+        hosted: bool,
+        unfinished: bool,
+        trouble: str | None = None,
+        wake_at: float | None = None,
     ) -> None:
-        wake_at = self._jobs.engine.parts.clock.now() + RETRY_SECONDS if failed else wake_at
-        await self._patiently(
-            partial(self._jobs.release, self._id, self.lease.job, done, hosted, unfinished, failed, wake_at)
-        )
+        def release() -> Awaitable[None]:
+            left = None if wake_at is None else wake_at - self._jobs.engine.parts.clock.now()
+            return self._jobs.release(self._id, self.lease.job, done, hosted, unfinished, trouble, wake_at, left)
+
+        await self._patiently(release)
         if done:
             self._jobs.on_stir(self._id)
 

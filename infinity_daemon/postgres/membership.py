@@ -16,16 +16,17 @@ SWEPT_AT_ONCE = 500
 
 
 class Membership:
-    def __init__(self, database: Database, node: str, takeover_seconds: float) -> None:
+    def __init__(self, database: Database, node: str, slots: int, takeover_seconds: float) -> None:
         self._database, self._node, self._run, self._takeover_seconds = database, node, new_id(), takeover_seconds
+        self._slots = slots
         self.beat_seconds = min(takeover_seconds / 5, LONGEST_BEAT_SECONDS)
 
     async def join(self) -> None:
         """Take back, at once, whatever an earlier run of this node left."""
         statement = f"""
-            insert into nodes select %s, %s where pg_try_advisory_xact_lock_shared({STORE_LOCK})
-            on conflict (name) do update set run = excluded.run, seen = now() returning name"""
-        if not await self._database.rows(statement, self._node, self._run):
+            insert into nodes select %s, %s, %s where pg_try_advisory_xact_lock_shared({STORE_LOCK})
+            on conflict (name) do update set run = excluded.run, slots = excluded.slots, seen = now() returning name"""
+        if not await self._database.rows(statement, self._node, self._run, self._slots):
             raise Conflict(f"A local system is running on {self._database.address}. Stop it first.")
         await self._database.rows("select take_back(%s)", self._node)
         left = "select id from threads where busy and job is null and node is null order by id for no key update"

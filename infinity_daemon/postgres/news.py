@@ -5,28 +5,56 @@ are announced at once. Other commits are announced a few times a second, for lis
 """
 
 import asyncio
-import json
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.records import Commit
 from infinity_daemon.core.status import prompts
 from infinity_daemon.core.thread import Thread
+from infinity_daemon.core.values import clean
 from infinity_daemon.errors import InfinityError, Unavailable
 from infinity_daemon.models.base import Delta
 from infinity_daemon.postgres.database import Database
 from infinity_daemon.postgres.threads import SharedThreads
 from infinity_daemon.system.hub import Discarded, Listener
 
-log = logging.getLogger(__name__)
 PAYLOAD_CHARACTERS = 7_900  # NOTIFY takes 8,000 bytes.
 PROMPT_SECONDS = 0.01
 LEISURELY_SECONDS = 0.25
 MISSED_BEATS = 3
+
+
+class Piece(NamedTuple):
+    thread_id: str
+    cue: int
+    place: int
+    """In the draft. A discard has -1."""
+    text: str
+    thinking: bool
+    is_repeat: bool
+
+
+@dataclass(slots=True)
+class Bulletin:
+    node: str | None
+    is_new: bool = False
+    """The node has just begun to listen, and has missed who watches what."""
+    watching: dict[str, bool] = field(default_factory=dict)
+    changed: dict[str, bool] = field(default_factory=dict)
+    """Threads, and whether each has a prompt."""
+    replaced: dict[str, bool] = field(default_factory=dict)
+    """Sessions, and whether each is gone."""
+    failed: dict[str, str] = field(default_factory=dict)
+    pieces: list[Piece] = field(default_factory=list)
+
+
+BULLETINS = TypeAdapter(Bulletin)
 
 
 class Watchers(dict[str, dict[str, float]]):
@@ -53,15 +81,10 @@ class News(Listener):
         self._database, self._threads, self._hub, self._node = database, threads, threads.hub, node
         self._lasts_seconds = MISSED_BEATS * beat_seconds
         self._hub.watched_elsewhere = self._watchers = Watchers()
-        self._changed: dict[str, bool] = {}
-        """Threads, and whether each has a prompt."""
-        self._watching: dict[str, bool] = {}
-        self._replaced: dict[str, bool] = {}
-        """Sessions, and whether each is gone."""
-        self._pieces: list[tuple[str, int, int, str, bool]] = []
-        """A thread, the cue, a place in the draft, and the piece there. Text at the place -1 is a discard."""
+        self._next = Bulletin(node)
+        self.listening = asyncio.Event()
         self._due, self._urgent = asyncio.Event(), asyncio.Event()
-        self._heard: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
+        self._heard: asyncio.Queue[Bulletin] = asyncio.Queue()
 
     # Telling
 
@@ -69,33 +92,42 @@ class News(Listener):
         self.changed(thread.id, asks=any(prompts(thread)))
 
     def changed(self, thread_id: str, *, asks: bool = False) -> None:
-        self._changed[thread_id] = asks or self._changed.get(thread_id, False)
+        self._next.changed[thread_id] = asks or self._next.changed.get(thread_id, False)
         self._tell(urgent=session_of(thread_id) in self._watchers)
 
     def streamed(self, thread_id: str, piece: Delta | Discarded) -> None:
         if session_of(thread_id) in self._watchers and thread_id in self._threads.running:
             loaded = self._threads.loaded[thread_id]
             delta = piece if isinstance(piece, Delta) else Delta("")
-            self._pieces.append((thread_id, loaded.cue, len(loaded.draft) - 1, delta.text, delta.thinking))
+            self._next.pieces.append(
+                Piece(thread_id, loaded.cue, len(loaded.draft) - 1, delta.text, delta.thinking, False)
+            )
             self._tell(urgent=True)
 
     def watched(self, session_id: str, is_watched: bool) -> None:
-        self._watching[session_id] = is_watched
+        self._next.watching[session_id] = is_watched
         self._tell(urgent=is_watched)
         if not is_watched:
             self._threads.let_go(session_id)
 
     def replaced(self, session_id: str, *, gone: bool) -> None:
-        self._replaced[session_id] = gone
+        self._next.replaced[session_id] = gone
+        self._tell(urgent=True)
+
+    def failed(self, thread_id: str, trouble: str) -> None:
+        self._next.failed[thread_id] = clean(trouble)
         self._tell(urgent=True)
 
     def beat(self) -> None:
         """Say again what is watched here, and look at it, in case a node died between a commit and its news."""
         self._watchers.expire()
+        self._repeat_watches()
+        watched = {id: False for id in self._threads.loaded if self._threads.is_watched_here(id)}
+        self._heard.put_nowait(Bulletin(None, changed=watched))
+
+    def _repeat_watches(self) -> None:
         for session_id in filter(None, self._hub.watched_here):
             self.watched(session_id, True)
-        watched = {id: False for id in self._threads.loaded if self._threads.is_watched_here(id)}
-        self._heard.put_nowait({"node": None, "changed": watched, "watching": {}, "replaced": {}, "pieces": []})
 
     def _tell(self, *, urgent: bool) -> None:
         self._due.set()
@@ -112,17 +144,11 @@ class News(Listener):
             await asyncio.sleep(PROMPT_SECONDS)
 
     async def flush(self) -> None:
-        news = {
-            "changed": self._changed,
-            "watching": self._watching,
-            "replaced": self._replaced,
-            "pieces": self._pieces,
-        }
-        self._changed, self._watching, self._replaced, self._pieces = {}, {}, {}, []
+        news, self._next = self._next, Bulletin(self._node)
         self._due.clear()
         self._urgent.clear()
         with suppress(Unavailable):  # The payloads of one transaction arrive together, and in order.
-            payloads = list(_payloads(json.dumps({"node": self._node, **news})))
+            payloads = list(_payloads(BULLETINS.dump_json(news, ensure_ascii=True).decode()))
             await self._database.rows("select pg_notify('infinity_news', p) from unnest(%s::text[]) p", payloads)
 
     # Hearing
@@ -135,6 +161,9 @@ class News(Listener):
                     await connection.execute("listen infinity_inbox; listen infinity_news")
                     wake_all()
                     self.beat()
+                    self._next.is_new = True
+                    self._tell(urgent=True)
+                    self.listening.set()
                     parts: list[str] = []
                     async for notice in connection.notifies():
                         if notice.channel == "infinity_inbox":
@@ -145,35 +174,38 @@ class News(Listener):
                         if left == "0":
                             text, parts = "".join(parts), []
                             with suppress(ValueError):
-                                self._heard.put_nowait(json.loads(text))
+                                self._heard.put_nowait(BULLETINS.validate_json(text))
             await asyncio.sleep(0.2)
 
     async def relay(self, wake: Callable[[str], None]) -> None:
         while True:
-            if (news := await self._heard.get())["node"] != self._node:
-                try:
-                    await self._take(news, wake)
-                except (LookupError, TypeError, ValueError):
-                    log.exception("News from the node %s cannot be read", news["node"])
+            if (news := await self._heard.get()).node != self._node:
+                await self._take(news, wake)
 
-    async def _take(self, news: dict[str, Any], wake: Callable[[str], None]) -> None:
-        threads, hub = self._threads, self._hub
-        for session_id, is_watched in news["watching"].items():
+    async def _take(self, news: Bulletin, wake: Callable[[str], None]) -> None:
+        threads, hub, node = self._threads, self._hub, news.node or ""
+        if news.is_new:
+            self._repeat_watches()
+        for session_id, is_watched in news.watching.items():
             if not is_watched:
-                self._watchers.remove(session_id, news["node"])
-            elif self._watchers.add(session_id, news["node"], time.monotonic() + self._lasts_seconds):
+                self._watchers.remove(session_id, node)
+            elif self._watchers.add(session_id, node, time.monotonic() + self._lasts_seconds):
                 self._repeat_drafts(session_id)
-        for session_id, gone in news["replaced"].items():
+        for session_id, gone in news.replaced.items():
             for thread_id in [id for id in threads.running if session_of(id) == session_id]:
                 wake(thread_id)
             hub.deleted(session_id) if gone else hub.stirred(session_id)
-        await asyncio.gather(*map(self._catch_up, filter(threads.is_watched_here, news["changed"])))
-        for thread_id, asks in news["changed"].items():
+        await asyncio.gather(*map(self._catch_up, filter(threads.is_watched_here, news.changed)))
+        for thread_id, asks in news.changed.items():
             hub.stirred(session_of(thread_id), asks=asks)
-        for thread_id, cue, place, text, thinking in news["pieces"]:
+        for thread_id, trouble in news.failed.items():
+            if threads.is_watched_here(thread_id):
+                hub.end(InfinityError(trouble), thread_id)
+            hub.stirred(session_of(thread_id))
+        for thread_id, cue, place, text, thinking, is_repeat in news.pieces:
             loaded = threads.loaded.get(thread_id)
             if loaded and loaded.thread and loaded.thread.cue == cue and thread_id not in threads.running:
-                if place <= 0:
+                if place <= 0 and not is_repeat:
                     loaded.discard_draft(hub)
                 if place == len(loaded.draft) and loaded.thread.needs_model:
                     loaded.write(cue, Delta(text, thinking), hub)
@@ -186,7 +218,9 @@ class News(Listener):
         for thread_id in self._threads.running:
             if session_of(thread_id) == session_id:
                 loaded = self._threads.loaded[thread_id]
-                self._pieces += [(thread_id, loaded.cue, n, d.text, d.thinking) for n, d in enumerate(loaded.draft)]
+                self._next.pieces += [
+                    Piece(thread_id, loaded.cue, n, d.text, d.thinking, True) for n, d in enumerate(loaded.draft)
+                ]
                 self.changed(thread_id)
 
 

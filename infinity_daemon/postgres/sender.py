@@ -1,13 +1,14 @@
 """The `InputSender`: an input goes into its thread's inbox, and the job that takes it is made in that transaction."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from infinity_daemon.core import decide
 from infinity_daemon.core import inputs as i
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.inputs import InputMessage
-from infinity_daemon.errors import Unavailable
+from infinity_daemon.errors import NotFound, Unavailable
 from infinity_daemon.postgres.database import Batched, Database
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.system.engine import Engine
@@ -21,47 +22,57 @@ CONTROL_SECONDS = 3
 
 
 class Sender:
-    def __init__(self, database: Database, engine: Engine, node: str) -> None:
-        self._database, self._engine, self._node = database, engine, node
+    def __init__(self, database: Database, engine: Engine, node: str, on_stored: Callable[[str], None]) -> None:
+        self._database, self._engine, self._node, self._on_stored = database, engine, node, on_stored
         self._send = Batched(
             database,
-            "_message text, _opens boolean, _priority integer, _room integer, _room_bytes bigint, _sender text",
-            "send(_id, _message, _opens, _priority, _room, _room_bytes, _sender)",
+            "_message text, _opens boolean, _priority integer, _prompt text, _room integer, _room_bytes bigint, "
+            "_sender text",
+            "send(_id, _message, _opens, _priority, _prompt, _room, _room_bytes, _sender)",
         )
         self._is_waiting = Batched(
             database, "_number bigint", "exists (select from inbox where thread = _id and number = _number)"
         )
 
-    async def store(self, message: InputMessage) -> int | None:
-        """Refuses now what a step would refuse. Returns the input's number, unless it is known for a repeat."""
-        engine, id, content, room = self._engine, message.thread_id, message.content, None
-        if not isinstance(content, NEVER_REFUSED):
-            thread = await engine.threads.state(id)
-            if message.id in thread.seen:
-                return None
-            d = Decision(thread, engine.parts.clock.now(), engine.parts.limits, engine.host)
-            decide.check(d, content)
-            room = decide.room(d, content)
-            message = await set_aside(engine.parts.conversations, thread, message)
+    async def send(self, message: InputMessage) -> None:
+        """Refuses now what a step would refuse."""
         if message.id is None:  # A job that is cut off may be given it again.
             message = message.model_copy(update={"id": new_id()})
+        id, content, room = message.thread_id, message.content, None
+        if not isinstance(content, NEVER_REFUSED):
+            if (d := await self._check(message)) is None:
+                return
+            room = decide.room(d, content)
+            message = await set_aside(self._engine.parts.conversations, d.thread, message)
         from_person = isinstance(content, (i.UserMessage, *CONTROLS))
-        given = message.model_dump_json(), isinstance(content, i.Spawn), int(from_person), *(room or (None, None))
-        match await self._send(id, *given, self._node):
+        prompt = content.prompt if isinstance(content, i.Answer) else None
+        given = message.model_dump_json(), isinstance(content, i.Spawn), int(from_person), prompt
+        match number := await self._send(id, *given, *(room or (None, None)), self._node):
             case "missing":
                 raise no_thread(id)
+            case "answered":
+                raise NotFound(f"The prompt {prompt} has been answered already.")
             case "full":
-                raise decide.queue_is_full(d)
-            case number:
-                return int(number)
-
-    async def await_effect(self, message: InputMessage, number: int) -> None:
-        if isinstance(message.content, CONTROLS):
+                raise decide.queue_is_full(id, self._engine.parts.limits)
+        self._on_stored(id)
+        if isinstance(content, CONTROLS):
             with suppress(TimeoutError, Unavailable):
-                async with asyncio.timeout(CONTROL_SECONDS):
-                    seconds = 0.002
-                    while await self._is_waiting(message.thread_id, number):
-                        await asyncio.sleep(seconds := min(seconds * 1.5, 0.1))
+                await asyncio.wait_for(self._taken(id, int(number)), CONTROL_SECONDS)
+                if not isinstance(content, NEVER_REFUSED):
+                    await self._check(message)  # Something else may have come first.
+
+    async def _check(self, message: InputMessage) -> Decision | None:
+        """None if the thread has taken it."""
+        parts, thread = self._engine.parts, await self._engine.threads.state(message.thread_id)
+        if message.id in thread.seen:
+            return None
+        decide.check(d := Decision(thread, parts.clock.now(), parts.limits, self._engine.host), message.content)
+        return d
+
+    async def _taken(self, thread_id: str, number: int) -> None:
+        seconds = 0.002
+        while await self._is_waiting(thread_id, number):
+            await asyncio.sleep(seconds := min(seconds * 1.5, 0.1))
 
     async def undelivered(self, session_id: str) -> list[InputMessage]:
         statement = "select message from inbox join threads on id = thread where session = %s order by number"

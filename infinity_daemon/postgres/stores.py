@@ -30,7 +30,7 @@ from infinity_daemon.stores.log import encode, unescaped_pieces
 
 LAST_RECORD = 2**62
 READ = """(
-    select array(
+    select array[seq::text] || array(
         select line from commits where thread = _id and last >= _start and seq <= _end
         and last <= coalesce((select min(last) from commits where thread = _id and last >= _end), _end) order by last
     ) from threads where id = _id and seq > 0
@@ -76,24 +76,25 @@ class PostgresConversationStore:
         self._read = Batched(database, "_start bigint, _end bigint", READ)
 
     async def append(self, thread_id: str, commit: Commit, *, busy: bool) -> None:
-        lease, taken = self.leases.get(thread_id), set(commit.inputs)
-        done = [number for number, id in lease.handed.items() if id in taken] if lease else []
+        listed = _listed(thread_id, commit)
+        lease, taken = (None if listed else self.leases.get(thread_id)) or Lease(0), set(commit.inputs)
+        done = [number for number, id in lease.handed.items() if id in taken]
         after = 0 if isinstance(commit.records[0], Created) else commit.seq - 1
-        row = commit.seq, commit.last, commit.at, _line(commit), _listed(thread_id, commit)
-        match await self._append(_checked(thread_id), after, *row, busy, lease and lease.job, done):
+        row = commit.seq, commit.last, commit.at, _line(commit), listed
+        match await self._append(_checked(thread_id), after, *row, busy, lease.job or None, done):
             case "missing":
                 raise no_thread(thread_id)
             case "overtaken":
                 raise overtaken(thread_id)
-        for number in done if lease else ():
-            lease.handed.pop(number, None)  # type: ignore[union-attr]
+        for number in done:
+            lease.handed.pop(number, None)
 
     async def read(self, thread_id: str, start: int = 0, end: int | None = None) -> list[Commit]:
         end = LAST_RECORD if end is None else min(end, LAST_RECORD)
         if (lines := await self._read(_checked(thread_id), min(start, LAST_RECORD), end)) is None:
             raise no_thread(thread_id)
         commits: list[Commit] = []
-        for line in lines:
+        for line in lines[1:]:
             follows = commits[-1].last + 1 if commits else start
             try:
                 commit = Commit.model_validate_json(line)
@@ -102,6 +103,10 @@ class PostgresConversationStore:
             if commit.seq > follows and not isinstance(commit.records[0], Created):
                 raise self._damaged(thread_id, follows, "is missing")
             commits.append(commit)
+        # A range that ends before a child's first record is empty, and is not missing.
+        reached, last = commits[-1].last if commits else start - 1, int(lines[0])
+        if reached < min(end, last) and (commits or end >= last or (start and not parent_of(thread_id))):
+            raise self._damaged(thread_id, reached + 1, "is missing")
         return commits
 
     def _damaged(self, thread_id: str, seq: int, problem: str) -> Damaged:
@@ -200,7 +205,10 @@ class PostgresConversationStore:
             unshared = "not exists (select from nodes) and not exists (select from inbox)"
             cursor = await connection.execute(f"select pg_try_advisory_lock({STORE_LOCK}) and {unshared}")
             if await cursor.fetchall() != [(True,)]:
-                raise Conflict(f"Another system is already running on {self.database.address}, or has work left there.")
+                raise Conflict(
+                    f"Another system is already running on {self.database.address}, or nodes have left work there. "
+                    "Use a PostgresAgentSystem."
+                )
             try:
                 yield
             finally:

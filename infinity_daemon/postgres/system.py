@@ -11,7 +11,7 @@ from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import InputMessage, Start
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import BadInput, Conflict
+from infinity_daemon.errors import BadInput, Conflict, InfinityError
 from infinity_daemon.postgres import worker
 from infinity_daemon.postgres.jobs import Jobs
 from infinity_daemon.postgres.membership import Membership
@@ -19,7 +19,7 @@ from infinity_daemon.postgres.news import News
 from infinity_daemon.postgres.sender import Sender
 from infinity_daemon.postgres.stores import PostgresConversationStore
 from infinity_daemon.postgres.threads import SharedThreads
-from infinity_daemon.system.base import System
+from infinity_daemon.system.base import START_SECONDS, System
 from infinity_daemon.system.builder import AgentSystemBuilder
 from infinity_daemon.system.cache import Cache
 from infinity_daemon.system.engine import Engine
@@ -47,10 +47,10 @@ class PostgresAgentSystem(System):
         self._threads = threads = SharedThreads(store, parts.states)
         super().__init__(engine := Engine(parts, self, new_id(), threads), observers)
         engine.admitted, threads.hub = True, engine.hub
-        self._membership = Membership(store.database, node, takeover_seconds)
+        self._membership = Membership(store.database, node, slots, takeover_seconds)
         self._news = News(store.database, threads, node, self._membership.beat_seconds)
         self._jobs = Jobs(store, engine, threads, node, slots, self._report_failure, self._stir)
-        self._sender = Sender(store.database, engine, node)
+        self._sender = Sender(store.database, engine, node, self._wake)
         self._worker: asyncio.Task[None] | None = None
 
     @property
@@ -67,6 +67,8 @@ class PostgresAgentSystem(System):
             start(news.relay(jobs.wake))
             start(news.tell())
             start(self._beat())
+            with suppress(TimeoutError):
+                await asyncio.wait_for(news.listening.wait(), START_SECONDS)
             if self._slots:
                 run = worker.work(self._database, self.node, self._slots, lambda *job: start(jobs.run(*job)))
                 self._worker = start(run)
@@ -116,15 +118,21 @@ class PostgresAgentSystem(System):
     async def _deliver(self, message: InputMessage) -> None:
         if isinstance(message.content, Start):
             await self._open(message, is_new=False)
-        elif (number := await self._sender.store(message)) is not None:
-            self._jobs.wake(message.thread_id)
-            self._stir(message.thread_id)
-            await self._sender.await_effect(message, number)
+        else:
+            await self._sender.send(message)
+
+    def _wake(self, thread_id: str) -> None:
+        self._jobs.wake(thread_id)
+        self._stir(thread_id)
 
     def _stir(self, thread_id: str) -> None:
         """Its inbox has changed, and with that perhaps its status."""
         self.engine.hub.stirred(session_of(thread_id))
         self._news.changed(thread_id)
+
+    async def _report_failure(self, thread_id: str, error: Exception) -> None:
+        self._news.failed(thread_id, str(error) if isinstance(error, InfinityError) else repr(error))
+        await super()._report_failure(thread_id, error)
 
     async def _quiet(self, session_id: str) -> None:
         statement = "select from threads where session = %s and stage in ('queued', 'claimed') limit 1"
@@ -135,8 +143,9 @@ class PostgresAgentSystem(System):
     async def suspended(self, session_id: str) -> AsyncIterator[None]:
         """Each node finds out by itself that what it knew is out of date, so this only spreads the word."""
         yield
-        self._jobs.wake(*(id for id in self._jobs.running if session_of(id) == session_id))
-        self._news.replaced(session_id, gone=not await self.parts.conversations.threads(session_id))
+        if gone := not await self.parts.conversations.threads(session_id):
+            await self._jobs.cancel(session_id)
+        self._news.replaced(session_id, gone=gone)
 
     async def tie(self, session_id: str) -> None:
         statement = "update threads set machine = %s where id = %s and machine is null"

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import is_thread_id, session_of
-from infinity_daemon.core.status import SessionStatus, with_input_waiting
+from infinity_daemon.core.status import SessionStatus, overruled
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import NotFound
 from infinity_daemon.postgres.database import Batched
@@ -16,7 +16,8 @@ from infinity_daemon.system.threads import Loaded, Threads, ends_with
 WAITING = """(
     select json_build_array(
         array(select distinct thread from inbox where thread = _id or (thread > _id || '.' and thread < _id || '/')),
-        case when machine not in (select name from nodes) then machine end
+        (select json_object_agg(id, trouble) from threads where session = _id and trouble is not null),
+        case when machine not in (select name from nodes where slots > 0) then machine end
     ) from threads where id = _id
 )"""
 
@@ -64,10 +65,17 @@ class SharedThreads(Threads):
 
     async def status(self, session_id: str) -> SessionStatus:
         # An input leaves the inbox with the commit that takes it, so in this order it is seen in one or the other.
-        waiting, absent = await self._waiting(session_id) or ([], None)
+        waiting, troubles, absent = await self._waiting(session_id) or ([], None, None)
         status = await super().status(session_id)
-        why = absent and f"It waits for the node {absent}, which has its folder. Start `infinity serve` there."
-        return with_input_waiting(status, waiting, why) if waiting else status
+        why = (
+            absent and f"It waits for the node {absent}, which has its folder. Run `infinity serve` there, with slots."
+        )
+        for thread_id in waiting:
+            if thread_id not in (troubles or ()):
+                status = overruled(status, thread_id, "running", why)
+        for thread_id, trouble in (troubles or {}).items():
+            status = overruled(status, thread_id, "failed", trouble)
+        return status
 
     def is_watched_here(self, thread_id: str) -> bool:
         return session_of(thread_id) in self.hub.watched_here

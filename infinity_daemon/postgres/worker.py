@@ -47,7 +47,10 @@ class _Manager(JobManager):
             self._has_all = False
             await on_notification(**notification)
 
-        await super().listen_for_jobs(on_notification=hear, **options)
+        while True:
+            with suppress(ConnectorException):
+                await super().listen_for_jobs(on_notification=hear, **options)
+            await asyncio.sleep(POLL_SECONDS)
 
     async def finish_job(self, *args: Any, **options: Any) -> None:
         """A job's row goes in the transaction that lets go of its thread."""

@@ -130,7 +130,8 @@ class System(ABC):
                 await asyncio.wait_for(self._started.wait(), START_SECONDS)
         self._check_started()
         if at is not None:
-            later = Later(at=at, message=message.model_copy(update={"id": None}))
+            with as_bad_input("That message cannot be sent"):
+                later = Later(at=at, message=message.model_copy(update={"id": None}))
             message = InputMessage(thread_id=message.thread_id, content=later, id=message.id)
         await self._deliver(message)
 

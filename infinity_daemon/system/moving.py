@@ -44,15 +44,16 @@ async def fork(system: System, session_id: str, seq: int | None, metadata: dict[
             yield await store.get_file(session_id, name)
 
     await store.add_session(id, parts())
-    await _checkpoint(system, made.thread)
+    await _publish(system, made.thread)
     return id
 
 
-async def _checkpoint(system: System, thread: Thread) -> None:
-    """Or its first reader would fold the whole log again."""
-    if thread.seq >= CHECKPOINT_RECORDS:
-        with suppress(Unavailable):
-            await system.parts.states.save(thread)
+async def _publish(system: System, root: Thread) -> None:
+    """With a checkpoint, or its first reader would fold the whole log again."""
+    with suppress(Unavailable):
+        async with system.suspended(root.id):
+            if root.seq >= CHECKPOINT_RECORDS:
+                await system.parts.states.save(root)
 
 
 async def export(system: System, session_id: str, **more: object) -> AsyncIterator[bytes]:
@@ -135,8 +136,7 @@ class Import:
         except (ValueError, LookupError, TypeError) as error:
             problem = explain(error) if isinstance(error, ValueError) else "it is out of place"
             raise BadInput(f"The export is damaged at line {self._number}: {problem}. Nothing was imported.") from None
-        async with self._system.suspended(id):
-            await _checkpoint(self._system, self._root)
+        await _publish(self._system, self._root)
         return id
 
     async def _next(self) -> bytes:

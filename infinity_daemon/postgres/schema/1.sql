@@ -12,6 +12,7 @@ create table threads (
     node text,                              -- The node that runs it, or that holds one of its calls.
     job bigint,                             -- Its one job. No other may commit.
     stage text check (stage in ('delayed', 'queued', 'claimed')),
+    trouble text,                           -- Why its last job failed.
     waiting integer not null default 0,     -- Its inputs in the inbox.
     waiting_bytes bigint not null default 0
 ) with (fillfactor = 70);
@@ -20,6 +21,7 @@ create index on threads (listed) where listed is not null;
 create index on threads (id) where busy;
 create index on threads (wake_at) where wake_at is not null and job is null;
 create index on threads (node) where node is not null;
+create index on threads (session) where trouble is not null;
 create index on threads (job) where stage <> 'claimed';
 
 create table commits (
@@ -48,12 +50,19 @@ create table inbox (
     thread text collate "C" references threads on delete cascade,
     number bigint generated always as identity,
     message text not null,
+    prompt text,                            -- The prompt that it answers.
     primary key (thread, number)
 );
+create index on inbox (thread) where prompt is not null;
 
 create table kept (name text primary key, value text not null);
 
-create table nodes (name text primary key, run text not null, seen timestamptz not null default now());
+create table nodes (
+    name text primary key,
+    run text not null,
+    slots integer not null,
+    seen timestamptz not null default now()
+);
 
 create table usage (
     day text,
@@ -129,7 +138,8 @@ end $$;
 
 -- Store an input and see that a job will take it. With `_room`, refuse it if the inbox holds that much.
 create function send(
-    _id text, _message text, _opens boolean, _priority integer, _room integer, _room_bytes bigint, _sender text
+    _id text, _message text, _opens boolean default false, _priority integer default 0, _prompt text default null,
+    _room integer default null, _room_bytes bigint default null, _sender text default ''
 ) returns text language plpgsql as $$
 declare
     t threads;
@@ -138,12 +148,18 @@ begin
     if _opens then
         perform add_thread(_id);
     end if;
+    if _prompt is not null then
+        perform from threads where id = _id for no key update;
+        if exists (select from inbox where thread = _id and prompt = _prompt) then
+            return 'answered';
+        end if;
+    end if;
     update threads set waiting = waiting + 1, waiting_bytes = waiting_bytes + octet_length(_message)
     where id = _id and (_room is null or (waiting < _room and waiting_bytes < _room_bytes)) returning * into t;
     if not found then
         return coalesce((select 'full' from threads where id = _id), 'missing');
     end if;
-    insert into inbox (thread, message) values (_id, _message) returning number into _number;
+    insert into inbox (thread, message, prompt) values (_id, _message, _prompt) returning number into _number;
     if t.stage is null or t.stage = 'delayed' then
         perform plan(_id, true, _priority);
     elsif t.stage = 'queued' or t.node <> _sender then
@@ -171,7 +187,7 @@ begin
         delete from procrastinate_jobs where id = _job;
         return false;
     end if;
-    update threads t set node = _node, stage = 'claimed'
+    update threads t set node = _node, stage = 'claimed', trouble = null
     where id = _id and coalesce(t.node, (select machine from threads where id = t.session), _node) = _node;
     if found then
         return true;
@@ -180,16 +196,18 @@ begin
     return false;
 end $$;
 
--- End a job. A `_hosted` thread stays with its node. One that has `_failed` is tried again once `_wake_at` is near.
+-- End a job. A `_hosted` thread stays with its node. One with `_trouble` is tried again once `_wake_at` is near.
 create function release(
-    _id text, _job bigint, _done bigint[], _hosted boolean, _unfinished boolean, _failed boolean, _wake_at float8
+    _id text, _job bigint, _done bigint[], _hosted boolean, _unfinished boolean, _trouble text,
+    _wake_at float8, _seconds_left float8  -- By the node's clock, which has to agree that the time has come.
 ) returns void language plpgsql as $$
 begin
-    update threads set node = case when _hosted then node end, busy = _hosted or _unfinished, wake_at = _wake_at
+    update threads set node = case when _hosted then node end, busy = _hosted or _unfinished,
+        wake_at = greatest(_wake_at, extract(epoch from now()) + _seconds_left)
     where id = _id and job = _job;
-    if found and _failed then
+    if found and _trouble is not null then
         delete from procrastinate_jobs where id = _job;
-        update threads set job = null, stage = null where id = _id;
+        update threads set job = null, stage = null, trouble = _trouble where id = _id;
     elsif found then
         perform acknowledge(_id, _done);
         perform plan(_id, _unfinished);
@@ -208,7 +226,7 @@ begin
         update threads set node = null, stage = null where id = _id;
         perform send(_id, json_build_object(
             'thread_id', _id, 'content', json_build_object('kind', 'wake', 'after_restart', true), 'id', null
-        )::text, false, 0, null, null, '');
+        )::text);
     end loop;
 end $$;
 
