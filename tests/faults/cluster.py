@@ -76,8 +76,8 @@ class Cluster(Load):
     def __init__(self, serve, workers, postgres, seed, takeover_seconds, serve_works):
         super().__init__(serve, seed)
         self.workers, self.nodes, self.postgres, self.draw = workers, [serve, *workers], postgres, random.Random(seed)
-        self.url, self.takeover_seconds, self.serve_works = postgres.new_database(), takeover_seconds, serve_works
-        self._connection = None
+        self.url, self.takeover_seconds, self._connection = postgres.new_database(), takeover_seconds, None
+        self.working = self.nodes if serve_works else workers
         for node, slots in ((serve, 16 * serve_works), (workers[0], 16)):
             node.configure(f'[store]\nurl = "{self.url}"\nslots = {slots}\ntakeover_seconds = {takeover_seconds}')
 
@@ -106,13 +106,15 @@ class Cluster(Load):
 
     async def freeze(self, node, fault):
         """Pause it while it is in a round and in an unsafe call, so that the fault hits work. Returns its jobs."""
-        works = node is not self.world or self.serve_works
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            while works:
-                calls = node.calls()
-                await asyncio.sleep(0.1)
-                if calls & node.calls() and node.model.waiting[node.key]:
-                    break
+
+        async def is_busy():
+            calls = node.calls()
+            await asyncio.sleep(0.1)
+            return calls & node.calls() and node.model.waiting[node.key]
+
+        self.expect(
+            node not in self.working or await self.eventually(is_busy), f"{node.label} gets no share of the work"
+        )
         node.daemon.send_signal(signal.SIGSTOP)
         jobs = await self.ask("select job from threads where node = %s and stage = 'claimed'", node.name)
         self.figures.update({fault: 1, f"jobs hit by {fault}": len(jobs)})
@@ -203,16 +205,26 @@ class Cluster(Load):
         await self.work(draw.randint(1, 40))
         await asyncio.gather(*(soon(*fault) for fault in faults))
 
-    async def check(self):
-        async def is_tidy():
-            return not await self.ask(LEFT_OVER)
+    async def check_nodes(self):
+        """While there is load, since a listener that hears nothing goes on to another statement."""
 
         async def all_are_members():
             return {node.name for node in self.nodes} == set(await self.ask("select name from nodes"))
 
+        async def all_listen():
+            listeners = await self.ask("select 1 from pg_stat_activity where query like %s", 'LISTEN "procrastinate%')
+            return len(listeners) == len(self.working)
+
+        await self.work(20)
+        self.expect(await self.eventually(all_are_members, 15), "a node has not joined again")
+        self.expect(await self.eventually(all_listen, 15), "a node no longer listens for jobs")
+
+    async def check(self):
+        async def is_tidy():
+            return not await self.ask(LEFT_OVER)
+
         await super().check()
         self.expect(await self.eventually(is_tidy, 15), f"rows are left over: {await self.ask(LEFT_OVER)}")
-        self.expect(await self.eventually(all_are_members, 15), "a node has not joined again")
         for node in self.nodes:
             output = node.output.read_text()
             self.expect(node.daemon.returncode is None, f"{node.label} has exited")
@@ -240,7 +252,7 @@ async def cluster(root, seed, *, takeover_seconds, serve_works):
         tasks = await enter(asyncio.TaskGroup())
         writers = [tasks.create_task(run.write(name, sys.maxsize, tasks)) for name in range(WRITERS)]
         yield run
-        await run.work(20)
+        await run.check_nodes()
         run.is_over = True
         await asyncio.wait(writers)
         await run.check()
