@@ -20,6 +20,7 @@ SCHEMA_VERSION = 1
 SCHEMA_LOCK, STORE_LOCK = 0x696E_6601, 0x696E_6602
 CONNECTIONS = 6
 WAIT_SECONDS = 10
+BATCHES_AT_ONCE = 2  # With more, each is smaller, and both ends spend their time on statements.
 BATCH_ROWS = 500
 BATCH_BYTES = 4 * 2**20
 # A node that is paused must hold no lock for long. A commit is acknowledged only once it is on the server's disk.
@@ -34,7 +35,7 @@ select set_config('search_path', 'infinity', false), set_config('jit', 'off', fa
 class Database:
     def __init__(self, url: str) -> None:
         self.address = Address(url)
-        self.tasks = Tasks()
+        self.tasks, self._turns = Tasks(), asyncio.Semaphore(BATCHES_AT_ONCE)
         # The pool gives up early and starts over, so that it sits out no long back-off once the server is up again.
         self.pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
             kwargs=self.address.settings,
@@ -73,6 +74,19 @@ class Database:
         return [row[0] for row in await self.rows(statement, *values)]
 
     @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """For a batch."""
+        try:
+            async with asyncio.timeout(WAIT_SECONDS):
+                await self._turns.acquire()
+        except TimeoutError:
+            raise self._unavailable(f"it has not answered for {WAIT_SECONDS} seconds") from None
+        try:
+            yield
+        finally:
+            self._turns.release()
+
+    @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
         """One of its own, for work that lasts."""
         with self.explaining():
@@ -87,11 +101,14 @@ class Database:
             yield
         except psycopg.Error as error:
             said = "no connection could be made" if isinstance(error, PoolTimeout) else error.diag.message_primary
-            cause = self.address.without_secrets(" ".join((said or str(error).partition("\n")[0]).split()))
-            raise Unavailable(
-                f"The database {self.address} cannot be used: {cause.rstrip('.')}. Check that its server is up, and "
-                "that the URL and the user's rights are correct."
-            ) from None
+            raise self._unavailable(said or str(error).partition("\n")[0]) from None
+
+    def _unavailable(self, cause: str) -> Unavailable:
+        cause = self.address.without_secrets(" ".join(cause.split())).rstrip(".")
+        return Unavailable(
+            f"The database {self.address} cannot be used: {cause}. Check that its server is up, and that the URL and "
+            "the user's rights are correct."
+        )
 
     async def _migrate(self, connection: Connection) -> None:
         async def value(statement: str) -> Any:
@@ -144,9 +161,10 @@ class Batched:
         error: Exception = Unavailable("The database has been closed.")
         try:
             while self._waiting:
-                batch = sorted(self._take(), key=lambda call: call[0])  # All lock their threads in this order.
-                given = b"[%b]" % b",".join(row for _, row, _ in batch)
-                results = await self._database.column(self._statement, given.decode())
+                async with self._database.turn():
+                    batch = sorted(self._take(), key=lambda call: call[0])  # All lock their threads in this order.
+                    given = b"[%b]" % b",".join(row for _, row, _ in batch)
+                    results = await self._database.column(self._statement, given.decode())
                 for (_, _, future), result in zip(batch, results, strict=True):
                     if not future.done():
                         future.set_result(result)
