@@ -28,9 +28,11 @@ def program(text):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path):
+def test_the_examples_run(page, tmp_path, request):
     # None of the user's keys or settings reach an example.
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "INFINITY_HOME": str(tmp_path / "home")}
     command, source = [sys.executable, "-c", RUNNER, page], program(page.read_text())
+    if "DATABASE_URL" in source:
+        env["DATABASE_URL"] = request.getfixturevalue("database")
     done = subprocess.run(command, input=source, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr

@@ -52,6 +52,10 @@ class _Manager(JobManager):
                 await super().listen_for_jobs(on_notification=hear, **options)
             await asyncio.sleep(POLL_SECONDS)
 
+    async def update_heartbeat(self, worker_id: int) -> None:
+        with suppress(ConnectorException):  # The worker would not start this again, nor its listener.
+            await super().update_heartbeat(worker_id)
+
     async def finish_job(self, *args: Any, **options: Any) -> None:
         """A job's row goes in the transaction that lets go of its thread."""
 
