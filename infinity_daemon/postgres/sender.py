@@ -31,7 +31,9 @@ class Sender:
             "send(_id, _message, _opens, _priority, _prompt, _room, _room_bytes, _sender)",
         )
         self._is_waiting = Batched(
-            database, "_number bigint", "exists (select from inbox where thread = _id and number = _number)"
+            database,
+            "_number bigint",
+            "is_served(_id) and exists (select from inbox where thread = _id and number = _number)",
         )
 
     async def send(self, message: InputMessage) -> None:

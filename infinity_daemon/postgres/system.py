@@ -135,7 +135,9 @@ class PostgresAgentSystem(System):
         await super()._report_failure(thread_id, error)
 
     async def _quiet(self, session_id: str) -> None:
-        statement = "select from threads where session = %s and stage in ('queued', 'claimed') limit 1"
+        statement = (
+            "select from threads where session = %s and stage in ('queued', 'claimed') and is_served(id) limit 1"
+        )
         while await self._database.rows(statement, session_id):
             await asyncio.sleep(0.02)
 

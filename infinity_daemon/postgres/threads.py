@@ -13,11 +13,13 @@ from infinity_daemon.stores.base import StateStore, no_thread
 from infinity_daemon.system.hub import Hub
 from infinity_daemon.system.threads import Loaded, Threads, ends_with
 
+NO_WORKER = "No node that has slots is running. Start `infinity worker`."
+NO_MACHINE = "It waits for the node {}, which has its folder. Run `infinity serve` there, with slots."
 WAITING = """(
     select json_build_array(
         array(select distinct thread from inbox where thread = _id or (thread > _id || '.' and thread < _id || '/')),
         (select json_object_agg(id, trouble) from threads where session = _id and trouble is not null),
-        case when machine not in (select name from nodes where slots > 0) then machine end
+        is_served(id), machine
     ) from threads where id = _id
 )"""
 
@@ -65,11 +67,9 @@ class SharedThreads(Threads):
 
     async def status(self, session_id: str) -> SessionStatus:
         # An input leaves the inbox with the commit that takes it, so in this order it is seen in one or the other.
-        waiting, troubles, absent = await self._waiting(session_id) or ([], None, None)
+        waiting, troubles, is_served, machine = await self._waiting(session_id) or ([], None, True, None)
         status = await super().status(session_id)
-        why = (
-            absent and f"It waits for the node {absent}, which has its folder. Run `infinity serve` there, with slots."
-        )
+        why = None if is_served else NO_MACHINE.format(machine) if machine else NO_WORKER
         for thread_id in waiting:
             if thread_id not in (troubles or ()):
                 status = overruled(status, thread_id, "running", why)

@@ -77,6 +77,13 @@ create table usage (
     primary key (day, session, model, priced)
 );
 
+-- Whether any node may run that thread's session.
+create function is_served(_id text) returns boolean language sql stable as $$
+    select exists (
+        select from nodes, threads where id = split_part(_id, '.', 1) and slots > 0 and name = coalesce(machine, name)
+    )
+$$;
+
 -- A node calls these for many threads in one statement, in the order of their ids, so none raises and none deadlocks.
 
 create function add_thread(_id text) returns void language sql as $$
