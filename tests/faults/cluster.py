@@ -230,7 +230,6 @@ class Cluster(Load):
             self.expect(node.daemon.returncode is None, f"{node.label} has exited")
             self.expect("Traceback" not in output, f"{node.output} has a traceback")
             self.figures["nodes that woke to find their threads gone"] += output.count("silent for too long")
-            self.figures["late commits refused"] += output.count("changed from elsewhere")
 
 
 @asynccontextmanager
