@@ -170,10 +170,11 @@ async def test_children_stay_with_their_sessions_daemon(home, back, model):
     assert len(model.requests) > 5 and all(mark in request.system for request in model.requests)
 
 
-async def test_a_session_comes_home_once_its_folder_has_instructions(home, back, model):
+async def test_an_idle_session_comes_home_once_its_folder_has_instructions(home, back, model):
     session = await (owner := home("owner")).session()
     await back.start()
     await session.ask("one")
+    await until(lambda: not back.daemon.system.running_threads)
     mark = with_instructions(owner)
     for _ in range(3):
         assert mark in (await session.ask("again")).system

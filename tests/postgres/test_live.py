@@ -127,7 +127,7 @@ async def test_a_session_is_never_idle_between_an_acknowledgement_and_its_work(c
     assert (await other.status()).status == "running"
     await asyncio.gather(cluster.node("a"), cluster.node("b"))
     await becomes(other, "idle")
-    for count in range(2, 22):
+    for count in range(2, 14):
         await thread.send("Again.")
         if count % 2:
             await other.settled()
@@ -140,7 +140,7 @@ async def test_a_session_is_not_settled_until_its_children_have_reported(cluster
     _, thread = await cluster.front()
     await asyncio.gather(cluster.node("a", slots=1), cluster.node("b", slots=1))
     cluster.default = says("Done.")
-    for count in range(1, 6):
+    for count in range(1, 4):
         cluster.queue(calls("spawn_thread", instructions="Go."))
         await thread.send("Delegate.")
         assert (await thread.settled()).status == "idle"

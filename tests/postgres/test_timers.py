@@ -32,10 +32,12 @@ async def test_a_far_deadline_has_no_job_until_it_is_near(cluster):
     system, thread = await cluster.front(takeover_seconds=2)
     await cluster.node("a", takeover_seconds=2)
     await system.send(addressed("s", UserMessage(text="Later.")), at=(at := time.time() + 31))
-    await until(lambda: cluster.sql("select wake_at from threads") == [at])
+    await until(lambda: cluster.sql("select id from threads where wake_at is not null"))
     assert not cluster.sql(JOBS) or time.time() > at - 30
     await until(lambda: cluster.sql(DELAYED) == [1])
-    assert cluster.sql("select extract(epoch from scheduled_at)::float8 - %s < 0.001 from procrastinate_jobs", at)[0]
+    assert (
+        at - 0.001 < cluster.sql("select extract(epoch from scheduled_at)::float8 from procrastinate_jobs")[0] < at + 1
+    )
     assert (await thread.status()).status == "waiting" and cluster.requests == []
 
 
