@@ -139,7 +139,8 @@ class Load:
         expect(("assistant", "assistant") not in roles, f"{session.id} replied twice in a row")
         if (seen := self.streamed.get(session.id)) is not None:
             await self.eventually(lambda: len(seen) >= len(histories[0]), 10)
-            expect(seen == histories[0], f"the stream of {session.id} missed, repeated or reordered a message")
+            given, stored = ([message["seq"] for message in messages] for messages in (seen, histories[0]))
+            expect(seen == histories[0], f"the stream of {session.id} gave {given}, and its history has {stored}")
             self.figures["messages followed on streams"] += len(seen)
         self.figures.update(sessions=1, messages=len(sent))
 
