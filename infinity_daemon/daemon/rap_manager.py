@@ -147,10 +147,12 @@ class SessionRapManager(Listener):
         if session_id not in self._sessions:
             if (folder := metadata.get("cwd")) is None:
                 raise BadInput("This session has no folder, so it can be read but not continued. Start a new one.")
-            kept = dict(metadata.get("toolsets", {}))
-            servers = SessionServers(session_id, parts.conversations, partial(self.make_host, folder), kept)
+            kept, project = dict(metadata.get("toolsets", {})), self._project(session_id, metadata)
+            servers = SessionServers(
+                session_id, parts.conversations, partial(self.make_host, folder, is_here=project.is_here), kept
+            )
             timer = Timer(parts.clock, lambda: self._tasks.start(self._look_after(session_id)))
-            self._sessions[session_id] = Session(root, self._project(session_id, metadata), servers, timer)
+            self._sessions[session_id] = Session(root, project, servers, timer)
         return self._sessions[session_id]
 
     async def _follow_files(self, session: Session) -> None:
@@ -189,7 +191,7 @@ class SessionRapManager(Listener):
         prompt, permissions = session.project.wishes().prompt, Permissions(settings.permissions.allow)
         return ThreadConfig([*own, *tools], prompt, RapNotifier(session.servers), permissions, session.servers.holder)
 
-    def make_host(self, folder: str, wish: Wish) -> ToolHost:
+    def make_host(self, folder: str, wish: Wish, *, is_here: bool = True) -> ToolHost:
         if isinstance(wish, Workspace):
             return WorkspaceServer(self._loader, self._supervisor, wish, self._own_changes)
         if wish.kind == "rap_url":
@@ -199,7 +201,7 @@ class SessionRapManager(Listener):
             return CommandServer(self._loader, supervisor, wish.name, ["/bin/sh", "-c", *wish.command], cwd, wish.env)
         if wish.kind == "mcp_command":
             return McpServer.command(wish.name, wish.command, cwd=cwd, env=wish.env, supervisor=supervisor, root=folder)
-        tokens, root = f"{self._paths.data}/tokens", folder if is_loopback(wish.url) else None
+        tokens, root = f"{self._paths.data}/tokens", folder if is_here and is_loopback(wish.url) else None
         return McpServer.url(
             wish.name, wish.url, headers=wish.headers, sse=wish.kind == "mcp_sse", tokens=tokens, root=root
         )

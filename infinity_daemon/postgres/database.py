@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from importlib.resources import files
 from typing import Any
 
@@ -23,9 +23,11 @@ WAIT_SECONDS = 10
 BATCHES_AT_ONCE = 2  # With more, each is smaller, and both ends spend their time on statements.
 BATCH_ROWS = 500
 BATCH_BYTES = 4 * 2**20
+# Tables such as the jobs' are empty one moment and large the next, and a plan made for the first must serve the second.
 # A node that is paused must hold no lock for long. A commit is acknowledged only once it is on the server's disk.
 SESSION_SETTINGS = """
 select set_config('search_path', 'infinity', false), set_config('jit', 'off', false),
+    set_config('enable_seqscan', 'off', false),
     set_config('default_transaction_isolation', 'read committed', false),
     set_config('idle_in_transaction_session_timeout', '60s', false),
     set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
@@ -63,8 +65,10 @@ class Database:
         with self.explaining():
             connection = await self.pool.getconn()
             try:
-                cursor = await connection.execute(statement, values or None)
-                return await cursor.fetchall() if cursor.rownumber is not None else []
+                while True:
+                    with suppress(psycopg.errors.DeadlockDetected):  # A delete can meet a commit of its session.
+                        cursor = await connection.execute(statement, values or None)
+                        return await cursor.fetchall() if cursor.rownumber is not None else []
             finally:
                 if connection.broken:  # So are the others, most likely, and each would fail a request.
                     await self.pool.drain()

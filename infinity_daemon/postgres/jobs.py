@@ -19,6 +19,7 @@ from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import clean
 from infinity_daemon.errors import Conflict, Damaged, InfinityError, NotFound, Unavailable
 from infinity_daemon.postgres.database import Batched
+from infinity_daemon.postgres.membership import Membership
 from infinity_daemon.postgres.stores import Lease, PostgresConversationStore
 from infinity_daemon.postgres.threads import SharedThreads
 from infinity_daemon.system.engine import Engine
@@ -32,12 +33,13 @@ LINGER_SECONDS = 0.05
 RETRY_SECONDS = 60
 # A batch is far fewer inputs than a thread remembers the ids of, and at most 4 MB before its last.
 PEEK = """(
-    select json_build_array(json_build_array(seq, updated), waiting, array(
+    select json_build_array(json_build_array(seq, updated), waiting, machine.name, array(
         select json_build_array(number, message) from (
             select *, sum(octet_length(message)) over (order by number) - octet_length(message) as before
             from (select * from inbox where thread = _id order by number limit 500) oldest
         ) sized where before < 4000000 order by number
-    )) from threads where id = _id and job = _job
+    )) from threads t, lateral (select machine as name from threads where id = t.session) machine
+    where id = _id and job = _job
 )"""
 
 
@@ -53,17 +55,16 @@ class Jobs:
         store: PostgresConversationStore,
         engine: Engine,
         threads: SharedThreads,
-        node: str,
-        slots: int,
+        member: Membership,
         on_failure: Callable[[str, Exception], Awaitable[None]],
         on_stir: Callable[[str], None],
     ) -> None:
-        self.engine, self.threads, self.node, self.slots = engine, threads, node, slots
+        self.engine, self.threads, self.member = engine, threads, member
         self.leases, self.on_failure, self.on_stir = store.leases, on_failure, on_stir
         self.system = AgentSystem(engine.parts, engine.sender, engine)
         self.running: dict[str, tuple[_Job, asyncio.Task[Any]]] = {}
         batched = partial(Batched, store.database)
-        self.claim = batched("_job bigint, _node text", "claim(_id, _job, _node)")
+        self.claim = batched("_job bigint, _node text, _run text", "claim(_id, _job, _node, _run)")
         self.peek = batched("_job bigint", PEEK)
         self.acknowledge = batched("_done bigint[]", "acknowledge(_id, _done)")
         self.release = batched(
@@ -105,6 +106,7 @@ class _Job:
     def __init__(self, jobs: Jobs, thread_id: str, job_id: int) -> None:
         self.lease, self.news = Lease(job_id), asyncio.Event()
         self._jobs, self._id = jobs, thread_id
+        self._machine: str | None = None
 
     def _patiently(self, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
         return self._jobs.engine.patiently(work, troubles=(Unavailable,), longest_seconds=2)
@@ -121,13 +123,14 @@ class _Job:
         except Exception as error:
             trouble = clean(str(error) if isinstance(error, InfinityError) else repr(error)).replace("\0", "")
             later = jobs.engine.parts.clock.now() + RETRY_SECONDS
-            await self._release([], hosted=False, unfinished=True, trouble=trouble, wake_at=later)
+            await self._release([], hosted=True, unfinished=True, trouble=trouble, wake_at=later)
             await jobs.on_failure(self._id, error)
 
     async def _work(self, loaded: Loaded) -> None:
         jobs = self._jobs
         claimed, (end, batch) = await asyncio.gather(
-            self._patiently(partial(jobs.claim, self._id, self.lease.job, jobs.node)), self._patiently(self._peek)
+            self._patiently(partial(jobs.claim, self._id, self.lease.job, jobs.member.node, jobs.member.run)),
+            self._patiently(self._peek),
         )
         if not claimed:
             return
@@ -164,11 +167,14 @@ class _Job:
 
     async def _linger(self) -> Sequence[InputMessage]:
         """With no slot to spare, further inputs get a new job, behind those of other threads."""
-        if len(self._jobs.running) < self._jobs.slots and not self._jobs.engine.draining:
+        if len(self._jobs.running) < self._jobs.member.slots and not self._jobs.engine.draining:
             with suppress(TimeoutError):
                 async with asyncio.timeout(LINGER_SECONDS):
                     await self.news.wait()
-                return await self._patiently(self._next)
+                inputs = await self._patiently(self._next)
+                if self._machine in (None, self._jobs.member.node):
+                    return inputs
+                self.lease.handed.clear()  # The session has been tied to another node meanwhile.
         return ()
 
     async def _more(self, _: str) -> Sequence[InputMessage]:
@@ -194,7 +200,7 @@ class _Job:
     async def _peek(self) -> tuple[list[float], list[tuple[int, str]]]:
         if (found := await self._jobs.peek(self._id, self.lease.job)) is None:
             raise Replaced
-        end, waiting, batch = found
+        end, waiting, self._machine, batch = found
         if waiting > len(batch):
             self.news.set()
         return end, batch

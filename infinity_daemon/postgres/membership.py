@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
 from infinity_daemon.errors import Conflict, Unavailable
 from infinity_daemon.postgres.database import STORE_LOCK, Database
+from infinity_daemon.postgres.stores import Lease
 from infinity_daemon.tools.base import new_id
 
 log = logging.getLogger(__name__)
@@ -17,18 +18,20 @@ SWEPT_AT_ONCE = 500
 
 class Membership:
     def __init__(self, database: Database, node: str, slots: int, takeover_seconds: float) -> None:
-        self._database, self._node, self._run, self._takeover_seconds = database, node, new_id(), takeover_seconds
-        self._slots = slots
+        self._database, self.node, self.run, self._takeover_seconds = database, node, new_id(), takeover_seconds
+        self.slots = slots
         self.beat_seconds = min(takeover_seconds / 5, LONGEST_BEAT_SECONDS)
 
     async def join(self) -> None:
         """Take back, at once, whatever an earlier run of this node left."""
         statement = f"""
-            insert into nodes select %s, %s, %s where pg_try_advisory_xact_lock_shared({STORE_LOCK})
-            on conflict (name) do update set run = excluded.run, slots = excluded.slots, seen = now() returning name"""
-        if not await self._database.rows(statement, self._node, self._run, self._slots):
+            with joined as (
+                insert into nodes select %s, %s, %s, %s where pg_try_advisory_xact_lock_shared({STORE_LOCK})
+                on conflict (name) do update set (run, slots, takeover_seconds, seen) =
+                (excluded.run, excluded.slots, excluded.takeover_seconds, now()) returning name
+            ) select take_back(name) from joined"""
+        if not await self._database.rows(statement, self.node, self.run, self.slots, self._takeover_seconds):
             raise Conflict(f"A local system is running on {self._database.address}. Stop it first.")
-        await self._database.rows("select take_back(%s)", self._node)
         left = "select id from threads where busy and job is null and node is null order by id for no key update"
         await self._database.rows(f"select plan(id, true) from ({left}) by_a_local_system")
         await self._sweep(grace_seconds=0)
@@ -36,18 +39,23 @@ class Membership:
     async def leave(self) -> None:
         with suppress(Unavailable, TimeoutError):  # Others then take over when its heartbeat is missed.
             async with asyncio.timeout(2):
-                await self._database.rows("delete from nodes where name = %s and run = %s", self._node, self._run)
-                await self._database.rows("select take_back(null)")
+                await self._database.rows("delete from nodes where name = %s and run = %s", self.node, self.run)
+                await self._database.rows("select take_back()")
 
-    async def beat(self, on_given_up: Callable[[], Awaitable[None]], on_beat: Callable[[str | None], None]) -> None:
+    async def beat(
+        self,
+        leases: Mapping[str, Lease],
+        on_given_up: Callable[[], Awaitable[None]],
+        on_beat: Callable[[str | None], None],
+    ) -> None:
         """Returns once another process has taken this node's name. `on_beat` is given the trouble, if there is any."""
         steady_since = last = time.monotonic()
         while True:
             await asyncio.sleep(self.beat_seconds)
             try:
                 statement = "update nodes set seen = case when run = %s then now() else seen end where name = %s"
-                runs = await self._database.column(f"{statement} returning run", self._run, self._node)
-                if runs and runs != [self._run]:
+                runs = await self._database.column(f"{statement} returning run", self.run, self.node)
+                if runs and runs != [self.run]:
                     return
                 if not runs:
                     log.warning("This node was silent for too long, and others have taken over its threads")
@@ -56,19 +64,25 @@ class Membership:
                 # After an outage all nodes look gone, so only one that has been in touch for long enough judges them.
                 if (now := time.monotonic()) - last > self._takeover_seconds / 2:
                     steady_since = now
-                if (last := now) - steady_since >= self._takeover_seconds:
-                    await self._give_up_others()
-                await self._database.rows("select take_back(null)")
+                await self._give_up_others((last := now) - steady_since)
+                await self._take_back(leases)
                 await self._sweep(self.beat_seconds)
                 on_beat(None)
             except (Unavailable, Conflict) as error:
                 steady_since = time.monotonic()
                 on_beat(str(error))
 
-    async def _give_up_others(self) -> None:
-        statement = "delete from nodes where seen < now() - make_interval(secs => %s) returning name"
-        for name in await self._database.column(statement, self._takeover_seconds):
-            log.warning("The node %s has been silent for %g s. Its threads go to others", name, self._takeover_seconds)
+    async def _take_back(self, leases: Mapping[str, Lease]) -> None:
+        """Also the jobs that are in this node's name and do not run here, as after a failover to a replica."""
+        statement = "select id, job from threads where node = %s and stage = 'claimed'"
+        claimed = await self._database.rows(statement, self.node)
+        stray = [job for id, job in claimed if id not in leases or leases[id].job != job]
+        await self._database.rows("select take_back(null, %s::bigint[])", stray)
+
+    async def _give_up_others(self, steady_seconds: float) -> None:
+        statement = "delete from nodes where takeover_seconds < least(extract(epoch from now() - seen), %s)"
+        for name, seconds in await self._database.rows(f"{statement} returning name, takeover_seconds", steady_seconds):
+            log.warning("The node %s has been silent for %g s. Its threads go to others", name, seconds)
 
     async def _sweep(self, grace_seconds: float) -> None:
         statement, until = "select sweep(make_interval(secs => %s), %s)", time.monotonic() + self.beat_seconds

@@ -26,7 +26,7 @@ class Sender:
         self._database, self._engine, self._node, self._on_stored = database, engine, node, on_stored
         self._send = Batched(
             database,
-            "_message text, _opens boolean, _priority integer, _prompt text, _room integer, _room_bytes bigint, "
+            "_message text, _opens boolean, _priority integer, _prompt text, _room bigint, _room_bytes bigint, "
             "_sender text",
             "send(_id, _message, _opens, _priority, _prompt, _room, _room_bytes, _sender)",
         )

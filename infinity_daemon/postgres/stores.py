@@ -73,6 +73,7 @@ class PostgresConversationStore:
             "_job bigint, _done bigint[]",
             "append(_id, _after, _seq, _last, _at, _line, _listed, _busy, _job, _done)",
         )
+        self._holds = Batched(database, "_job bigint", "exists (select from threads where id = _id and job = _job)")
         self._read = Batched(database, "_start bigint, _end bigint", READ)
 
     async def append(self, thread_id: str, commit: Commit, *, busy: bool) -> None:
@@ -116,7 +117,9 @@ class PostgresConversationStore:
         )
 
     async def sync(self, thread_id: str) -> None:
-        """What can be read has been committed."""
+        """What can be read has been committed. But a job that has been replaced must not act on it."""
+        if (lease := self.leases.get(thread_id)) and not await self._holds(thread_id, lease.job):
+            raise overtaken(thread_id)
 
     async def rest(self, thread_id: str, seq: int, wake_at: float | None) -> None:
         statement = "update threads set busy = false, wake_at = %s where id = %s and seq = %s"
@@ -163,6 +166,7 @@ class PostgresConversationStore:
 
     async def add_session(self, session_id: str, parts: AsyncIterator[SessionPart]) -> None:
         async with self.database.connection() as connection, connection.transaction():
+            await connection.execute("select pg_advisory_xact_lock(1, hashtext(%s))", [session_id])
             try:
                 await connection.execute("insert into threads (id, session) values (%s, %s)", [session_id] * 2)
             except UniqueViolation:
@@ -209,6 +213,10 @@ class PostgresConversationStore:
                     f"Another system is already running on {self.database.address}, or nodes have left work there. "
                     "Use a PostgresAgentSystem."
                 )
+            await connection.execute(
+                "delete from procrastinate_jobs; "
+                "update threads set busy = true, job = null, stage = null where job is not null"
+            )
             try:
                 yield
             finally:

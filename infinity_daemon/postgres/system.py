@@ -11,7 +11,7 @@ from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import InputMessage, Start
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import BadInput, Conflict, InfinityError
+from infinity_daemon.errors import BadInput, Conflict, InfinityError, NotFound, Unavailable
 from infinity_daemon.postgres import worker
 from infinity_daemon.postgres.jobs import Jobs
 from infinity_daemon.postgres.membership import Membership
@@ -34,7 +34,7 @@ class PostgresAgentSystem(System):
     def __init__(
         self, builder: AgentSystemBuilder, *, node: str | None = None, slots: int = 128, takeover_seconds: float = 30
     ) -> None:
-        """It runs up to `slots` threads at once. Once a node has been silent for `takeover_seconds`, others take over
+        """It runs up to `slots` threads at once. Once it has been silent for `takeover_seconds`, others take over
         its threads; with a `node` name that stays the same, it takes them back itself as soon as it starts again."""
         parts, observers = builder.own_parts()
         if not isinstance(store := parts.conversations, PostgresConversationStore):
@@ -49,7 +49,7 @@ class PostgresAgentSystem(System):
         engine.admitted, threads.hub = True, engine.hub
         self._membership = Membership(store.database, node, slots, takeover_seconds)
         self._news = News(store.database, threads, node, self._membership.beat_seconds)
-        self._jobs = Jobs(store, engine, threads, node, slots, self._report_failure, self._stir)
+        self._jobs = Jobs(store, engine, threads, self._membership, self._report_failure, self._stir)
         self._sender = Sender(store.database, engine, node, self._wake)
         self._worker: asyncio.Task[None] | None = None
 
@@ -93,7 +93,7 @@ class PostgresAgentSystem(System):
             self.trouble = trouble
             self._news.beat()
 
-        await self._membership.beat(self._start_over, on_beat)
+        await self._membership.beat(self._jobs.leases, self._start_over, on_beat)
         self.trouble = f"Another process runs as the node {self.node}, so this one does no work. Stop one of the two."
         log.error("%s", self.trouble)
         self._stop_fetching()
@@ -110,10 +110,14 @@ class PostgresAgentSystem(System):
         d = Decision(thread := Thread(message.thread_id), self.parts.clock.now(), self.parts.limits, self.engine.host)
         decide.take(d, message)
         if commit := decide.finish(d):
-            with suppress(Conflict):
+            try:
                 await self.parts.conversations.append(thread.id, commit, busy=False)
-                self._threads.add(thread)
-                self.engine.hub.committed(thread, commit)
+            except NotFound:
+                raise Unavailable(f"A session {thread.id} is being imported. Try again in a moment.") from None
+            except Conflict:
+                return
+            self._threads.add(thread)
+            self.engine.hub.committed(thread, commit)
 
     async def _deliver(self, message: InputMessage) -> None:
         if isinstance(message.content, Start):

@@ -48,6 +48,8 @@ class SharedThreads(Threads):
     async def catch_up(self, loaded: Loaded, end: list[float] | None) -> None:
         """`end` is the log's last record and its time, if those are known."""
         async with loaded.lock:
+            if loaded.id in self.running:  # Its step must act on no commit but its own.
+                return
             if (thread := loaded.thread) and [thread.seq, thread.updated] != end:
                 commits = []
                 with suppress(NotFound):
@@ -59,7 +61,7 @@ class SharedThreads(Threads):
                         self.hub.replayed(thread, commit)
                 else:  # The session has been deleted, imported anew or restored.
                     loaded.thread = loaded.context = None
-            if loaded.thread is None:
+            if loaded.thread is None or not loaded.synced:  # It has been read anew, so commits may have gone untold.
                 thread = await self.load(loaded)
                 for listener in self.hub.of(loaded.id):
                     listener.loaded(thread)
@@ -87,7 +89,8 @@ class SharedThreads(Threads):
                 loaded.thread, loaded.context, loaded.saved = thread, Context(), 0
 
     async def put_away(self, loaded: Loaded) -> None:
-        if self.is_watched_here(loaded.id):
+        self._held.get(session_of(loaded.id), set()).discard(loaded.id)
+        if self.is_watched_here(loaded.id) and not (loaded.thread and loaded.thread.is_closed):
             loaded.context = None
             self._held.setdefault(session_of(loaded.id), set()).add(loaded.id)
         else:

@@ -32,8 +32,8 @@ class _Manager(JobManager):
         """The last fetch left no job behind, and there has been no word of a new one since it began."""
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
-        while not self._fetched and not self._has_all:
-            count, self._has_all = max(1, min(self._free_slots(), FETCHED_AT_ONCE)), True
+        while not self._fetched and not self._has_all and (count := min(self._free_slots(), FETCHED_AT_ONCE)) > 0:
+            self._has_all = True
             rows = await self.connector.execute_query_all_async(FETCH, queues=queues, worker_id=worker_id, count=count)
             self._fetched += map(Job.from_row, rows)
             self._has_all &= len(rows) < count

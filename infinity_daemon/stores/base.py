@@ -43,7 +43,10 @@ class ConversationStore(Protocol):
         """The commits that hold a record numbered from `start` to `end`. Raises NotFound or Damaged."""
 
     async def sync(self, thread_id: str) -> None:
-        """Make all that `read` gives durable. Its writer may have died between a write and its sync."""
+        """Make all that `read` gives durable. Its writer may have died between a write and its sync.
+
+        A step calls this before it acts on what it has only read. Raises Conflict if the thread is now another's.
+        """
 
     async def rest(self, thread_id: str, seq: int, wake_at: float | None) -> None:
         """If `seq` is still its last record, the thread is no longer busy, until `wake_at`."""

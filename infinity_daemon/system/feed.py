@@ -13,7 +13,7 @@ from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.records import Commit, Viewed
 from infinity_daemon.core.status import Prompt, SessionStatus
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import InfinityError, Unavailable
+from infinity_daemon.errors import Conflict, InfinityError, Unavailable
 from infinity_daemon.models.base import Delta
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.hub import Discarded, Listener
@@ -21,6 +21,7 @@ from infinity_daemon.system.paging import PAGE_RECORDS
 from infinity_daemon.system.threads import entries_of
 
 MAX_BEHIND = 10_000
+RETRY_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +46,9 @@ class Feed(Listener):
 
     def committed(self, thread: Thread, commit: Commit) -> None:
         self._changed = True
-        if thread.id == self._id:
-            self._seq = thread.seq
+        if thread.id == self._id and commit.last > self._seq:  # One that seemed to fail may have been replayed.
+            self._behind |= commit.seq > self._seq + 1
+            self._seq = commit.last
             self._add(*self._engine.hub.once(self._id, "items", lambda: _items_of(commit)))
         self._news.set()
 
@@ -98,7 +100,7 @@ class Feed(Listener):
         self._changed, self._behind, last = True, False, thread.seq
         self._seq = last
         if not (loaded and loaded.synced):  # A reader resumes by number, so it is shown nothing that could be undone.
-            with suppress(Unavailable):
+            with suppress(Unavailable, Conflict):
                 await threads.conversations.sync(self._id)
         for start in range(max(self._after, thread.base) + 1, last + 1, PAGE_RECORDS):
             yield [*await threads.entries(self._id, start, min(start + PAGE_RECORDS - 1, last))]
@@ -109,7 +111,12 @@ class Feed(Listener):
         status, last = None, None
         if self._changed and not self._error:
             self._changed = False
-            status, essence = await self._session()
+            try:
+                status, essence = await self._session()
+            except Unavailable:  # The reader outlasts an outage of the store.
+                await self._engine.parts.clock.sleep(RETRY_SECONDS)
+                self._changed = True
+                return []
             last = next((thread.seq for thread in status.threads if thread.id == self._id), None)
         items, batch = [], list[ThreadEvent]()
         while self._items and not (last and isinstance(next_one := self._items[0], Entry) and next_one.seq > last):

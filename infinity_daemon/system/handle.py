@@ -159,8 +159,9 @@ class _Asking(Listener):
                 self._give(NoAnswer(f"Thread {thread.id} was stopped before it answered. {reason or ''}".strip()))
 
     def loaded(self, thread: Thread) -> None:
-        if thread.id == self.thread_id and self.seq not in (None, thread.seq):
-            self._give(NoAnswer(f"The disk failed while thread {thread.id} was answering. Read its history."))
+        has_missed = self.message_id in thread.seen if self.seq is None else self.seq != thread.seq
+        if thread.id == self.thread_id and has_missed:
+            self._give(NoAnswer(f"The store failed while thread {thread.id} was answering. Read its history."))
 
     def ended(self, error: InfinityError) -> None:
         self._give(error)

@@ -23,7 +23,7 @@ from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.files import set_aside
 from infinity_daemon.system.rounds import Round
 from infinity_daemon.system.tasks import Tasks
-from infinity_daemon.system.threads import Loaded
+from infinity_daemon.system.threads import Loaded, ends_with
 from infinity_daemon.tools.config import ThreadConfig
 
 log = logging.getLogger(__name__)
@@ -75,6 +75,8 @@ class Step:
         self._tasks = Tasks()
         self._config: ThreadConfig | None = None
         self._round: Key | None = None
+        self._unannounced: list[r.Commit] = []
+        """The commit that is being stored, after any that seemed to fail and have turned up in the log."""
         self._lost: list[tuple[str, int]] | None = None
 
     def post(self, posted: Posted) -> None:
@@ -133,8 +135,7 @@ class Step:
         thread = await engine.threads.load(loaded)
         batch = self._mailbox[: None if thread.seq else 1]  # A session has to exist before it can hold files.
         if not loaded.synced:
-            for listener in engine.hub.of(self.id):
-                listener.loaded(thread)
+            self._find_place(thread)
         if self._lost is None:
             self._lost = self._find_lost(thread)
         for posted in batch:
@@ -164,13 +165,15 @@ class Step:
         if commit := decide.finish(d, unattended=unattended):
             busy = thread.is_busy or thread.alarm.at is not None
             loaded.indexed |= busy
+            self._unannounced.append(commit)
             await parts.conversations.append(self.id, commit, busy=busy)
         elif thread.seq and not loaded.synced:  # We are about to act on what we have only read.
             await parts.conversations.sync(self.id)
         loaded.thread, loaded.context, loaded.synced, self._lost = thread, context, True, []
-        if commit:
-            loaded.follow(commit, engine.hub)
-            engine.hub.committed(thread, commit)
+        for stored in self._unannounced:
+            loaded.follow(stored, engine.hub, with_context=stored is commit)
+            engine.hub.committed(thread, stored)
+        self._unannounced.clear()
         del self._mailbox[: len(batch)]
         if self._mailbox:
             self._mail.set()
@@ -179,6 +182,15 @@ class Step:
             posted.settle(posted.refusal)
             self._running.pop(posted.effect, None)
         return thread
+
+    def _find_place(self, thread: Thread) -> None:
+        """The thread has been read from the store."""
+        if not ends_with(thread, self._unannounced[-1:]):
+            del self._unannounced[-1:]
+        if not ends_with(thread, self._unannounced[-1:]):
+            self._unannounced.clear()
+            for listener in self.engine.hub.of(self.id):
+                listener.loaded(thread)
 
     def _find_lost(self, thread: Thread) -> list[tuple[str, int]]:
         """A call that is being handed over has a task in a step. This step is new, so any such call was cut off."""
@@ -203,7 +215,7 @@ class Step:
             self._start(current, partial(self._ask, loaded, thread.cue))
         for call in thread.calls.values():
             state = call.state
-            if state.stage == "started":
+            if state.stage == "started" and state.host == host:
                 self._start(Key("dispatch", call.id, state.repeats), partial(effects.dispatch, call))
             elif state.stage == "subscribed" and not state.durable and state.host != host:
                 self._start(Key("resume", call.id), partial(effects.resume, call))

@@ -54,12 +54,12 @@ class Loaded:
             for listener in hub.of(self.id):
                 listener.streamed(self.id, Discarded())
 
-    def follow(self, commit: Commit, hub: Hub) -> None:
+    def follow(self, commit: Commit, hub: Hub, *, with_context: bool = True) -> None:
         """Bring the context and the draft up to a commit that the thread has applied."""
         for seq, record in commit.numbered():
             if isinstance(record, Assistant):
                 self.draft.clear()
-            if self.context and isinstance(record, Message):
+            if with_context and self.context and isinstance(record, Message):
                 self.context.apply(seq, commit.at, record)
         if self.draft and self.thread and (self.cue != self.thread.cue or not self.thread.needs_model):
             self.discard_draft(hub)
@@ -69,7 +69,7 @@ class Threads:
     def __init__(self, conversations: ConversationStore, states: StateStore) -> None:
         self.conversations, self.states = conversations, states
         self.loaded: dict[str, Loaded] = {}
-        self._spare: dict[str, tuple[int, Context]] = {}
+        self._spare: dict[str, tuple[tuple[int, float], Context]] = {}
         """The contexts of the last few threads to be dropped, so that one which wakes often is not read each time."""
         self.on_unused: Callable[[Loaded], object] = self.drop
 
@@ -92,7 +92,7 @@ class Threads:
                 and loaded.context
                 and (loaded.thread.alarm.at or math.inf) < loaded.thread.updated + SOON_SECONDS
             ):
-                self._spare[loaded.id] = loaded.thread.seq, loaded.context
+                self._spare[loaded.id] = (loaded.thread.seq, loaded.thread.updated), loaded.context
                 if len(self._spare) > SPARE_CONTEXTS:
                     del self._spare[next(iter(self._spare))]
 
@@ -110,8 +110,8 @@ class Threads:
             for commit in commits:
                 thread.replay(commit)
             loaded.thread = thread if commits or loaded.saved else Thread(loaded.id)
-            seq, context = self._spare.pop(loaded.id, (None, None))
-            loaded.context = context if seq == loaded.thread.seq else None
+            end, context = self._spare.pop(loaded.id, (None, None))
+            loaded.context = context if end == (loaded.thread.seq, loaded.thread.updated) else None
             if not loaded.thread.seq and parent_of(loaded.id) is None:
                 loaded.context = Context()
         return loaded.thread

@@ -61,6 +61,7 @@ create table nodes (
     name text primary key,
     run text not null,
     slots integer not null,
+    takeover_seconds float8 not null,
     seen timestamptz not null default now()
 );
 
@@ -84,12 +85,15 @@ create function is_served(_id text) returns boolean language sql stable as $$
     )
 $$;
 
--- A node calls these for many threads in one statement, in the order of their ids, so none raises and none deadlocks.
+-- A node calls these for many threads in one statement, in the order of their ids, so none of them raises.
 
 create function add_thread(_id text) returns void language sql as $$
     insert into threads (id, session)
     select _id, split_part(_id, '.', 1)
-    where strpos(_id, '.') = 0 or exists (select from threads where id = split_part(_id, '.', 1) for key share)
+    where case
+        when strpos(_id, '.') = 0 then pg_try_advisory_xact_lock_shared(1, hashtext(_id))  -- An import holds this.
+        else exists (select from threads where id = split_part(_id, '.', 1) for key share)
+    end
     on conflict do nothing
 $$;
 
@@ -146,7 +150,7 @@ end $$;
 -- Store an input and see that a job will take it. With `_room`, refuse it if the inbox holds that much.
 create function send(
     _id text, _message text, _opens boolean default false, _priority integer default 0, _prompt text default null,
-    _room integer default null, _room_bytes bigint default null, _sender text default ''
+    _room bigint default null, _room_bytes bigint default null, _sender text default ''
 ) returns text language plpgsql as $$
 declare
     t threads;
@@ -187,8 +191,11 @@ begin
     end loop;
 end $$;
 
-create function claim(_id text, _job bigint, _node text) returns boolean language plpgsql as $$
+create function claim(_id text, _job bigint, _node text, _run text) returns boolean language plpgsql as $$
 begin
+    if not exists (select from nodes where name = _node and run = _run) then
+        return false;  -- It has been given up or succeeded. `sweep` replaces the job.
+    end if;
     perform from threads where id = _id and job = _job for no key update;
     if not found then
         delete from procrastinate_jobs where id = _job;
@@ -221,13 +228,14 @@ begin
     end if;
 end $$;
 
--- Give new jobs to the threads of nodes that are gone, and of `_node`, which has just started or is stopping.
-create function take_back(_node text) returns void language plpgsql as $$
+-- Give new jobs to the threads of nodes that are gone, to those of `_node`, which has just started, and for `_jobs`.
+create function take_back(_node text default null, _jobs bigint[] default '{}') returns void language plpgsql as $$
 declare
     _id text;
 begin
     for _id in
-        select id from threads where node is not null and (node = _node or node not in (select name from nodes))
+        select id from threads
+        where node is not null and (node = _node or node not in (select name from nodes) or job = any (_jobs))
         order by id for no key update
     loop
         update threads set node = null, stage = null where id = _id;
