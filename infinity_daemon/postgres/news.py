@@ -6,11 +6,12 @@ are announced at once. Other commits are announced a few times a second, for lis
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from psycopg.sql import SQL, Identifier
 from pydantic import TypeAdapter
 
 from infinity_daemon.core.ids import session_of
@@ -82,6 +83,7 @@ class News(Listener):
         self._lasts_seconds = MISSED_BEATS * beat_seconds
         self._hub.watched_elsewhere = self._watchers = Watchers()
         self._next = Bulletin(node)
+        self._parts: list[str] = []
         self.listening = asyncio.Event()
         self._due, self._urgent = asyncio.Event(), asyncio.Event()
         self._heard: asyncio.Queue[Bulletin] = asyncio.Queue()
@@ -153,29 +155,30 @@ class News(Listener):
 
     # Hearing
 
-    async def listen(self, wake: Callable[[str], None], wake_all: Callable[[], None]) -> None:
-        """`wake` is given each thread that has got an input while it has a job."""
+    async def listen(self, others: Mapping[str, Callable[[str], object]], on_connected: Callable[[], None]) -> None:
+        """`others` has more channels, each with what takes its payloads."""
+        handlers = {**others, "infinity_news": self._hear}
         while True:
             with suppress(Unavailable):
                 async with self._database.connection() as connection:
-                    await connection.execute("listen infinity_inbox; listen infinity_news")
-                    wake_all()
+                    for channel in handlers:
+                        await connection.execute(SQL("listen {}").format(Identifier(channel)))
+                    on_connected()
                     self.beat()
-                    self._next.is_new = True
+                    self._parts, self._next.is_new = [], True
                     self._tell(urgent=True)
                     self.listening.set()
-                    parts: list[str] = []
                     async for notice in connection.notifies():
-                        if notice.channel == "infinity_inbox":
-                            wake(notice.payload)
-                            continue
-                        left, _, part = notice.payload.partition(" ")
-                        parts.append(part)
-                        if left == "0":
-                            text, parts = "".join(parts), []
-                            with suppress(ValueError):
-                                self._heard.put_nowait(BULLETINS.validate_json(text))
+                        handlers[notice.channel](notice.payload)
             await asyncio.sleep(0.2)
+
+    def _hear(self, payload: str) -> None:
+        left, _, part = payload.partition(" ")
+        self._parts.append(part)
+        if left == "0":
+            text, self._parts = "".join(self._parts), []
+            with suppress(ValueError):
+                self._heard.put_nowait(BULLETINS.validate_json(text))
 
     async def relay(self, wake: Callable[[str], None]) -> None:
         while True:

@@ -61,16 +61,18 @@ class PostgresAgentSystem(System):
     async def _running(self) -> AsyncIterator[None]:
         await self._membership.join()
         news, jobs, start = self._news, self._jobs, self._tasks.start
+        new_job = asyncio.Event()
+        queues = {channel: lambda _: new_job.set() for channel in worker.channels(self.node) if self._slots}
         cache = Cache(self.engine, self._tasks, self._threads.put_away)
         with self.engine.hub.listening(news):
-            start(news.listen(jobs.wake, lambda: jobs.wake(*jobs.running)))
+            start(news.listen({"infinity_inbox": jobs.wake, **queues}, lambda: jobs.wake(*jobs.running)))
             start(news.relay(jobs.wake))
             start(news.tell())
             start(self._beat())
             with suppress(TimeoutError):
                 await asyncio.wait_for(news.listening.wait(), START_SECONDS)
             if self._slots:
-                run = worker.work(self._database, self.node, self._slots, lambda *job: start(jobs.run(*job)))
+                run = worker.work(self._database, self.node, self._slots, new_job, lambda *job: start(jobs.run(*job)))
                 self._worker = start(run)
             yield
         await cache.close()

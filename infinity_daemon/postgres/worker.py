@@ -10,7 +10,7 @@ from typing import Any
 import procrastinate
 from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Job
-from procrastinate.manager import JobManager, NotificationCallback
+from procrastinate.manager import JobManager, NotificationCallback, get_channel_for_queues
 
 from infinity_daemon.postgres.database import Database
 
@@ -25,9 +25,11 @@ logging.getLogger("procrastinate.worker.infinity").setLevel(logging.CRITICAL)
 class _Manager(JobManager):
     """Fetches jobs together, so that they also share their statements and syncs from there on."""
 
-    def __init__(self, connector: procrastinate.BaseConnector, free_slots: Callable[[], int]) -> None:
+    def __init__(
+        self, connector: procrastinate.BaseConnector, free_slots: Callable[[], int], new_job: asyncio.Event
+    ) -> None:
         super().__init__(connector)
-        self._free_slots, self._fetched = free_slots, deque[Job]()
+        self._free_slots, self._new_job, self._fetched = free_slots, new_job, deque[Job]()
         self._has_all = False
         """The last fetch left no job behind, and there has been no word of a new one since it began."""
 
@@ -42,29 +44,38 @@ class _Manager(JobManager):
         self._has_all = False
         return None
 
-    async def listen_for_jobs(self, *, on_notification: NotificationCallback, **options: Any) -> None:
-        async def hear(**notification: Any) -> None:
-            self._has_all = False
-            await on_notification(**notification)
-
+    async def listen_for_jobs(self, *, on_notification: NotificationCallback, **_: Any) -> None:
+        """On the node's one listening connection, which also comes back after an outage."""
         while True:
-            with suppress(ConnectorException):
-                await super().listen_for_jobs(on_notification=hear, **options)
-            await asyncio.sleep(POLL_SECONDS)
+            await self._new_job.wait()
+            self._new_job.clear()
+            self._has_all = False
+            await on_notification(channel="", notification={"type": "job_inserted", "job_id": 0})
 
     async def update_heartbeat(self, worker_id: int) -> None:
-        with suppress(ConnectorException):  # The worker would not start this again, nor its listener.
+        with suppress(ConnectorException):  # The worker would not start this again.
             await super().update_heartbeat(worker_id)
 
     async def finish_job(self, *args: Any, **options: Any) -> None:
         """A job's row goes in the transaction that lets go of its thread."""
 
 
-async def work(database: Database, node: str, slots: int, start: Callable[[str, int], asyncio.Task[None]]) -> None:
+def _queues(node: str) -> list[str]:
+    return ["infinity", f"infinity.{node}"]
+
+
+def channels(node: str) -> Iterable[str]:
+    """Where new jobs for that node are announced."""
+    return get_channel_for_queues(_queues(node))
+
+
+async def work(
+    database: Database, node: str, slots: int, new_job: asyncio.Event, start: Callable[[str, int], asyncio.Task[None]]
+) -> None:
     """Run jobs until cancelled. The worker ends when its connection does, and the steps that it has started go on."""
     running, me = set[asyncio.Task[None]](), asyncio.current_task()
     app = procrastinate.App(connector=(connector := procrastinate.PsycopgConnector()))
-    app.job_manager = _Manager(connector, lambda: slots - len(running))
+    app.job_manager = _Manager(connector, lambda: slots - len(running), new_job)
     await app.open_async(database.pool)
 
     @app.task(name="step", pass_context=True)
@@ -77,7 +88,7 @@ async def work(database: Database, node: str, slots: int, start: Callable[[str, 
         with suppress(ConnectorException):
             await app.run_worker_async(
                 name="infinity",
-                queues=["infinity", f"infinity.{node}"],
+                queues=_queues(node),
                 concurrency=slots,
                 fetch_job_polling_interval=POLL_SECONDS,
                 abort_job_polling_interval=86_400,

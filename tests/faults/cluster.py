@@ -206,14 +206,12 @@ class Cluster(Load):
         await asyncio.gather(*(soon(*fault) for fault in faults))
 
     async def check_nodes(self):
-        """While there is load, since a listener that hears nothing goes on to another statement."""
-
         async def all_are_members():
             return {node.name for node in self.nodes} == set(await self.ask("select name from nodes"))
 
         async def all_listen():
-            listeners = await self.ask("select 1 from pg_stat_activity where query like %s", 'LISTEN "procrastinate%')
-            return len(listeners) == len(self.working)
+            listeners = await self.ask("select 1 from pg_stat_activity where query like %s", "listen %")
+            return len(listeners) == len(self.nodes)
 
         await self.work(20)
         self.expect(await self.eventually(all_are_members, 15), "a node has not joined again")

@@ -189,3 +189,20 @@ async def test_a_local_system_is_refused_while_inputs_wait_for_a_node(cluster):
     with pytest.raises(Conflict):
         await cluster.node("local", local=True)
     await has(await (await cluster.node("a")).thread("s"), "assistant", "a")
+
+
+async def test_a_plan_made_for_an_empty_queue_fetches_from_a_long_one_without_reading_it(cluster):
+    system, _ = await cluster.front()
+    fetch = "select count(*) from fetch_jobs('{infinity}', null, 10)"
+    read = (
+        """select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class where relname like 'procrastinate_jobs%'"""
+    )
+    async with system.parts.conversations.database.connection() as connection:
+        await connection.execute("vacuum analyze")
+        for _ in range(10):
+            await connection.execute(fetch)
+        cluster.sql("insert into threads (id, session) select n, n from generate_series(1, 1000) n")
+        cluster.sql("select send(n::text, '') from generate_series(1, 1000) n")
+        async with connection.transaction():
+            before, fetched, after = [(await (await connection.execute(q)).fetchone())[0] for q in (read, fetch, read)]
+    assert fetched == 10 and 10 <= after - before < 100

@@ -138,13 +138,6 @@ async def test_a_local_system_keeps_the_deadlines_that_nodes_have_left(cluster):
     await has(await (await cluster.node("alone", local=True)).thread("s"), "assistant", "alone")
 
 
-async def test_plans_made_for_an_empty_queue_serve_a_burst(cluster):
-    system = await cluster.node("a")
-    cluster.sql("vacuum analyze")
-    plan = await system.parts.conversations.database.column("explain select from procrastinate_jobs where id = 1")
-    assert "Index" in plan[0]
-
-
 async def test_a_slow_import_holds_up_no_other_session(cluster):
     async def parts():
         begun.set()

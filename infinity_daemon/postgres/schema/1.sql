@@ -179,16 +179,16 @@ begin
     return _number;
 end $$;
 
+-- procrastinate's fetch for several jobs, less its check of locks, which can read the whole queue for each. So would a
+-- plan that sorts, if it was made while the queue was empty.
 create function fetch_jobs(_queues varchar[], _worker bigint, _count integer) returns setof procrastinate_jobs
-language plpgsql as $$
-declare
-    j procrastinate_jobs;
+language plpgsql set enable_sort = off as $$
 begin
-    for _ in 1 .. _count loop
-        j := procrastinate_fetch_job_v2(_queues, _worker);
-        exit when j.id is null;
-        return next j;
-    end loop;
+    return query update procrastinate_jobs set status = 'doing', worker_id = _worker where id = any (array(
+        select id from procrastinate_jobs
+        where status = 'todo' and queue_name = any (_queues) and (scheduled_at is null or scheduled_at <= now())
+        order by priority desc, id limit _count for update skip locked
+    )) returning *;
 end $$;
 
 create function claim(_id text, _job bigint, _node text, _run text) returns boolean language plpgsql as $$
