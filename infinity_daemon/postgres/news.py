@@ -6,13 +6,10 @@ are announced at once. Other commits are announced a few times a second, for lis
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from psycopg.sql import SQL, Identifier
-from pydantic import TypeAdapter
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.records import Commit
@@ -21,41 +18,14 @@ from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import clean
 from infinity_daemon.errors import InfinityError, Unavailable
 from infinity_daemon.models.base import Delta
+from infinity_daemon.postgres.bulletins import Bulletin, Piece, Reader, payloads
 from infinity_daemon.postgres.database import Database
 from infinity_daemon.postgres.threads import SharedThreads
 from infinity_daemon.system.hub import Discarded, Listener
 
-PAYLOAD_CHARACTERS = 7_900  # NOTIFY takes 8,000 bytes.
 PROMPT_SECONDS = 0.01
 LEISURELY_SECONDS = 0.25
 MISSED_BEATS = 3
-
-
-class Piece(NamedTuple):
-    thread_id: str
-    cue: int
-    place: int
-    """In the draft. A discard has -1."""
-    text: str
-    thinking: bool
-    is_repeat: bool
-
-
-@dataclass(slots=True)
-class Bulletin:
-    node: str | None
-    is_new: bool = False
-    """The node has just begun to listen, and has missed who watches what."""
-    watching: dict[str, bool] = field(default_factory=dict)
-    changed: dict[str, bool] = field(default_factory=dict)
-    """Threads, and whether each has a prompt."""
-    replaced: dict[str, bool] = field(default_factory=dict)
-    """Sessions, and whether each is gone."""
-    failed: dict[str, str] = field(default_factory=dict)
-    pieces: list[Piece] = field(default_factory=list)
-
-
-BULLETINS = TypeAdapter(Bulletin)
 
 
 class Watchers(dict[str, dict[str, float]]):
@@ -83,7 +53,7 @@ class News(Listener):
         self._lasts_seconds = MISSED_BEATS * beat_seconds
         self._hub.watched_elsewhere = self._watchers = Watchers()
         self._next = Bulletin(node)
-        self._parts: list[str] = []
+        self._reader = Reader()
         self.listening = asyncio.Event()
         self._due, self._urgent = asyncio.Event(), asyncio.Event()
         self._heard: asyncio.Queue[Bulletin] = asyncio.Queue()
@@ -149,9 +119,8 @@ class News(Listener):
         news, self._next = self._next, Bulletin(self._node)
         self._due.clear()
         self._urgent.clear()
-        with suppress(Unavailable):  # The payloads of one transaction arrive together, and in order.
-            payloads = list(_payloads(BULLETINS.dump_json(news, ensure_ascii=True).decode()))
-            await self._database.rows("select pg_notify('infinity_news', p) from unnest(%s::text[]) p", payloads)
+        with suppress(Unavailable):
+            await self._database.rows("select pg_notify('infinity_news', p) from unnest(%s::text[]) p", payloads(news))
 
     # Hearing
 
@@ -165,7 +134,7 @@ class News(Listener):
                         await connection.execute(SQL("listen {}").format(Identifier(channel)))
                     on_connected()
                     self.beat()
-                    self._parts, self._next.is_new = [], True
+                    self._reader, self._next.is_new = Reader(), True
                     self._tell(urgent=True)
                     self.listening.set()
                     async for notice in connection.notifies():
@@ -173,12 +142,8 @@ class News(Listener):
             await asyncio.sleep(0.2)
 
     def _hear(self, payload: str) -> None:
-        left, _, part = payload.partition(" ")
-        self._parts.append(part)
-        if left == "0":
-            text, self._parts = "".join(self._parts), []
-            with suppress(ValueError):
-                self._heard.put_nowait(BULLETINS.validate_json(text))
+        if bulletin := self._reader.take(payload):
+            self._heard.put_nowait(bulletin)
 
     async def relay(self, wake: Callable[[str], None]) -> None:
         while True:
@@ -225,9 +190,3 @@ class News(Listener):
                     Piece(thread_id, loaded.cue, n, d.text, d.thinking, True) for n, d in enumerate(loaded.draft)
                 ]
                 self.changed(thread_id)
-
-
-def _payloads(text: str) -> Iterator[str]:
-    """Each starts with the number of those that follow it."""
-    starts = range(0, len(text), PAYLOAD_CHARACTERS)
-    return (f"{len(starts) - 1 - n} {text[at : at + PAYLOAD_CHARACTERS]}" for n, at in enumerate(starts))

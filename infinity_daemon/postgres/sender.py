@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from infinity_daemon.core import decide
+from infinity_daemon.core import checks
 from infinity_daemon.core import inputs as i
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.inputs import InputMessage
@@ -44,7 +44,7 @@ class Sender:
         if not isinstance(content, NEVER_REFUSED):
             if (d := await self._check(message)) is None:
                 return
-            room = decide.room(d, content)
+            room = checks.room(d, content)
             message = await set_aside(self._engine.parts.conversations, d.thread, message)
         from_person = isinstance(content, (i.UserMessage, *CONTROLS))
         prompt = content.prompt if isinstance(content, i.Answer) else None
@@ -55,7 +55,7 @@ class Sender:
             case "answered":
                 raise NotFound(f"The prompt {prompt} has been answered already.")
             case "full":
-                raise decide.queue_is_full(id, self._engine.parts.limits)
+                raise checks.queue_is_full(id, self._engine.parts.limits)
         self._on_stored(id)
         if isinstance(content, CONTROLS):
             with suppress(TimeoutError, Unavailable):
@@ -68,7 +68,7 @@ class Sender:
         parts, thread = self._engine.parts, await self._engine.threads.state(message.thread_id)
         if message.id in thread.seen:
             return None
-        decide.check(d := Decision(thread, parts.clock.now(), parts.limits, self._engine.host), message.content)
+        checks.check(d := Decision(thread, parts.clock.now(), parts.limits, self._engine.host), message.content)
         return d
 
     async def _taken(self, thread_id: str, number: int) -> None:
