@@ -89,7 +89,8 @@ class Ledger(ThreadObserver):
         self._timer = Timer(clock, lambda: self._tasks.start(self._write()))
 
     async def on_usage(self, thread_id: str, model: str, usage: Usage) -> None:
-        self._today = await self._spent() + Spend.of(usage, now := self._clock.now())
+        now = self._clock.now()
+        self._today = self._today and self._today + Spend.of(usage, now)  # A reading counts what is unwritten.
         self._unwritten.append((_date(now), Charge(session=session_of(thread_id), model=model, usage=usage)))
         if self._book.shared_seconds:
             self._timer.no_later_than(now + self._book.shared_seconds)
@@ -97,10 +98,9 @@ class Ledger(ThreadObserver):
             await self._write()
 
     async def aclose(self) -> None:
-        self._timer.cancel()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._write(), 2)
+        await asyncio.wait([self._tasks.start(self._write())], timeout=2)
         await self._tasks.cancel()
+        self._timer.cancel()
 
     async def _write(self) -> None:
         async with self._lock:
@@ -111,6 +111,8 @@ class Ledger(ThreadObserver):
                         self._unwritten.popleft()
             except (OSError, Unavailable) as error:
                 log.warning("Usage could not be written down, and is kept for the next try: %s", error)
+                if self._book.shared_seconds:
+                    self._timer.no_later_than(self._clock.now() + self._book.shared_seconds)
 
     async def check(self, limits: DaemonLimits) -> None:
         """Raises BudgetSpent if today's budget is used up."""

@@ -22,6 +22,7 @@ class Piece(NamedTuple):
 @dataclass(slots=True)
 class Bulletin:
     node: str | None
+    """Its run, since two processes may have one name. None in a node's notes to itself."""
     is_new: bool = False
     """The node has just begun to listen, and has missed who watches what."""
     watching: dict[str, bool] = field(default_factory=dict)

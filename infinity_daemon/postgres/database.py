@@ -1,6 +1,8 @@
 """Connections, the schema's version, and statements that serve many threads at once."""
 
 import asyncio
+import os
+import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from importlib.resources import files
@@ -20,6 +22,7 @@ SCHEMA_VERSION = 1
 SCHEMA_LOCK, STORE_LOCK = 0x696E_6601, 0x696E_6602
 CONNECTIONS = 6
 WAIT_SECONDS = 10
+STATEMENT_SECONDS = 30
 BATCHES_AT_ONCE = 2  # With more, each is smaller, and both ends spend their time on statements.
 BATCH_ROWS = 500
 BATCH_BYTES = 4 * 2**20
@@ -38,6 +41,7 @@ class Database:
     def __init__(self, url: str) -> None:
         self.address = Address(url)
         self.tasks, self._turns = Tasks(), asyncio.Semaphore(BATCHES_AT_ONCE)
+        self._in_use: set[Connection] = set()
         # The pool gives up early and starts over, so that it sits out no long back-off once the server is up again.
         self.pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
             kwargs=self.address.settings,
@@ -57,6 +61,8 @@ class Database:
         await self.pool.open()
 
     async def close(self) -> None:
+        for connection in self._in_use:
+            _cut(connection)
         await self.tasks.cancel()
         await self.pool.close(timeout=1)
 
@@ -64,12 +70,16 @@ class Database:
         """One statement, which is a transaction of its own."""
         with self.explaining():
             connection = await self.pool.getconn()
+            deadline = asyncio.get_running_loop().call_later(STATEMENT_SECONDS, _cut, connection)
+            self._in_use.add(connection)
             try:
                 while True:
                     with suppress(psycopg.errors.DeadlockDetected):  # A delete can meet a commit of its session.
                         cursor = await connection.execute(statement, values or None)
                         return await cursor.fetchall() if cursor.rownumber is not None else []
             finally:
+                deadline.cancel()
+                self._in_use.discard(connection)
                 if connection.broken:  # So are the others, most likely, and each would fail a request.
                     await self.pool.drain()
                 await self.pool.putconn(connection)
@@ -134,6 +144,12 @@ class Database:
         for number in range(version + 1, SCHEMA_VERSION + 1):
             await connection.execute(files(__package__).joinpath(f"schema/{number}.sql").read_bytes())
             await connection.execute("update version set version = %s", [number])
+
+
+def _cut(connection: Connection) -> None:
+    """Fail its statement now. Cancelling would ask the server, which may be frozen."""
+    with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(connection.fileno())) as twin:
+        twin.shutdown(socket.SHUT_RDWR)
 
 
 async def _configure(connection: Connection) -> None:

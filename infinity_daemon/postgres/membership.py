@@ -37,10 +37,9 @@ class Membership:
         await self._sweep(grace_seconds=0)
 
     async def leave(self) -> None:
-        with suppress(Unavailable, TimeoutError):  # Others then take over when its heartbeat is missed.
-            async with asyncio.timeout(2):
-                await self._database.rows("delete from nodes where name = %s and run = %s", self.node, self.run)
-                await self._database.rows("select take_back()")
+        with suppress(Unavailable):  # Others then take over when its heartbeat is missed.
+            await self._database.rows("delete from nodes where name = %s and run = %s", self.node, self.run)
+            await self._database.rows("select take_back()")
 
     async def beat(
         self,

@@ -26,6 +26,7 @@ from infinity_daemon.system.engine import Engine
 from infinity_daemon.tools.base import new_id
 
 log = logging.getLogger(__name__)
+LEAVE_SECONDS = 2
 
 
 class PostgresAgentSystem(System):
@@ -48,7 +49,7 @@ class PostgresAgentSystem(System):
         super().__init__(engine := Engine(parts, self, new_id(), threads), observers)
         engine.admitted, threads.hub = True, engine.hub
         self._membership = Membership(store.database, node, slots, takeover_seconds)
-        self._news = News(store.database, threads, node, self._membership.beat_seconds)
+        self._news = News(store.database, threads, self._membership.run, self._membership.beat_seconds)
         self._jobs = Jobs(store, engine, threads, self._membership, self._report_failure, self._stir)
         self._sender = Sender(store.database, engine, node, self._wake)
         self._worker: asyncio.Task[None] | None = None
@@ -59,26 +60,30 @@ class PostgresAgentSystem(System):
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
+        cache, start = Cache(self.engine, self._tasks, self._threads.put_away), self._tasks.start
+        try:
+            with self.engine.hub.listening(self._news):
+                await self._start()
+                yield
+        finally:
+            await self._tasks.cancel()
+            await cache.close()
+            await asyncio.wait([start(self._news.flush()), start(self._membership.leave())], timeout=LEAVE_SECONDS)
+            await self._tasks.cancel()
+
+    async def _start(self) -> None:
         await self._membership.join()
-        news, jobs, start = self._news, self._jobs, self._tasks.start
-        new_job = asyncio.Event()
+        news, jobs, start, new_job = self._news, self._jobs, self._tasks.start, asyncio.Event()
         queues = {channel: lambda _: new_job.set() for channel in worker.channels(self.node) if self._slots}
-        cache = Cache(self.engine, self._tasks, self._threads.put_away)
-        with self.engine.hub.listening(news):
-            start(news.listen({"infinity_inbox": jobs.wake, **queues}, lambda: jobs.wake(*jobs.running)))
-            start(news.relay(jobs.wake))
-            start(news.tell())
-            start(self._beat())
-            with suppress(TimeoutError):
-                await asyncio.wait_for(news.listening.wait(), START_SECONDS)
-            if self._slots:
-                run = worker.work(self._database, self.node, self._slots, new_job, lambda *job: start(jobs.run(*job)))
-                self._worker = start(run)
-            yield
-        await cache.close()
+        start(news.listen({"infinity_inbox": jobs.wake, **queues}, lambda: jobs.wake(*jobs.running)))
+        start(news.relay(jobs.wake))
+        start(news.tell())
+        start(self._beat())
         with suppress(TimeoutError):
-            await asyncio.wait_for(news.flush(), 1)
-        await self._membership.leave()
+            await asyncio.wait_for(news.listening.wait(), START_SECONDS)
+        if self._slots:
+            run = worker.work(self._database, self.node, self._slots, new_job, lambda *job: start(jobs.run(*job)))
+            self._worker = start(run)
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._stop_fetching()
@@ -100,6 +105,9 @@ class PostgresAgentSystem(System):
         log.error("%s", self.trouble)
         self._stop_fetching()
         await self._start_over()
+        while True:  # Its clients still read and write.
+            self._news.beat()
+            await asyncio.sleep(self._membership.beat_seconds)
 
     async def _start_over(self) -> None:
         """As after a crash, since others have been told that all which this node held is lost."""

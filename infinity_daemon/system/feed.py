@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.messages import Entry
@@ -20,6 +21,7 @@ from infinity_daemon.system.hub import Discarded, Listener
 from infinity_daemon.system.paging import PAGE_RECORDS
 from infinity_daemon.system.threads import entries_of
 
+T = TypeVar("T")
 MAX_BEHIND = 10_000
 RETRY_SECONDS = 1
 
@@ -94,7 +96,7 @@ class Feed(Listener):
 
     async def _replay(self) -> AsyncGenerator[list[ThreadEvent]]:
         threads = self._engine.threads
-        thread = await threads.state(self._id)
+        thread = await self._outlasting(partial(threads.state, self._id))
         loaded = threads.loaded.get(self._id)
         self._items = deque([*(View(*view) for view in thread.views.items()), *(loaded.draft if loaded else ())])
         self._changed, self._behind, last = True, False, thread.seq
@@ -103,7 +105,8 @@ class Feed(Listener):
             with suppress(Unavailable, Conflict):
                 await threads.conversations.sync(self._id)
         for start in range(max(self._after, thread.base) + 1, last + 1, PAGE_RECORDS):
-            yield [*await threads.entries(self._id, start, min(start + PAGE_RECORDS - 1, last))]
+            end = min(start + PAGE_RECORDS - 1, last)
+            yield [*await self._outlasting(partial(threads.entries, self._id, start, end))]
         self._after = last
 
     async def _live(self) -> list[ThreadEvent]:
@@ -111,12 +114,7 @@ class Feed(Listener):
         status, last = None, None
         if self._changed and not self._error:
             self._changed = False
-            try:
-                status, essence = await self._session()
-            except Unavailable:  # The reader outlasts an outage of the store.
-                await self._engine.parts.clock.sleep(RETRY_SECONDS)
-                self._changed = True
-                return []
+            status, essence = await self._outlasting(self._session)
             last = next((thread.seq for thread in status.threads if thread.id == self._id), None)
         items, batch = [], list[ThreadEvent]()
         while self._items and not (last and isinstance(next_one := self._items[0], Entry) and next_one.seq > last):
@@ -130,6 +128,16 @@ class Feed(Listener):
             batch += [*(prompt for prompt in status.prompts if prompt not in self._prompts), status]
             self._essence, self._prompts = essence, status.prompts
         return batch
+
+    async def _outlasting(self, read: Callable[[], Awaitable[T]]) -> T:
+        """An outage of the store does not end the events."""
+        while True:
+            try:
+                return await read()
+            except Unavailable:
+                if self._error:
+                    raise
+            await self._engine.parts.clock.sleep(RETRY_SECONDS)
 
     async def _session(self) -> tuple[SessionStatus, object]:
         """Its status, and the part of that whose change is news."""

@@ -121,6 +121,7 @@ async def test_a_node_that_has_been_succeeded_claims_nothing(cluster):
     cluster.default = says("Done.")
     assert await asyncio.gather(*(thread.ask("Go.") for thread in threads)) == ["Done."] * 10
     await until(lambda: old.trouble)
+    assert await (await old.launch()).ask("Go.") == "Done."
 
 
 async def test_a_job_in_a_nodes_name_that_it_does_not_run_is_taken_back(cluster):
@@ -152,3 +153,22 @@ async def test_a_slow_import_holds_up_no_other_session(cluster):
     assert await (await system.launch()).ask("Who?") == "a"
     rest.set()
     await importing
+
+
+async def test_a_database_that_has_gone_silent_fails_a_request_and_is_used_again_afterwards(cluster, monkeypatch):
+    system = await cluster.node("a")
+    monkeypatch.setattr("infinity_daemon.postgres.database.STATEMENT_SECONDS", 0.1)
+    with pytest.raises(Unavailable):
+        await system.parts.conversations.database.rows("select pg_sleep(3)")
+    monkeypatch.undo()
+    assert await (await system.launch()).ask("Who?") == "a"
+
+
+async def test_a_start_that_is_cancelled_leaves_no_node(cluster, monkeypatch):
+    monkeypatch.setattr("infinity_daemon.postgres.news.News.listen", lambda *_: asyncio.Event().wait())
+    starting = asyncio.create_task(cluster.node("a"))
+    await until(lambda: cluster.sql("select count(*) from pg_tables where tablename = 'nodes'") == [1])
+    await until(lambda: cluster.sql("select name from nodes"))
+    starting.cancel()
+    await asyncio.wait([starting])
+    assert cluster.sql("select name from nodes") == []
