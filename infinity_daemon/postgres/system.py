@@ -6,12 +6,9 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from infinity_daemon.core import decide
-from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import session_of
-from infinity_daemon.core.inputs import InputMessage, Start
-from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import BadInput, Conflict, InfinityError, NotFound, Unavailable
+from infinity_daemon.core.inputs import InputMessage
+from infinity_daemon.errors import BadInput, InfinityError
 from infinity_daemon.postgres import worker
 from infinity_daemon.postgres.jobs import Jobs
 from infinity_daemon.postgres.membership import Membership
@@ -115,25 +112,8 @@ class PostgresAgentSystem(System):
         await self.engine.background.cancel()
         self.engine.host = new_id()
 
-    async def _open(self, message: InputMessage, *, is_new: bool) -> None:
-        """A session's first commit owes nothing, so it needs no job."""
-        d = Decision(thread := Thread(message.thread_id), self.parts.clock.now(), self.parts.limits, self.engine.host)
-        decide.take(d, message)
-        if commit := decide.finish(d):
-            try:
-                await self.parts.conversations.append(thread.id, commit, busy=False)
-            except NotFound:
-                raise Unavailable(f"A session {thread.id} is being imported. Try again in a moment.") from None
-            except Conflict:
-                return
-            self._threads.add(thread)
-            self.engine.hub.committed(thread, commit)
-
     async def _deliver(self, message: InputMessage) -> None:
-        if isinstance(message.content, Start):
-            await self._open(message, is_new=False)
-        else:
-            await self._sender.send(message)
+        await self._sender.send(message)
 
     def _wake(self, thread_id: str) -> None:
         self._jobs.wake(thread_id)

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import is_thread_id, session_of
 from infinity_daemon.core.status import SessionStatus, overruled
 from infinity_daemon.core.thread import Thread
@@ -81,12 +80,6 @@ class SharedThreads(Threads):
 
     def is_watched_here(self, thread_id: str) -> bool:
         return session_of(thread_id) in self.hub.watched_here
-
-    def add(self, thread: Thread) -> None:
-        """A session that has just been made here."""
-        with self.using(thread.id) as loaded:
-            if not loaded.lock.locked():
-                loaded.thread, loaded.context, loaded.saved = thread, Context(), 0
 
     async def put_away(self, loaded: Loaded) -> None:
         self._held.get(session_of(loaded.id), set()).discard(loaded.id)

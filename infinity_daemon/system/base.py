@@ -8,9 +8,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Any, Self
 
+from infinity_daemon.core import decide
+from infinity_daemon.core.context import Context
+from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import is_thread_id, session_of
 from infinity_daemon.core.inputs import InputMessage, Later, Start, Stop
 from infinity_daemon.core.records import Notice
+from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import as_bad_input
 from infinity_daemon.errors import BadInput, Conflict, Damaged, InfinityError, NotFound, Unavailable
 from infinity_daemon.stores.base import no_thread
@@ -56,10 +60,6 @@ class System(ABC):
     @abstractmethod
     def _running(self) -> AbstractAsyncContextManager[None]:
         """Entered just before the system takes its first input, and left once its tasks have ended."""
-
-    @abstractmethod
-    async def _open(self, message: InputMessage, *, is_new: bool) -> None:
-        """Store a `Start`. `is_new` says that the session's id cannot be taken."""
 
     @abstractmethod
     async def _deliver(self, message: InputMessage) -> None: ...
@@ -109,14 +109,35 @@ class System(ABC):
 
     async def launch(self, metadata: Mapping[str, Any] | None = None, *, id: str | None = None) -> ThreadHandle:
         """Open a session. With an `id` that is taken, return that one as it is."""
+        id = new_session_id() if id is None else id
         self._check_started()
-        id, is_new = (new_session_id(), True) if id is None else (id, False)
         if not is_thread_id(id) or id != session_of(id):
             raise BadInput("A session's id has 1 to 64 lower-case letters, digits, hyphens and underscores.")
         with as_bad_input("That metadata cannot be stored"):
             start = InputMessage(thread_id=id, content=Start(metadata=dict(metadata or {})), id=None)
-            await self._open(start, is_new=is_new)
+        await self.send(start)
         return ThreadHandle(self.engine, id)
+
+    async def _open(self, start: InputMessage) -> None:
+        """A session's first commit owes nothing, so it needs no step, and the store says whether the id is taken."""
+        engine, store, id = self.engine, self.parts.conversations, start.thread_id
+        decide.take(d := Decision(Thread(id), self.parts.clock.now(), self.parts.limits, engine.host), start)
+        commit = decide.finish(d)
+        assert commit is not None
+        with engine.threads.using(id) as loaded:
+            async with loaded.lock:
+                if loaded.thread and not loaded.thread.seq:
+                    loaded.thread = None
+                try:
+                    await store.append(id, commit, busy=False)
+                except Conflict:
+                    with suppress(Conflict):
+                        await store.sync(id)
+                    return
+                except NotFound:
+                    raise Unavailable(f"A session {id} is being imported. Try again in a moment.") from None
+                loaded.thread, loaded.context, loaded.synced, loaded.saved = d.thread, Context(), True, 0
+                engine.hub.committed(d.thread, commit)
 
     async def thread(self, thread_id: str) -> ThreadHandle:
         """Raises NotFound if there is none."""
@@ -133,7 +154,12 @@ class System(ABC):
             with as_bad_input("That message cannot be sent"):
                 later = Later(at=at, message=message.model_copy(update={"id": None}))
             message = InputMessage(thread_id=message.thread_id, content=later, id=message.id)
-        await self._deliver(message)
+        self._check_open(session_of(message.thread_id))
+        await (self._open if isinstance(message.content, Start) else self._deliver)(message)
+
+    def _check_open(self, session_id: str) -> None:
+        """Raises Unavailable if that session can take no input just now."""
+        return
 
     async def delete(self, session_id: str) -> None:
         """Stop a session, and remove all that it has stored."""

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import InputMessage, Wake
 from infinity_daemon.core.thread import Thread
@@ -39,15 +38,11 @@ class LocalAgentSystem(System):
             yield
             await self._keeper.close()
 
-    async def _open(self, message: InputMessage, *, is_new: bool) -> None:
-        with self.engine.threads.using(message.thread_id) as loaded:
-            if is_new:
-                loaded.thread, loaded.context = Thread(loaded.id), Context()
-            await self._deliver(message)
+    def _check_open(self, session_id: str) -> None:
+        if session_id in self._suspended:
+            raise Unavailable("This session is being repaired or deleted. Try again in a moment.")
 
     async def _deliver(self, message: InputMessage) -> None:
-        if session_of(message.thread_id) in self._suspended:
-            raise Unavailable("This session is being repaired or deleted. Try again in a moment.")
         ack = asyncio.get_running_loop().create_future()
         self._step(message.thread_id).post(Posted(message, ack))
         await ack
