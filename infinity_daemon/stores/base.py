@@ -1,6 +1,7 @@
 """The two stores. The conversation store alone carries durability; the state store only saves time."""
 
 import hashlib
+import zlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import fields
@@ -120,12 +121,17 @@ def _checkpoints() -> TypeAdapter[Checkpoint]:
 
 
 def encode_checkpoint(thread: Thread) -> bytes:
-    return _checkpoints().dump_json(Checkpoint(_SHAPE, thread))
+    """It ends with a checksum. It is not synced, so a power cut can leave valid JSON that mixes two versions."""
+    start = _checkpoints().dump_json(Checkpoint(_SHAPE, thread))[:-1]
+    return b"%b,%d]" % (start, zlib.crc32(start))
 
 
 def decode_checkpoint(data: bytes) -> Thread | None:
+    start, _, end = data.rpartition(b",")
+    if end != b"%d]" % zlib.crc32(start):
+        return None
     try:
-        shape, thread = _checkpoints().validate_json(data)
+        shape, thread = _checkpoints().validate_json(start + b"]")
     except ValidationError:
         return None
     return thread if shape == _SHAPE else None

@@ -9,6 +9,7 @@ import shutil
 import pytest
 
 from infinity_daemon import JsonStores
+from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Damaged, NotFound, Unavailable
 from infinity_daemon.stores.disk import Disk
 from infinity_daemon.testing import calls, says
@@ -220,3 +221,13 @@ async def test_a_lost_index_is_rebuilt(tmp_path):
     replies = await world.replies()
     await world.close()
     assert replies == ["Awake."] and [session.id for session in listed] == ["s"]
+
+
+async def test_a_checkpoint_that_mixes_two_versions_is_ignored(tmp_path):
+    stores = JsonStores(tmp_path)
+    await fill(stores.conversations, "a", created())
+    await stores.state.save(Thread("a", seq=1, spawned=1))
+    assert await stores.state.load("a")
+    (path,) = tmp_path.rglob("*.state.json")
+    path.write_bytes(path.read_bytes().replace(b'"spawned":1', b'"spawned":0'))
+    assert await stores.state.load("a") is None
