@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from pydantic_core import to_json
 
-from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage
 from infinity_daemon.daemon.backend import Backend
 from infinity_daemon.daemon.ledger import Book, Charge
@@ -22,7 +21,6 @@ from infinity_daemon.postgres.database import Database
 from infinity_daemon.stores.disk import Disk
 from infinity_daemon.system.base import System
 from infinity_daemon.system.builder import AgentSystemBuilder
-from infinity_daemon.system.paging import PAGE_RECORDS
 
 COUNTS = list(Usage.model_fields)
 SUMS = ", ".join(f"sum({name})" for name in COUNTS)
@@ -63,16 +61,10 @@ class SharedBackend(Backend):
                 count += 1
                 try:
                     with suppress(NotFound):
-                        await self._fold(thread_id)
+                        await self.conversations.read(thread_id)
                 except Damaged as damage:
                     faults.append(str(damage))
         return StoreReport(threads=count, faults=tuple(faults), repairs=())
-
-    async def _fold(self, thread_id: str) -> None:
-        thread, read = Thread(thread_id), self.conversations.read
-        while page := await read(thread_id, thread.seq + 1, thread.seq + PAGE_RECORDS if thread.seq else None):
-            for commit in page:
-                thread.replay(commit)
 
     async def __aenter__(self) -> None:
         await self._stores.__aenter__()

@@ -121,6 +121,10 @@ class System(ABC):
     async def _open(self, start: InputMessage) -> None:
         """A session's first commit owes nothing, so it needs no step, and the store says whether the id is taken."""
         engine, store, id = self.engine, self.parts.conversations, start.thread_id
+        if (known := engine.threads.loaded.get(id)) and known.synced:
+            with suppress(NotFound):
+                await engine.threads.state(id)
+                return
         decide.take(d := Decision(Thread(id), self.parts.clock.now(), self.parts.limits, engine.host), start)
         commit = decide.finish(d)
         assert commit is not None
