@@ -216,3 +216,8 @@ class InputMessage(Value):
     thread_id: Annotated[str, Field(pattern=f"^{THREAD_ID}$")]
     content: Annotated[Input, Field(discriminator="kind")]
     id: Annotated[Text, Field(min_length=1, max_length=200)] | None
+
+
+def wake_up(thread_id: str, *, after_restart: bool = False) -> InputMessage:
+    """For a thread's own step. A repeat does no harm, so it needs no id."""
+    return InputMessage(thread_id=thread_id, content=Wake(after_restart=after_restart), id=None)

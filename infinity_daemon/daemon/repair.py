@@ -5,7 +5,7 @@ import time
 from contextlib import nullcontext
 
 from infinity_daemon.core.ids import parent_of, session_of
-from infinity_daemon.core.inputs import InputMessage, Wake
+from infinity_daemon.core.inputs import wake_up
 from infinity_daemon.core.values import Frozen
 from infinity_daemon.errors import Damaged, NewerFormat, NotFound
 from infinity_daemon.stores import repair
@@ -67,7 +67,7 @@ class _Check:
             if not indexed and not rewritten:
                 self.repairs.append(f"Put thread {id} back in the index.")
             if system and (rewritten or not indexed):
-                await system.send(InputMessage(thread_id=id, content=Wake(), id=None))
+                await system.send(wake_up(id))
         elif not indexed:
             self.faults.append(f"The index lacks thread {id}. `infinity doctor --repair` rebuilds it.")
 

@@ -6,7 +6,7 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from importlib.resources import files
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 from procrastinate.schema import SchemaManager
@@ -167,6 +167,12 @@ class Batched:
         self._statement = f"select {expression} from json_to_recordset(%s::json) as given({columns})"
         self._waiting: list[tuple[str, bytes, asyncio.Future[Any]]] = []
         self._running = False
+
+    @classmethod
+    def calling(cls, database: Database, function: str, parameters: str) -> Self:
+        """A function of the schema, which takes `_id` and then these."""
+        names = "".join(f", {parameter.split()[0]}" for parameter in parameters.split(", "))
+        return cls(database, parameters, f"{function}(_id{names})")
 
     async def __call__(self, thread_id: str, *values: object) -> Any:
         future = asyncio.get_running_loop().create_future()

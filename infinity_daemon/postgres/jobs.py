@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from infinity_daemon.core.ids import session_of
-from infinity_daemon.core.inputs import InputMessage, Wake
+from infinity_daemon.core.inputs import InputMessage, wake_up
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import clean
 from infinity_daemon.errors import Conflict, Damaged, InfinityError, NotFound, Unavailable
@@ -63,14 +63,14 @@ class Jobs:
         self.leases, self.on_failure, self.on_stir = store.leases, on_failure, on_stir
         self.system = AgentSystem(engine.parts, engine.sender, engine)
         self.running: dict[str, tuple[_Job, asyncio.Task[Any]]] = {}
-        batched = partial(Batched, store.database)
-        self.claim = batched("_job bigint, _node text, _run text", "claim(_id, _job, _node, _run)")
-        self.peek = batched("_job bigint", PEEK)
-        self.acknowledge = batched("_done bigint[]", "acknowledge(_id, _done)")
-        self.release = batched(
+        calling = partial(Batched.calling, store.database)
+        self.claim = calling("claim", "_job bigint, _node text, _run text")
+        self.peek = Batched(store.database, "_job bigint", PEEK)
+        self.acknowledge = calling("acknowledge", "_done bigint[]")
+        self.release = calling(
+            "release",
             "_job bigint, _done bigint[], _hosted boolean, _unfinished boolean, _trouble text, _wake_at float8, "
             "_seconds_left float8",
-            "release(_id, _job, _done, _hosted, _unfinished, _trouble, _wake_at, _seconds_left)",
         )
 
     async def run(self, thread_id: str, job_id: int) -> None:
@@ -137,7 +137,7 @@ class _Job:
         await self._patiently(partial(jobs.threads.catch_up, loaded, end))
         jobs.threads.running.add(self._id)
         try:
-            inputs = self._hand(batch) or [InputMessage(thread_id=self._id, content=Wake(), id=None)]
+            inputs = self._hand(batch) or [wake_up(self._id)]
             while inputs:
                 await jobs.system.step(inputs, more=self._more)
                 inputs = await self._linger()

@@ -24,11 +24,11 @@ CONTROL_SECONDS = 3
 class Sender:
     def __init__(self, database: Database, engine: Engine, node: str, on_stored: Callable[[str], None]) -> None:
         self._database, self._engine, self._node, self._on_stored = database, engine, node, on_stored
-        self._send = Batched(
+        self._send = Batched.calling(
             database,
+            "send",
             "_message text, _opens boolean, _priority integer, _prompt text, _room bigint, _room_bytes bigint, "
             "_sender text",
-            "send(_id, _message, _opens, _priority, _prompt, _room, _room_bytes, _sender)",
         )
         self._is_waiting = Batched(
             database,

@@ -67,11 +67,11 @@ class PostgresConversationStore:
         self.database = database
         self.leases: dict[str, Lease] = {}
         """A commit of one of these threads fails if the job has been replaced, and takes its inputs off the inbox."""
-        self._append = Batched(
+        self._append = Batched.calling(
             database,
+            "append",
             "_after bigint, _seq bigint, _last bigint, _at float8, _line text, _listed text, _busy boolean, "
             "_job bigint, _done bigint[]",
-            "append(_id, _after, _seq, _last, _at, _line, _listed, _busy, _job, _done)",
         )
         self._holds = Batched(database, "_job bigint", "exists (select from threads where id = _id and job = _job)")
         self._read = Batched(database, "_start bigint, _end bigint", READ)

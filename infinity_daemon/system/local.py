@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from infinity_daemon.core.ids import session_of
-from infinity_daemon.core.inputs import InputMessage, Wake
+from infinity_daemon.core.inputs import InputMessage, wake_up
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Unavailable
 from infinity_daemon.system.base import System
@@ -82,7 +82,7 @@ class LocalAgentSystem(System):
 
     def _wake(self, thread_id: str, after_restart: bool) -> Step:
         step = self._step(thread_id)
-        step.post(Posted(InputMessage(thread_id=thread_id, content=Wake(after_restart=after_restart), id=None)))
+        step.post(Posted(wake_up(thread_id, after_restart=after_restart)))
         with self.engine.threads.using(thread_id) as loaded:
             loaded.indexed = True
         return step

@@ -14,7 +14,7 @@ from infinity_daemon.core import decide
 from infinity_daemon.core import records as r
 from infinity_daemon.core.calls import lose
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.inputs import CallLost, CallResult, Input, InputMessage, Wake
+from infinity_daemon.core.inputs import CallLost, CallResult, Input, InputMessage, wake_up
 from infinity_daemon.core.outcomes import Outcome
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import InfinityError, Unavailable
@@ -126,7 +126,7 @@ class Step:
             ):
                 kept.setdefault((end.kind, end.call), posted)  # Its sender may not try again, and a repeat is harmless.
         # The commit may have stayed in the log all the same, and this step knows that it has started none of it.
-        self._mailbox = list(kept.values()) or [Posted(InputMessage(thread_id=self.id, content=Wake(), id=None))]
+        self._mailbox = list(kept.values()) or [Posted(wake_up(self.id))]
         clock = self.engine.parts.clock
         clock.call_at(clock.now() + RETRY_SECONDS, self._mail.set)
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import nullcontext
 
 from infinity_daemon.core.ids import parent_of, session_of
-from infinity_daemon.core.inputs import InputMessage, Start, UserMessage, Wake
+from infinity_daemon.core.inputs import InputMessage, Start, UserMessage, wake_up
 from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.status import SessionStatus
 from infinity_daemon.core.thread import Thread
@@ -86,7 +86,7 @@ class _Run:
             return
 
         def ring() -> None:
-            step.post(Posted(InputMessage(thread_id=self._id, content=Wake(), id=None)))
+            step.post(Posted(wake_up(self._id)))
 
         def after_commit(thread: Thread) -> None:
             alarm.no_later_than(thread.alarm.at)

@@ -94,3 +94,14 @@ async def test_a_builder_refuses_what_cannot_work(world):
     ]:
         with pytest.raises(InfinityError, match=cure):
             build()
+
+
+async def test_more_inputs_reach_a_running_round(world):
+    async def more(thread_id):
+        await slow.reached.wait()
+        return [await arriving.get()]
+
+    await world.start(slow := Gate(says("Slow.")), says("Quick."), OK)
+    (arriving := asyncio.Queue()).put_nowait(addressed(ROOT, UserMessage(text="No, wait.", interrupt=True)))
+    await world.system.step([addressed(ROOT, UserMessage(text="Go."))], more=more)
+    assert await world.texts("user") == ["Go.", "No, wait."] and await world.replies() == ["Quick."]
