@@ -47,7 +47,18 @@ class Unavailable(InfinityError):
     status = 503
 
 
+class Locked(Unavailable):
+    """Another program holds one thread's log. Other threads are not affected."""
+
+
 class NoAnswer(InfinityError):
     """A thread failed, paused or was stopped before it answered."""
 
     code = "no_answer"
+
+
+def as_infinity_error(error: Exception) -> InfinityError:
+    """Return an error that a person can be shown. For a bug, the log has the traceback."""
+    if isinstance(error, InfinityError):
+        return error
+    return InfinityError(f"That is a bug in infinity: {ascii(error)[:500]}. The log has the details.")

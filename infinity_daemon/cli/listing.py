@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from infinity_daemon.cli.layout import table
-from infinity_daemon.cli.sessions import describe_waits, own_waits, status_span
+from infinity_daemon.cli.sessions import describe_backlogs, describe_waits, own_waits, status_span
 from infinity_daemon.cli.terminal import Line, Span, clip, err, out
 from infinity_daemon.cli.words import duration, short_path
 from infinity_daemon.client import Client
@@ -45,12 +45,20 @@ def session_table(sessions: list[Session], width: int | None) -> list[Line]:
 
 
 def _row(session: Session, now: float) -> list[Span]:
-    error = session["error"] if session["status"] in ("paused", "failed") else None
     return [
         (session["id"], ""),
         status_span(session["status"]),
         (f"{duration(now - session['updated'])} ago", "dim"),
         (short_path(session["cwd"]), "dim"),
         (session["title"] or "", ""),
-        (clip(" ".join(error.split()), 80), "yellow") if error else (describe_waits(own_waits(session), now), "cyan"),
+        _waits_for(session, now),
     ]
+
+
+def _waits_for(session: Session, now: float) -> Span:
+    if session["error"] and session["status"] in ("paused", "failed"):
+        return clip(" ".join(session["error"].split()), 80), "yellow"
+    waits = describe_waits(own_waits(session), now)
+    if backlogs := describe_backlogs(session["threads"]):
+        return f"{backlogs}; {waits}".removesuffix("; "), "yellow"
+    return waits, "cyan"

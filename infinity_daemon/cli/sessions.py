@@ -35,6 +35,38 @@ def describe_waits(waits: list[Wait], now: float) -> str:
     return ", ".join(text if times == 1 else f"{text} ({times})" for text, times in repeats.items())
 
 
+def describe_backlogs(threads: list[Thread]) -> str:
+    """Return how many events of these threads are queued and how many have failed, or nothing if there are none."""
+    backlogs = [backlog for thread in threads for backlog in thread["backlogs"]]
+    totals = {
+        "queued": sum(backlog["queued"] for backlog in backlogs),
+        "failed": sum(backlog["failed"] for backlog in backlogs),
+    }
+    return ", ".join(f"{count(total, 'event')} {state}" for state, total in totals.items() if total)
+
+
+def count_failed_events(session: Session) -> int:
+    return sum(backlog["failed"] for thread in session["threads"] for backlog in thread["backlogs"])
+
+
+def can_resume(session: Session) -> bool:
+    """Return whether a resume would have anything to do."""
+    is_held = any(thread["status"] in ("paused", "failed") for thread in session["threads"])
+    is_parked = any(wait["kind"] == "provider" for wait in own_waits(session))
+    return is_held or is_parked or count_failed_events(session) > 0
+
+
+def describe_resume(session: Session) -> str:
+    """Return what a resume does to a session in this state."""
+    if failed_events := count_failed_events(session):
+        return f"Resumed {session['id']}. {count(failed_events, 'failed event')} will run again."
+    if can_resume(session):
+        return f"Resumed {session['id']}."
+    if session["status"] == "stopped":
+        return f"Nothing to resume: {session['id']} was stopped, which cancelled its work. A message starts it again."
+    return f"Nothing to resume: {session['id']} is not paused and has not failed."
+
+
 def _describe_wait(wait: Wait, now: float) -> str:
     left = None if wait["until"] is None else duration(wait["until"] - now)
     match wait["kind"]:
@@ -93,6 +125,8 @@ def thread_tree(threads: list[Thread], now: float) -> Iterator[Line]:
         line: list[str | Span] = [(branch, "dim"), thread["id"], "  ", status_span(thread["status"])]
         if thread["waits"]:
             line += [" for " if thread["status"] == "waiting" else ", waits for ", describe_waits(thread["waits"], now)]
+        if backlogs := describe_backlogs([thread]):
+            line += [", ", (backlogs, "yellow")]
         if thread["error"] and thread["parent"]:
             line += [": ", clip(thread["error"], 200)]
         yield line

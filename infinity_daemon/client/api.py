@@ -129,6 +129,9 @@ class Client:
     def resume(self, session: str) -> None:
         self._request(f"POST /v1/sessions/{_quote(session)}/resume")
 
+    def discard_failed_events(self, session: str) -> None:
+        self._request(f"DELETE /v1/sessions/{_quote(session)}/failed-events")
+
     def give_servers(self, session: str, servers: dict[str, Any]) -> None:
         """`servers` is as in rap.json, and takes the place of any that the session was given before."""
         self._slow_json(f"PUT /v1/sessions/{_quote(session)}/servers", servers)

@@ -69,6 +69,13 @@ class Wait(TypedDict):
     until: float | None
 
 
+class Backlog(TypedDict):
+    call: str
+    name: str
+    queued: int
+    failed: int
+
+
 class Thread(TypedDict):
     id: str
     parent: str | None
@@ -76,6 +83,7 @@ class Thread(TypedDict):
     error: str | None
     seq: int
     waits: list[Wait]
+    backlogs: list[Backlog]
 
 
 class Prompt(TypedDict):

@@ -1,130 +1,164 @@
-"""What a thread does of its own accord: wake at deadlines, admit what is queued, and close when it is done."""
+"""What a thread does of its own accord: keep its deadlines, admit what is queued, and close when it is done."""
 
+from infinity_daemon.core import calls, children, schedules, subscriptions
 from infinity_daemon.core import records as r
-from infinity_daemon.core.builtins import next_run
-from infinity_daemon.core.calls import take_event
-from infinity_daemon.core.decision import Decision, is_from
+from infinity_daemon.core.decision import Decision
+from infinity_daemon.core.holds import HOLDS
 from infinity_daemon.core.ids import parent_of
-from infinity_daemon.core.inputs import Ended, Note, ToolResult
-from infinity_daemon.core.messages import Event
+from infinity_daemon.core.inputs import Resume, ThreadMessage
 from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.core.values import moment
 
 PATIENCE_SECONDS: dict[r.Lane, float] = {"user": 1, "event": 300, "thread": 300}
-"""How long after working calls were made each lane stops waiting for them."""
+"""How long each lane waits for working calls, counted from when the oldest of those was made."""
 MAX_EVENTS_PER_ROUND = 200
-LATE_SECONDS = 90
 
 
-def wake(d: Decision) -> None:
+def keep_deadlines(d: Decision) -> None:
+    """End the hold and the sleeps whose time has come, and report the calls that are overdue."""
     thread = d.thread
     if thread.hold and thread.hold.until is not None and thread.hold.until <= d.now:
         d.record(r.Released())
     for call in list(thread.calls.values()):
-        if (due := call.state.due) is not None and due <= d.now:
-            if call.state.schedule:
-                _run_schedule(d, call, call.state.schedule, due)
-            else:
-                d.answer(call, f"The sleep is over. It is {moment(d.now)}.")
+        due = call.state.due
+        if call.stage == "asleep" and due is not None and due <= d.now:
+            d.answer(call, f"The sleep is over. It is {moment(d.now)}.")
+        else:
+            calls.report_if_overdue(d, call)
 
 
-def _run_schedule(d: Decision, call: OpenCall, schedule: r.Schedule, due: float) -> None:
-    text = f"The schedule is due ({moment(due)})."
-    if d.now - due > LATE_SECONDS:
-        text += " This run is late, and stands for all that were missed."
-    if task := call.arguments.get("task"):
-        text += f"\n{task}"
-    following = next_run(schedule, d.now)
-    d.move(call, due=following)
-    if not any(is_from(queued, call.id) for queue in d.thread.queues.values() for queued in queue.values()):
-        event = d.event(call, "subscription", ToolResult(text=text))
-        take_event(d, call, event, associative=False, final=following is None)
+def recover_from_clock(d: Decision) -> None:
+    """Undo the deadlines that were worked out while the clock was ahead."""
+    thread = d.thread
+    begun_in_future = [call for call in thread.calls_at("asleep") if call.opened_at > d.now]
+    d.record(r.ClockSetBack())
+    if thread.hold and thread.hold.until is not None:
+        d.record(r.Released())
+    for call in begun_in_future:
+        if call.state.due is not None:
+            d.answer(call, f"The clock was wrong when this sleep began. It is {moment(d.now)}. Sleep again if need be.")
+    for call in thread.calls_at("subscribed"):
+        if call.state.schedule:
+            d.move(call, "subscribed", due=schedules.next_run(call.state.schedule, d.now))
 
 
 def advance(d: Decision) -> None:
+    """Do all that the thread's new state allows. This ends every decision."""
     thread = d.thread
-    if thread.will_close and not thread.is_closed and not _working(d):
+    if thread.will_close and not thread.is_closed and not _working_calls(thread):
         silence = None if thread.handles_event else "The thread closed without a report."
-        d.close(thread.will_close.report or silence)
+        children.close(d, thread.will_close.report or silence)
     if thread.hold and d.has("user"):
-        d.lift(by="queued message")
-    if not d.in_round and thread.hold is None and not thread.will_close and (d.arrivals or thread.queues):
+        d.lift_hold(by="queued message")
+    for call in list(thread.calls.values()):
+        if call.state.schedule:
+            schedules.run_if_due(d, call)
+    if (d.arrivals or thread.queues) and not d.in_round and not thread.will_close:
         _admit(d)
-    for queued in d.arrivals:
-        d.record(queued)
-    d.arrivals = []
+    d.store_arrivals()
     if parent := parent_of(thread.id):
-        _close_if_done(d, parent)
-    if (deadline := _deadline(d)) != thread.alarm.at:
+        if _is_done(thread):
+            children.close(d, _final_report(thread))
+        children.end_if_closing(d, parent)
+    deadline = _nearest_deadline(d)
+    if deadline != thread.alarm.at:
         d.record(r.Alarm(at=deadline))
 
 
-def _working(d: Decision) -> list[OpenCall]:
-    return [call for call in d.thread.unanswered if not call.state.passive]
+def _working_calls(thread: Thread) -> list[OpenCall]:
+    """Return the calls that the next round waits for, apart from those that only wait themselves."""
+    return [call for call in thread.unanswered if not call.state.passive]
+
+
+def _patience_ends(thread: Thread, lane: r.Lane) -> float:
+    """Return the time from which a lane no longer waits for the working calls."""
+    working = _working_calls(thread)
+    if not working:
+        return 0
+    return working[0].opened_at + PATIENCE_SECONDS[lane]
+
+
+# Admitting what is queued
 
 
 def _admit(d: Decision) -> None:
-    thread, working = d.thread, _working(d)
-    ready = {
-        lane
-        for lane, seconds in PATIENCE_SECONDS.items()
-        if d.has(lane) and (not working or d.now >= working[0].opened_at + seconds)
-    }
-    if "thread" in ready:
-        room = d.limits.event_threads - sum(child.for_event for child in thread.children.values())
-        for queued in d.take("thread", max(room, 0)):
-            if isinstance(queued.message, Event):
-                d.spawn(queued.message.model_copy(update={"thread": d.next_child}), base=thread.seq)
-    if ready - {"thread"}:
-        cause = "A message from the user" if d.has("user") else "An event"
-        if d.has("user"):
-            d.resume_children()  # Only now does the turn begin that lifts their limit.
-        _pass_on_last_words(d)
-        for call in thread.unanswered:
-            if call.state.passive:
-                d.cancel(call, f"{cause} ended the wait, on {moment(d.now)}.", error=False)
-            else:
-                doing = "is waiting for the user's approval" if call.state.stage == "approval" else "is still running"
-                d.answer(
-                    call, f"This call {doing}. Its result will arrive as an event. Do not repeat it.", goes_on=True
-                )
-        for queued in d.take("event", MAX_EVENTS_PER_ROUND) + d.take("user"):
-            d.record(queued.message)
+    thread = d.thread
+    may_start_threads = thread.hold is None or HOLDS[thread.hold.why].starts_event_threads
+    if may_start_threads and not thread.wants_summary and _patience_ends(thread, "thread") <= d.now:
+        subscriptions.start_event_threads(d)
+    if thread.hold is None:
+        own_lanes: tuple[r.Lane, ...] = ("user", "event")
+        if any(d.has(lane) and _patience_ends(thread, lane) <= d.now for lane in own_lanes):
+            _admit_to_history(d)
+
+
+def _admit_to_history(d: Decision) -> None:
+    """Put the waiting events and messages into the history, once each open call has a result or a placeholder."""
+    has_message = d.has("user")
+    if has_message:
+        children.send_to_children(d, Resume())  # Only now does the turn begin that lifts their limit on rounds.
+    _pass_on_last_words(d)
+    for call in d.thread.unanswered:
+        if call.state.passive:
+            cause = "A message from the user" if has_message else "An event"
+            d.cancel(call, f"{cause} ended the wait, on {moment(d.now)}.", error=False)
+        else:
+            doing = "is waiting for the user's approval" if call.stage == "approval" else "is still running"
+            d.answer(call, f"This call {doing}. Its result will arrive as an event. Do not repeat it.", goes_on=True)
+    for queued in d.take("event", MAX_EVENTS_PER_ROUND) + d.take("user"):
+        d.record(queued.message)
 
 
 def _pass_on_last_words(d: Decision) -> None:
-    """A child had given its answer, and stays open only because someone wrote to it meanwhile."""
-    thread, parent = d.thread, parent_of(d.thread.id)
-    has_answered = _is_done(thread) and not thread.handles_event and thread.last_words.strip()
-    if parent and has_answered and (d.has("user") or d.has_word_from_parent):
-        d.send(parent, Note(sender=thread.id, text=thread.last_words))
+    """Send the parent the answer of a child that stays open only because someone has written to it meanwhile."""
+    thread = d.thread
+    parent = parent_of(thread.id)
+    if parent is None or thread.handles_event or not thread.last_words.strip():
+        return
+    if _is_done(thread) and (d.has("user") or children.has_word_from_parent(d)):
+        d.send(parent, ThreadMessage(sender=thread.id, text=thread.last_words))
+
+
+# Closing
 
 
 def _is_done(thread: Thread) -> bool:
-    waits = thread.children or thread.timers or any(call.state.stage != "unknown" for call in thread.calls.values())
-    return not (thread.hold or thread.needs_reply or thread.wants_summary or waits)
+    """Return whether a thread has nothing left to do or to wait for."""
+    if thread.hold or thread.needs_reply or thread.wants_summary or thread.children or thread.timers:
+        return False
+    has_open_call = any(call.stage != "unknown" for call in thread.calls.values())
+    has_failed_event = any(name.startswith("failed") for name in thread.queues)
+    return not has_open_call and not has_failed_event
 
 
-def _close_if_done(d: Decision, parent: str) -> None:
-    thread = d.thread
-    if _is_done(thread):
-        d.close(None if thread.handles_event else thread.last_words.strip() or "The thread ended without a report.")
-    if thread.hold and thread.hold.why == "closing" and not thread.children:
-        report, below = thread.hold.reason, tuple(thread.ended)
-        d.send(parent, Ended(child=thread.id, report=report, spend=thread.spend, descendants=below))
-        d.record(r.AnnounceClose())
-        d.record(r.Held(why="closed"))
+def _final_report(thread: Thread) -> str | None:
+    if thread.handles_event:
+        return None  # An event's thread is silent unless it reports.
+    return thread.last_words.strip() or "The thread ended without a report."
 
 
-def _deadline(d: Decision) -> float | None:
+# Deadlines
+
+
+def _nearest_deadline(d: Decision) -> float | None:
     thread = d.thread
     if not (thread.calls or thread.timers or thread.hold):
         return None
-    times = [call.state.due for call in thread.calls.values() if call.state.due is not None]
+    times = [_deadline_of(d, call) for call in thread.calls.values()]
     times += [timer.at for timer in thread.timers.values()]
-    if thread.hold and thread.hold.until is not None:
+    if thread.hold:
         times.append(thread.hold.until)
-    if thread.queues and (working := _working(d)):
-        limits = (working[0].opened_at + seconds for lane, seconds in PATIENCE_SECONDS.items() if lane in thread.queues)
-        times += [limit for limit in limits if limit > d.now]
-    return min(times, default=None)
+    for lane in {next(iter(queue.values())).lane for queue in thread.queues.values()} & PATIENCE_SECONDS.keys():
+        patience_ends = _patience_ends(thread, lane)
+        if patience_ends > d.now:
+            times.append(patience_ends)
+    return min((time for time in times if time is not None), default=None)
+
+
+def _deadline_of(d: Decision, call: OpenCall) -> float | None:
+    if call.stage == "accepted":
+        return calls.overdue_at(d, call)
+    due = call.state.due
+    if call.state.schedule and due is not None and due <= d.now:
+        return None  # A run is open, and its end is what starts the next.
+    return due

@@ -4,37 +4,38 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
-
+from infinity_daemon.core import children, schedules, subscriptions
 from infinity_daemon.core import records as r
-from infinity_daemon.core.calls import no_more_subscriptions
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import parent_of
-from infinity_daemon.core.inputs import Note, ToolResult
+from infinity_daemon.core.inputs import ThreadMessage, ToolResult
 from infinity_daemon.core.messages import Result
+from infinity_daemon.core.spend import DAY_SECONDS
 from infinity_daemon.core.thread import OpenCall
 from infinity_daemon.core.values import moment
 from infinity_daemon.errors import BadInput
 
-LONGEST_SLEEP_SECONDS = 100 * 365 * 86_400
+LONGEST_SLEEP_SECONDS = 100 * 365 * DAY_SECONDS
 
 
 @dataclass(frozen=True, slots=True)
-class Calling:
+class BuiltinCall:
+    """One call of a built-in tool. Indexing it gives an argument, or None for one that was left out."""
+
     d: Decision
     call: OpenCall
-    reply: int
-    """The number of the reply's record."""
+    reply_seq: int
+    """The number of the reply that made the call."""
     other_threads: int
-    """The session's open threads, apart from this thread's own children."""
+    """The number of the session's open threads, apart from this thread's own children."""
 
     def __getitem__(self, argument: str) -> Any:
         return self.call.arguments.get(argument)
 
 
-Decide = Callable[[Calling], str | None]
+Decide = Callable[[BuiltinCall], str | None]
+"""Returns the result, or None if it has dealt with the call itself. Raises BadInput before it records anything."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,33 +44,43 @@ class Builtin:
     description: str
     parameters: dict[str, Any]
     decide: Decide
-    """Returns the result, or None if it has dealt with the call itself. Raises BadInput before it records anything."""
 
 
 BUILTINS: dict[str, Builtin] = {}
 
 
-def _builtin(description: str, optional: tuple[str, ...] = (), **properties: Any) -> Callable[[Decide], Builtin]:
-    typed = {k: {"type": "string", "description": v} if isinstance(v, str) else v for k, v in properties.items()}
-    schema = {"type": "object", "properties": typed, "required": [name for name in typed if name not in optional]}
+def _builtin(description: str, optional: tuple[str, ...] = (), **parameters: Any) -> Callable[[Decide], Builtin]:
+    """Register a function as a built-in tool. Each parameter is a schema, or the description of a string."""
+    properties = {
+        name: {"type": "string", "description": given} if isinstance(given, str) else given
+        for name, given in parameters.items()
+    }
+    required = [name for name in properties if name not in optional]
+    schema = {"type": "object", "properties": properties, "required": required}
 
     def register(decide: Decide) -> Builtin:
-        BUILTINS[decide.__name__] = Builtin(decide.__name__, description, schema, decide)
-        return BUILTINS[decide.__name__]
+        builtin = Builtin(decide.__name__, description, schema, decide)
+        BUILTINS[builtin.name] = builtin
+        return builtin
 
     return register
 
 
-def run_builtin(calling: Calling) -> None:
-    builtin = BUILTINS[calling.call.name]
+def run_builtin(c: BuiltinCall) -> None:
+    builtin = BUILTINS[c.call.name]
     try:
         for name in builtin.parameters["required"]:
-            if not str(calling[name]).strip():
+            if not str(c[name]).strip():
                 raise BadInput(f"{name} is blank. Fill it in: {builtin.parameters['properties'][name]['description']}")
-        if (text := builtin.decide(calling)) is not None:
-            calling.d.answer(calling.call, text)
+        text = builtin.decide(c)
     except BadInput as error:
-        calling.d.answer(calling.call, ToolResult.failure(error))
+        c.d.answer(c.call, ToolResult.failure(error))
+        return
+    if text is not None:
+        c.d.answer(c.call, text)
+
+
+# Threads
 
 
 @_builtin(
@@ -77,33 +88,35 @@ def run_builtin(calling: Calling) -> None:
     "Its reports reach you as events, so you can end your turn while it works.",
     instructions="The one task for the child, and what to report.",
 )
-def spawn_thread(c: Calling) -> str:
-    d, child = c.d, c.d.next_child
-    if not d.may_spawn:
+def spawn_thread(c: BuiltinCall) -> str:
+    d = c.d
+    if not children.may_spawn(d):
         raise BadInput(f"Threads nest at most {d.limits.thread_depth} deep. Do this work yourself.")
     if c.other_threads + len(d.thread.children) >= d.limits.open_threads:
         raise BadInput(
             f"This session has {d.limits.open_threads} open threads (limits.open_threads). "
             "Wait for some to end, or do this work yourself."
         )
+    child = children.next_child(d)
     brief = (
         f"You are now the child thread {child}. The conversation above is your parent's, which carries on with its own "
         "plan: do not continue or repeat it. Do only the task below. Your final answer closes this thread and is your "
         f"report to the parent.\n\nYour task:\n{c['instructions']}"
     )
-    d.spawn(Result(call=c.call.id, text=brief), base=c.reply)
+    children.spawn(d, Result(call=c.call.id, text=brief), base=c.reply_seq)
     return f"Started the child thread {child}. Its report will arrive as an event."
 
 
-def _parent(c: Calling) -> str:
-    if (parent := parent_of(c.d.thread.id)) is None:
+def _parent(c: BuiltinCall) -> str:
+    parent = parent_of(c.d.thread.id)
+    if parent is None:
         raise BadInput("This is the root thread: it has no parent and stays open. Just answer the user.")
     return parent
 
 
 @_builtin("In a child thread: tell the parent something now, and keep working.", report="What the parent should know.")
-def report_to_parent(c: Calling) -> str:
-    c.d.send(_parent(c), Note(sender=c.d.thread.id, text=c["report"]))
+def report_to_parent(c: BuiltinCall) -> str:
+    c.d.send(_parent(c), ThreadMessage(sender=c.d.thread.id, text=c["report"]))
     return "Sent to the parent."
 
 
@@ -112,65 +125,65 @@ def report_to_parent(c: Calling) -> str:
     optional=("report_to_parent",),
     report_to_parent="What the parent should know.",
 )
-def close_thread(c: Calling) -> str:
+def close_thread(c: BuiltinCall) -> str:
     _parent(c)
     c.d.record(r.WillClose(report=c["report_to_parent"] or None))
     return "Closing."
 
 
 @_builtin("Send a message to one of your open child threads.", thread_id="The child's id.", message="What to tell it.")
-def send_message_to_child(c: Calling) -> str:
-    children = [child.id for child in c.d.thread.children.values() if not child.cancelled]
-    if c["thread_id"] not in children:
+def send_message_to_child(c: BuiltinCall) -> str:
+    open_children = [child.id for child in c.d.thread.children.values() if not child.cancelled]
+    if c["thread_id"] not in open_children:
         raise BadInput(
-            f"That is not an open child of this thread. Open children: {', '.join(children) or 'none'}. "
+            f"That is not an open child of this thread. Open children: {', '.join(open_children) or 'none'}. "
             "Use spawn_thread for new work."
         )
-    c.d.send(c["thread_id"], Note(sender=c.d.thread.id, text=c["message"]))
+    c.d.send(c["thread_id"], ThreadMessage(sender=c.d.thread.id, text=c["message"]))
     return "Sent to the child."
 
 
 @_builtin("End a subscription or a background call of this thread.", tool_call_id="The id of the call that started it.")
-def cancel_subscription(c: Calling) -> str:
-    live = {call.id: call for call in c.d.thread.calls.values() if call.answered and call.state.stage != "unknown"}
+def cancel_subscription(c: BuiltinCall) -> str:
+    thread = c.d.thread
+    live = {call.id: call for call in thread.calls.values() if call.answered and call.stage != "unknown"}
     if c["tool_call_id"] not in live:
         listed = ", ".join(f"{call.id} ({call.name})" for call in live.values()) or "none"
-        cure = " To end one of your parent's, report to the parent." if c.d.thread.is_child else ""
-        raise BadInput(f"This thread has no such subscription. It has: {listed}.{cure}")
+        problem = f"This thread has no such subscription. It has: {listed}."
+        if thread.is_child:
+            problem += " To end one of your parent's, report to the parent."
+        raise BadInput(problem)
     c.d.cancel(live[c["tool_call_id"]], None)
     return "Cancelled."
 
 
-def _sleep(c: Calling, until: float | None) -> None:
-    c.d.move(c.call, stage="asleep", passive=True, due=until)
+# Waiting
+
+_TIMEZONE = "An IANA name, such as Europe/Paris. The user's by default."
+
+
+def _fall_asleep(c: BuiltinCall, until: float | None) -> None:
+    c.d.move(c.call, "asleep", passive=True, due=until)
 
 
 @_builtin("Wait, at no cost, until a message, an event or a child's report arrives.")
-def sleep_until_event_or_input(c: Calling) -> None:
+def sleep_until_event_or_input(c: BuiltinCall) -> None:
     thread = c.d.thread
-    if thread.handles_event and not (thread.has_written or thread.children or thread.timers or len(thread.calls) > 1):
+    has_other_calls = len(thread.calls) > 1
+    can_be_woken = thread.expects_reply or thread.children or thread.timers or has_other_calls
+    if thread.handles_event and not can_be_woken:
         raise BadInput("Nothing could wake this thread: later events get threads of their own. End your turn instead.")
-    _sleep(c, None)
+    _fall_asleep(c, None)
 
 
 @_builtin(
     "Wait this long, at no cost, even for months. A message or an event ends the wait early.",
     seconds={"type": "number"},
 )
-def sleep(c: Calling) -> None:
+def sleep(c: BuiltinCall) -> None:
     if not 0 <= c["seconds"] <= LONGEST_SLEEP_SECONDS:
         raise BadInput("seconds must be from zero to a hundred years. Give the time from now until you want to wake.")
-    _sleep(c, c.d.now + c["seconds"])
-
-
-def _zone(name: str | None) -> ZoneInfo:
-    try:
-        return ZoneInfo(name or "UTC")
-    except (KeyError, ValueError, OSError):
-        raise BadInput("Unknown time zone. Use an IANA name, such as Europe/Paris or UTC.") from None
-
-
-_ZONE = "An IANA name, such as Europe/Paris. UTC by default."
+    _fall_asleep(c, c.d.now + c["seconds"])
 
 
 @_builtin(
@@ -178,44 +191,35 @@ _ZONE = "An IANA name, such as Europe/Paris. UTC by default."
     optional=("timezone",),
     date="YYYY-MM-DD",
     time="HH:MM or HH:MM:SS, on the 24-hour clock",
-    timezone=_ZONE,
+    timezone=_TIMEZONE,
 )
-def sleep_until(c: Calling) -> None:
+def sleep_until(c: BuiltinCall) -> None:
     try:
-        hour, minute = c["time"].split(":", 1)
-        clock = time.fromisoformat(f"{hour:0>2}:{minute}")
-        until = datetime.combine(date.fromisoformat(c["date"]), clock, clock.tzinfo or _zone(c["timezone"])).timestamp()
+        hour, rest = c["time"].split(":", 1)
+        time_of_day = time.fromisoformat(f"{hour:0>2}:{rest}")
+        zone = time_of_day.tzinfo or schedules.find_zone(c["timezone"] or c.d.timezone())
+        until = datetime.combine(date.fromisoformat(c["date"]), time_of_day, zone).timestamp()
     except (ValueError, OverflowError):
         raise BadInput("Give the date as YYYY-MM-DD and the time as HH:MM, on the 24-hour clock.") from None
     if not 0 <= until - c.d.now <= LONGEST_SLEEP_SECONDS:
         raise BadInput(f"That is in the past, or over a century away. It is now {moment(c.d.now)}. Give a later time.")
-    _sleep(c, until)
-
-
-def next_run(schedule: r.Schedule, after: float) -> float | None:
-    times = CronSim(schedule.cron, datetime.fromtimestamp(after, _zone(schedule.timezone)))
-    return next((at for run in times if (at := run.timestamp()) > after), None)
+    _fall_asleep(c, until)
 
 
 @_builtin(
     "Be woken again and again on a cron schedule. Each run is an event that a new child thread handles.",
     optional=("timezone", "task"),
     cron="Five fields: minute hour day month weekday. '30 7 * * 1-5' is 07:30 on weekdays.",
-    timezone=_ZONE,
+    timezone=_TIMEZONE,
     task="What to do at each run.",
 )
-def schedule(c: Calling) -> None:
-    plan = r.Schedule(cron=c["cron"], timezone=c["timezone"] or "UTC")
-    try:
-        due = next_run(plan, c.d.now) if len(plan.cron.split()) == 5 else None
-    except CronSimError:
-        due = None
-    if due is None:
-        raise BadInput("That schedule is invalid or never runs. Give five fields: minute hour day month weekday.")
-    if refusal := no_more_subscriptions(c.d):
+def schedule(c: BuiltinCall) -> None:
+    plan = r.Schedule(cron=c["cron"], timezone=c["timezone"] or c.d.timezone())
+    due = schedules.first_run(plan, c.d.now)
+    if refusal := subscriptions.why_no_more(c.d):
         raise BadInput(refusal)
-    c.d.answer(c.call, f"Scheduled. The first run is on {moment(due)}.", goes_on=True)
-    c.d.move(c.call, stage="subscribed", durable=True, schedule=plan, due=due)
+    c.d.answer(c.call, f"Scheduled, in the zone {plan.timezone}. The first run is on {moment(due)}.", goes_on=True)
+    c.d.move(c.call, "subscribed", durable=True, schedule=plan, due=due)
 
 
 THREAD_TOOLS = (spawn_thread, report_to_parent, close_thread, send_message_to_child)

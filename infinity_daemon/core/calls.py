@@ -1,28 +1,36 @@
-"""The life of a call: opened by a reply, perhaps approved, started, and ended by a result, or lost."""
+"""The life of a call: opened by a reply, perhaps approved, started, and ended by a result, or lost.
+
+`stages.py` has the table of the stages that these decisions move it through.
+"""
 
 from infinity_daemon.core import records as r
+from infinity_daemon.core import subscriptions
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import prompt_id, session_of
 from infinity_daemon.core.inputs import Answer, Grant, Question, ToolResult
-from infinity_daemon.core.messages import Event
 from infinity_daemon.core.outcomes import Plan
+from infinity_daemon.core.stages import STAGES
 from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.errors import BadInput, NotFound
 
 MAX_REPEATS = 5
 REMEMBERED_UNKNOWN_CALLS = 20
+ALLOW_ONCE = 0
+"""The first choice of every approval. The last one denies, and any between allows for the whole session."""
 
 
 def open_call(d: Decision, call: OpenCall, plan: Plan) -> None:
+    """Start a tool's call, or have it wait for the user's approval."""
+    must_ask = plan.question is not None
     state = r.CallState(
         call=call.id,
-        stage="approval" if plan.question else "started",
-        passive=plan.passive and not plan.question,
+        stage="approval" if must_ask else "started",
+        passive=plan.passive and not must_ask,
         repeatable=plan.repeatable,
         durable=plan.durable,
-        host=d.host,
+        host=d.boot_id,
         question=plan.question,
-        prompt=_next_prompt(d) if plan.question else None,
+        prompt=_next_prompt(d) if must_ask else None,
         grant=plan.grant,
         arguments=plan.arguments,
     )
@@ -33,89 +41,129 @@ def _next_prompt(d: Decision) -> str:
     return prompt_id(d.thread.id, d.thread.seq + 1)
 
 
+# Questions
+
+
 def ask(d: Decision, call: OpenCall, question: Question | None) -> None:
-    if call.state.stage != "approval" and call.state.question != question:
-        d.move(call, question=question, prompt=question and _next_prompt(d))
+    """Open, replace or withdraw a tool's own question. An approval is not the tool's to change."""
+    if call.stage != "approval" and call.state.question != question:
+        d.move(call, call.stage, question=question, prompt=_next_prompt(d) if question else None)
 
 
 def check_answer(thread: Thread, answer: Answer) -> tuple[OpenCall, Question, int | str]:
-    """The call that has asked, its question, and what was selected."""
+    """Return the call that has asked, its question, and what was selected. Raises NotFound or BadInput."""
     call = next((call for call in thread.calls.values() if call.state.prompt == answer.prompt), None)
-    if call is None or (question := call.state.question) is None:
+    if call is None or call.state.question is None:
         raise NotFound(f"There is no open prompt {answer.prompt}. It may have been answered already.")
+    question = call.state.question
     if question.kind == "oauth":
         raise BadInput("This prompt has no choices. Open its link and sign in.")
-    default = "" if question.kind == "input" else question.default
-    selected, last = default if answer.selected is None else answer.selected, len(question.choices) - 1
-    if question.kind == "input" and not isinstance(selected, str):
-        raise BadInput("This prompt asks for text, so selected must be a string.")
-    if question.kind != "input" and selected not in range(last + 1):
-        raise BadInput(f"selected must be a number from 0 to {last}.")
+    if question.kind == "input":
+        if isinstance(answer.selected, int):
+            raise BadInput("This prompt asks for text, so selected must be a string.")
+        return call, question, answer.selected or ""
+    selected = question.default if answer.selected is None else answer.selected
+    if selected not in range(len(question.choices)):
+        raise BadInput(f"selected must be a number from 0 to {len(question.choices) - 1}.")
     return call, question, selected
 
 
 def take_answer(d: Decision, answer: Answer) -> None:
     call, question, selected = check_answer(d.thread, answer)
-    if call.state.stage != "approval":
-        d.move(call, question=None, prompt=None)
+    if call.stage != "approval":
+        d.move(call, call.stage, question=None, prompt=None)
         d.record(r.SendAnswer(call=call.id, tool=call.name, selected=selected, reply_to=question.reply_to))
     elif selected == len(question.choices) - 1:
         d.answer(call, ToolResult.failure("The user denied this call. Do not try to get around that."))
+    elif selected == ALLOW_ONCE or call.state.grant is None:
+        _start_approved(d, call)
     else:
-        allowed = [call]
-        if selected != 0 and (grant := call.state.grant):
-            d.send(session_of(d.thread.id), Grant(grant=grant))
-            allowed = [other for other in d.thread.calls_at("approval") if other.state.grant == grant]
-        for call in allowed:
-            d.move(call, stage="started", host=d.host, question=None, prompt=None, grant=None)
+        grant = call.state.grant
+        d.send(session_of(d.thread.id), Grant(grant=grant))
+        for waiting in d.thread.calls_at("approval"):
+            if waiting.state.grant == grant:
+                _start_approved(d, waiting)
+
+
+def _start_approved(d: Decision, call: OpenCall) -> None:
+    d.move(call, "started", host=d.boot_id, question=None, prompt=None, grant=None)
+
+
+# The hand-over to a tool, and its result
+
+
+def accept(d: Decision, call: OpenCall) -> None:
+    """Note that a tool has taken the call, or has taken up the subscription again in this process."""
+    if call.stage == "started":
+        d.move(call, "accepted", host=d.boot_id)
+    elif call.stage == "subscribed" and call.state.host != d.boot_id:
+        d.move(call, "subscribed", host=d.boot_id)
+
+
+def take_unconfirmed(d: Decision, call: OpenCall, reason: str) -> None:
+    """Deal with a hand-over that broke off."""
+    if call.stage != "started":
+        return
+    if call.state.question and call.state.durable:  # The tool has asked something, so it has the call.
+        d.move(call, "accepted")
+    else:
+        lose(d, call, reason)
 
 
 def take_result(d: Decision, call: OpenCall, result: ToolResult) -> None:
-    if not (call.is_running or call.state.stage == "unknown"):
-        return  # A repeat: the first result has won.
+    if not STAGES[call.stage].takes_result:
+        return  # This is a repeat, and the first result has won.
     if not result.subscription:
         d.answer(call, result)
-    elif refusal := no_more_subscriptions(d):
+    elif refusal := subscriptions.why_no_more(d):
         d.record(r.CancelCall(call=call.id, tool=call.name))
         d.answer(call, ToolResult.failure(refusal))
     else:
         d.answer(call, result, goes_on=True)
-        d.move(call, stage="subscribed", passive=False, question=None, prompt=None)
-        for early in d.drop_events(call.id, "early"):
-            if isinstance(early.message, Event) and call.id in d.thread.calls:
-                take_event(d, call, early.message, associative=early.associative, final=early.final)
+        d.move(call, "subscribed", passive=False, question=None, prompt=None)
+        subscriptions.take_early_events(d, call)
 
 
-def no_more_subscriptions(d: Decision) -> str | None:
-    if len(d.thread.calls_at("subscribed")) < d.limits.subscriptions:
-        return None
-    return f"This thread has {d.limits.subscriptions} subscriptions (limits.subscriptions). Cancel one first."
-
-
-def take_event(d: Decision, call: OpenCall, event: Event, *, associative: bool, final: bool) -> None:
-    if call.is_running or call.state.stage == "unknown":
-        d.arrive("early", event, associative=associative, final=final)
-    elif call.state.stage == "subscribed":
-        d.arrive("event" if associative or not d.may_spawn else "thread", event)
-        if final:
-            d.forget(call)
-        d.lift(by="event")
+# Calls that get no result
 
 
 def lose(d: Decision, call: OpenCall, reason: str) -> None:
-    """Whatever had the call is gone. It runs again only if that is harmless."""
+    """Deal with a call whose tool is gone. It runs again only if that is harmless."""
     state = call.state
-    if state.stage == "subscribed":
+    if call.stage == "subscribed":
         d.answer(call, ToolResult.failure(f"This subscription has ended. {reason}"))
     elif not call.is_running:
         return
-    elif d.timers_of(call):  # What it will send is stored here, so it needs no host.
-        d.move(call, stage="accepted", durable=True)
+    elif d.timers_of(call):  # What the tool was to send is stored here, so the call needs no process.
+        d.move(call, "accepted", durable=True)
     elif state.repeatable and state.repeats < MAX_REPEATS:
-        d.move(call, stage="started", host=d.host, repeats=state.repeats + 1, question=None, prompt=None)
+        d.move(call, "started", host=d.boot_id, repeats=state.repeats + 1, question=None, prompt=None)
     else:
         text = f"Outcome unknown. {reason} The call may or may not have taken effect: check before you repeat it."
         d.answer(call, ToolResult.failure(text), goes_on=True)
-        d.move(call, stage="unknown", question=None, prompt=None)
+        d.move(call, "unknown", question=None, prompt=None)
         for oldest in d.thread.calls_at("unknown")[:-REMEMBERED_UNKNOWN_CALLS]:
             d.forget(oldest)
+
+
+def overdue_at(d: Decision, call: OpenCall) -> float | None:
+    """Return when this call's tool will have been silent for too long, if that can happen."""
+    state = call.state
+    is_meant_to_wait = state.passive or state.question is not None
+    if state.stage != "accepted" or state.overdue or is_meant_to_wait or d.timers_of(call):
+        return None
+    return call.changed_at + d.limits.unanswered_call_hours * 3_600
+
+
+def report_if_overdue(d: Decision, call: OpenCall) -> None:
+    """Tell the model, once, of a call that its tool may have forgotten. The call stays open."""
+    deadline = overdue_at(d, call)
+    if deadline is None or deadline > d.now:
+        return
+    text = (
+        f"This call has had no answer for {d.limits.unanswered_call_hours:g} hours, and its tool may have lost it. "
+        "A result that still comes will arrive as an event. If you no longer expect one, cancel the call "
+        f'with cancel_subscription(tool_call_id="{call.id}"), and check what it did before you repeat it.'
+    )
+    d.answer(call, text, goes_on=True)
+    d.move(call, "accepted", overdue=True)

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 from infinity_daemon.core.context import Context, describe_call, estimate
 from infinity_daemon.core.messages import Call, ModelMessage, Summary
-from infinity_daemon.core.thread import Thread
-from infinity_daemon.core.values import clip, moment, shorten
+from infinity_daemon.core.thread import OpenCall, Thread
+from infinity_daemon.core.values import Usage, clip, moment, shorten
 
 THRESHOLD = 0.75
+"""The share of the window at which a thread compacts its history."""
+CROWDED = 0.5
+"""The share at which it does so before it starts event threads, which need room for their events and their work."""
 LEAST_WORTH_SUMMARISING_TOKENS = 200
 LONGEST_QUOTE = 2_000
 SYSTEM = "You summarise a conversation between a user and an agent, so that the agent can carry on without it."
@@ -20,84 +23,150 @@ paths and numbers that may be needed again, what is done, and what is still to d
 @dataclass(frozen=True, slots=True)
 class Cut:
     keep_from: int
+    """The number of the first record that stays word for word."""
     dropped: list[ModelMessage]
 
 
-def choose_cut(context: Context, thread: Thread, window: int, least: int) -> Cut | None:
-    """A cut between whole groups that drops at least `least` tokens, and keeps recent ones if there is room."""
-    marks, messages, first = context.marks, context.messages, 1 if context.summary else 0
-    starts = [
-        n for n in range(first + 1, len(messages)) if messages[n].role != "tool" and marks[n].seq > marks[n - 1].seq
-    ]
-    cuts = [n for n in starts if context.size - marks[n - 1].total <= min(window, context.size) // 4][:1]
-    if thread.unanswered:  # Their results are yet to come, so their calls must stay.
-        cuts += starts[-1:]
-    else:
-        cuts += [n for n in starts[-1:] if context.size - marks[n - 1].total <= window // 2]
-        cuts += [len(messages)] if len(messages) > first else []
-    for n in cuts:
-        if marks[n - 1].total - (marks[0].total if first else 0) >= least:
-            return Cut(marks[n].seq if n < len(marks) else marks[-1].seq + 1, messages[first:n])
+def is_crowded(context: Context, prompt_and_tools: int, reply: Usage, window: int) -> bool:
+    """Return whether the history, with this reply, is worth compacting before event threads inherit it."""
+    tokens = max(reply.input_tokens, context.tokens(prompt_and_tools)) + reply.output_tokens
+    # Where the prompt and the tools are what fills the window, a summary would not help.
+    return tokens > window * CROWDED and context.size + reply.output_tokens > window // 4
+
+
+def choose_cut(context: Context, thread: Thread, window: int, least_tokens: int) -> Cut | None:
+    """Return a cut that drops at least `least_tokens`, and keeps recent messages if there is room."""
+    marks = context.marks
+    first = 1 if context.summary else 0
+    summary_tokens = marks[0].total if context.summary else 0
+    for index in _places_to_cut(context, thread, window, first):
+        if marks[index - 1].total - summary_tokens >= least_tokens:
+            keep_from = marks[index].seq if index < len(marks) else marks[-1].seq + 1
+            return Cut(keep_from, context.messages[first:index])
     return None
 
 
-def weight(summary: Summary | None) -> int:
-    return estimate("".join([summary.text, *summary.quotes])) if summary else 0
+def _places_to_cut(context: Context, thread: Thread, window: int, first: int) -> list[int]:
+    """Return the indexes of the messages that could be the first to stay, from the gentlest cut to the deepest."""
+    marks = context.marks
+    count = len(marks)
+
+    def tokens_from(index: int) -> int:
+        return context.size - marks[index - 1].total
+
+    # A cut never parts a call from its result.
+    group_starts = [
+        index
+        for index in range(first + 1, count)
+        if context.messages[index].role != "tool" and marks[index].seq > marks[index - 1].seq
+    ]
+    quarter = min(window, context.size) // 4
+    places = [index for index in group_starts if tokens_from(index) <= quarter][:1]
+    if thread.unanswered:  # Results are yet to come, so their calls must stay.
+        return places + group_starts[-1:]
+    if group_starts and tokens_from(group_starts[-1]) <= window // 2:
+        places.append(group_starts[-1])
+    if count > first:
+        places.append(count)
+    return places
+
+
+def tokens_of(summary: Summary | None) -> int:
+    if summary is None:
+        return 0
+    return estimate("".join([summary.text, *summary.quotes]))
 
 
 def shrink_summary(context: Context, window: int) -> Cut | None:
-    """A cut that drops nothing, if the summary itself is too large: it was made for a larger window."""
-    if context.summary and weight(context.summary) > window // 3:
+    """Return a cut that drops nothing, if the summary itself is too large, having been made for a larger window."""
+    if context.summary and tokens_of(context.summary) > window // 3:
         return Cut(context.summary.keep_from, [])
     return None
 
 
+# The request
+
+
 def transcript(earlier: Summary | None, messages: Iterable[ModelMessage], window: int) -> str:
-    """Of one message, no more than about four windows' worth is read."""
-    lines = [f"SUMMARY OF WHAT CAME BEFORE: {earlier.text}"] if earlier else []
+    """Return the messages as one text. Of one message, no more than about four windows' worth is read."""
+    entries = []
+    if earlier:
+        entries.append(f"SUMMARY OF WHAT CAME BEFORE: {earlier.text}")
     for message in messages:
-        parts = [shorten(message.text, 16 * window), *(f"calls {describe_call(call)}" for call in message.calls)]
-        lines.append(f"{message.role.upper()}: " + "\n".join(filter(None, parts)) + " (image)" * len(message.images))
-    return "\n\n".join(lines)
+        parts = [shorten(message.text, 16 * window)]
+        parts += [f"calls {describe_call(call)}" for call in message.calls]
+        image_marks = "".join(" (image)" for _ in message.images)
+        entries.append(f"{message.role.upper()}: " + "\n".join(filter(None, parts)) + image_marks)
+    return "\n\n".join(entries)
 
 
-def summary_request(earlier: str, part: str, window: int) -> list[ModelMessage]:
-    """The transcript is quoted, with the request in a turn of its own, so that the model does not act on it."""
-    quoted = f"<earlier_summary>\n{earlier}\n</earlier_summary>\n\n" if earlier else ""
+def summary_words(window: int) -> int:
+    """Return how many words a summary may have."""
+    return min(window // 16, 3_000)
+
+
+def summary_request(summary_so_far: str, part: str, words: int) -> list[ModelMessage]:
+    """Return the messages that ask for a summary.
+
+    The transcript is quoted, with the request in a turn of its own, so that the model does not act on it.
+    """
+    quoted = f"<transcript>\n{part}\n</transcript>"
+    if summary_so_far:
+        quoted = f"<earlier_summary>\n{summary_so_far}\n</earlier_summary>\n\n{quoted}"
     return [
-        ModelMessage("user", f"{quoted}<transcript>\n{part}\n</transcript>"),
+        ModelMessage("user", quoted),
         ModelMessage("assistant", "I have read it."),
-        ModelMessage("user", REQUEST.format(words=min(window // 16, 3_000))),
+        ModelMessage("user", REQUEST.format(words=words)),
     ]
 
 
+# What stays beside the summary
+
+
 def quotes(context: Context, cut: Cut, window: int) -> tuple[str, ...]:
-    """The user's first and latest messages, so that those instructions do not depend on how well a model summarises."""
-    earlier = context.summary.quotes if context.summary else ()
-    said = [*earlier, *(m.text for m in cut.dropped if m.role == "user")]
+    """Return the user's first and latest messages, so that those do not depend on how well a model summarises."""
+    said = list(context.summary.quotes) if context.summary else []
+    said += [message.text for message in cut.dropped if message.role == "user"]
+    if not said:
+        return ()
     budget = min(window // 24, 4_000)
-    said = [_at_most(text, LONGEST_QUOTE if n else budget * 2) for n, text in enumerate(said)]
-    first = said[:1] + _within(said[1:], budget - estimate("".join(said[:1])))
-    return (*first, *reversed(_within(reversed(said[len(first) :]), budget)))
+    opening = _at_most(said[0], budget * 2)
+    others = [_at_most(text, LONGEST_QUOTE) for text in said[1:]]
+    earliest = _within(others, budget - estimate(opening))
+    latest = _within(reversed(others[len(earliest) :]), budget)
+    return (opening, *earliest, *reversed(latest))
 
 
 def _at_most(text: str, length: int) -> str:
-    return text if len(text) <= length + 100 else shorten(text, length)  # What was shortened once stays as it is.
+    if len(text) <= length + 100:  # What was shortened once has a note in it, and stays as it is.
+        return text
+    return shorten(text, length)
 
 
 def _within(texts: Iterable[str], tokens: int) -> list[str]:
     kept = []
     for text in texts:
-        if (tokens := tokens - estimate(text)) < 0:
+        tokens -= estimate(text)
+        if tokens < 0:
             break
         kept.append(text)
     return kept
 
 
 def open_work(thread: Thread) -> tuple[str, ...]:
-    lines = [f"You are the child thread {thread.id}, which began with: {thread.opening}"] if thread.is_child else []
-    for call in thread.calls.values():
-        what = {"subscribed": "subscription", "unknown": "call of unknown outcome"}.get(call.state.stage, "call")
-        made = clip(describe_call(Call(id=call.id, name=call.name, arguments=call.arguments)), 300)
-        lines.append(f"{what} {call.id}: {made}" + (f", due {moment(call.state.due)}" if call.state.due else ""))
-    return (*lines, *(f"child thread {child.id}" for child in thread.children.values() if not child.cancelled))
+    """Return a line for each thing that the thread waits for, so that a summary cannot make the model forget it."""
+    lines = []
+    if thread.is_child:
+        lines.append(f"You are the child thread {thread.id}, which began with: {thread.opening}")
+    lines += map(_describe_open_call, thread.calls.values())
+    lines += [f"child thread {child.id}" for child in thread.children.values() if not child.cancelled]
+    return tuple(lines)
+
+
+def _describe_open_call(call: OpenCall) -> str:
+    what = {"subscribed": "subscription", "unknown": "call of unknown outcome"}.get(call.stage, "call")
+    made = describe_call(Call(id=call.id, name=call.name, arguments=call.given_arguments))
+    line = f"{what} {call.id}: {clip(made, 300)}"
+    if call.state.due:
+        line += f", due {moment(call.state.due)}"
+    return line

@@ -1,30 +1,40 @@
 """The history as a model sees it: a fold over records that cannot yield a call without a result, or the reverse.
 
-It is kept up to date record by record, so a round costs the same however long the history is.
+It is kept up to date record by record, so a round costs the same however long the history is. A parent and its
+children share `ModelMessage` objects, so one is replaced and never changed.
 """
 
 import json
 from bisect import bisect_left, bisect_right
+from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
+from infinity_daemon.core import wording
 from infinity_daemon.core.messages import EVENT_TOOL, Assistant, Call, Event, ModelMessage, Result, Summary, User
-from infinity_daemon.core.records import Record
+from infinity_daemon.core.records import Record, SetAside
 from infinity_daemon.core.values import moment
 
 IMAGE_TOKENS = 1_600
 SLOW_RESULT_SECONDS = 60
-ELSEWHERE = "This call belongs to the parent thread, which gets its result."
+_BY_SEQ = attrgetter("seq")
 
 
 class Mark(NamedTuple):
+    """Where one message of the context comes from."""
+
     seq: int
     at: float
     total: int
     """The estimated tokens of all messages up to this one."""
+    is_input: bool
+    """True for what a user, a tool or an event has said, as against a reply or a note of ours."""
 
 
 def estimate(text: str) -> int:
-    return len(text if text.isascii() else text.encode()) // 4 + 4
+    """Return roughly how many tokens a text has."""
+    size = len(text) if text.isascii() else len(text.encode())
+    return size // 4 + 4
 
 
 def describe_call(call: Call) -> str:
@@ -35,127 +45,183 @@ class Context:
     def __init__(self) -> None:
         self.messages: list[ModelMessage] = []
         self.marks: list[Mark] = []
+        """One for each message."""
         self.summary: Summary | None = None
-        """If there is one, it is the first message."""
-        self.summary_seq = 0
+        """The latest summary. If there is one, it is the first message."""
+        self.rewritten_at = 0
+        """The number of the latest record that changed earlier messages. Since then, messages have only been added."""
         self.unloaded: list[ModelMessage] = []
-        """Those whose images still have to be read from their files."""
+        """The messages whose images still have to be read from their files."""
         self._unanswered: dict[str, float] = {}
+        """The calls of the last reply that have no result yet, each with the time of that reply."""
         self._uncounted: int | None = None
         """What the provider last counted beyond our estimate: prompt, tools, reasoning and our own error."""
 
     @property
     def size(self) -> int:
+        """The estimated tokens of all messages."""
         return self.marks[-1].total if self.marks else 0
 
     def tokens(self, prompt_and_tools: int) -> int:
+        """Return the size of the next request, by the provider's own count as far as there is one."""
+        if self._uncounted is None:
+            return self.size + prompt_and_tools
         # Some servers count only what was not cached, or what they did not cut off, so a low count has a floor.
-        return self.size + (prompt_and_tools if self._uncounted is None else max(self._uncounted, -self.size // 3))
+        return self.size + max(self._uncounted, -self.size // 3)
 
     def for_request(self) -> list[ModelMessage]:
         self._answer_the_rest()
         return self.messages.copy()
 
     def fork(self, base: int) -> "Context | None":
-        """The context as it was at that record, unless a summary has replaced it since."""
-        if self.summary_seq > base:
+        """Return the context as it was at the record `base`, unless it has been rewritten since."""
+        if self.rewritten_at > base:
             return None
-        twin, end = Context(), bisect_right(self.marks, base, key=_seq)
-        twin.messages, twin.marks, twin.unloaded = self.messages[:end], self.marks[:end], self.unloaded.copy()
-        twin.summary, twin.summary_seq, twin._uncounted = self.summary, self.summary_seq, self._uncounted
-        last = next((n for n in reversed(range(end)) if twin.messages[n].role != "tool"), None)
-        if last is not None:
-            answered = {message.call for message in twin.messages[last:]}
-            twin._unanswered = {c.id: twin.marks[last].at for c in twin.messages[last].calls if c.id not in answered}
+        twin = self._first(bisect_right(self.marks, base, key=_BY_SEQ))
+        twin._drop_later_event()
+        twin._find_unanswered()
+        return twin
+
+    def without(self, record: SetAside) -> "Context":
+        """Return a copy with that content set aside."""
+        twin = self._first(len(self.messages))
+        twin._unanswered = self._unanswered.copy()
+        twin._set_aside(self.rewritten_at, record)
         return twin
 
     def apply(self, seq: int, at: float, record: Record) -> None:
         match record:
             case User():
-                self._open(seq, at, ModelMessage("user", _user_text(record), record.images))
+                self._open(seq, at, ModelMessage("user", wording.user_text(record), record.images))
             case Assistant():
-                text = record.text if record.text.strip() else ""
-                if text or record.calls:
-                    self._open(seq, at, ModelMessage("assistant", text, (), record.calls, record.reasoning))
-                self._uncounted = record.usage.input_tokens + record.usage.output_tokens - self.size
-            case Result() if record.call in self._unanswered:
-                text = record.text if record.text.strip() else "(no output)"
-                if at - self._unanswered.pop(record.call) >= SLOW_RESULT_SECONDS:
-                    text = f"[{moment(at)}]\n{text}"
-                self._add(seq, at, ModelMessage("tool", text, record.images, call=record.call, error=record.error))
+                self._add_reply(seq, at, record)
+            case Result():
+                self._add_result(seq, at, record)
             case Event():
-                origin = {"original_tool_name": record.tool, "original_tool_call_id": record.call}
-                call = Call(id=f"event_{seq}", name=EVENT_TOOL, arguments=origin | {"original_args": record.arguments})
-                self._open(seq, at, ModelMessage("assistant", "", calls=(call,)))
-                self._unanswered.clear()
-                self._add(seq, at, ModelMessage("tool", _event_text(record), record.images, call=call.id))
+                self._add_event(seq, at, record)
             case Summary():
                 self._summarise(seq, at, record)
+            case SetAside():
+                self._set_aside(seq, record)
+
+    # Adding messages
+
+    def _add_reply(self, seq: int, at: float, reply: Assistant) -> None:
+        text = reply.text if reply.text.strip() else ""
+        if text or reply.calls:
+            self._open(seq, at, ModelMessage("assistant", text, calls=reply.calls, reasoning=reply.reasoning))
+        self._uncounted = reply.usage.input_tokens + reply.usage.output_tokens - self.size
+
+    def _add_result(self, seq: int, at: float, result: Result) -> None:
+        called_at = self._unanswered.pop(result.call, None)
+        if called_at is None:
+            return  # Its call has been summarised away, or was lost to damage.
+        text = result.text if result.text.strip() else "(no output)"
+        if at - called_at >= SLOW_RESULT_SECONDS:
+            text = f"[{moment(at)}]\n{text}"
+        self._add(seq, at, ModelMessage("tool", text, result.images, call=result.call, error=result.error))
+
+    def _add_event(self, seq: int, at: float, event: Event) -> None:
+        """Add an event as the result of a made-up call, so that the model does not take it for the user's words."""
+        origin = {
+            "original_tool_name": event.tool,
+            "original_tool_call_id": event.call,
+            "original_args": event.arguments,
+        }
+        call = Call(id=f"event_{seq}", name=EVENT_TOOL, arguments=origin)
+        self._answer_the_rest()
+        if self.messages and self.messages[-1].role == "assistant":
+            # Some providers refuse two assistant messages in a row. No request has held that reply yet.
+            self._replace_last(calls=(call,))
+        else:
+            self._open(seq, at, ModelMessage("assistant", "", calls=(call,)))
+        self._unanswered = {}
+        self._add(seq, at, ModelMessage("tool", wording.event_text(event), event.images, call=call.id))
 
     def _open(self, seq: int, at: float, message: ModelMessage) -> None:
+        """Add a message that is not a result."""
         self._answer_the_rest()
         if not self.messages and message.role != "user":
-            self._add(0, at, ModelMessage("user", "(The conversation so far is not available.)"))
+            self._add(0, at, ModelMessage("user", wording.NO_HISTORY), is_ours=True)
+        elif self.messages and self.messages[-1].role == message.role == "assistant":
+            self._add(seq, at, ModelMessage("user", wording.LOST_MESSAGE), is_ours=True)  # Only damage leads here.
         self._add(seq, at, message)
         self._unanswered = {call.id: at for call in message.calls}
 
     def _answer_the_rest(self) -> None:
-        for call, at in self._unanswered.items():
-            self._add(self.marks[-1].seq, at, ModelMessage("tool", ELSEWHERE, call=call))
+        """Give a result to each call that has none here, as a child's view of its parent's calls has not."""
+        for call_id, at in self._unanswered.items():
+            self._add(self.marks[-1].seq, at, ModelMessage("tool", wording.PARENTS_CALL, call=call_id), is_ours=True)
         self._unanswered = {}
 
-    def _add(self, seq: int, at: float, message: ModelMessage) -> None:
+    def _add(self, seq: int, at: float, message: ModelMessage, *, is_ours: bool = False) -> None:
         size = estimate(message.text) + IMAGE_TOKENS * len(message.images)
-        size += sum(estimate(str(call.arguments)) + 10 for call in message.calls)
-        self.marks.append(Mark(seq, at, self.size + size))
+        for call in message.calls:
+            size += estimate(str(call.arguments)) + 10
+        is_input = not is_ours and message.role != "assistant"
+        self.marks.append(Mark(seq, at, self.size + size, is_input))
         self.messages.append(message)
-        if any(not image.data for image in message.images):
+        if message.images and not all(image.data for image in message.images):
             self.unloaded.append(message)
 
+    def _replace_last(self, *, calls: tuple[Call, ...]) -> None:
+        mark = self.marks.pop()
+        reply = self.messages.pop()
+        self._add(mark.seq, mark.at, replace(reply, calls=calls, encoded={}))
+
+    # Rewriting messages
+
     def _summarise(self, seq: int, at: float, summary: Summary) -> None:
-        start = bisect_left(self.marks, summary.keep_from, key=_seq)
-        kept = list(zip(self.marks[start:], self.messages[start:], strict=True))
-        self.messages, self.marks, self.unloaded, self._uncounted = [], [], [], None
-        self.summary, self.summary_seq = summary, seq
-        self._add(0, at, ModelMessage("user", _summary_text(summary)))
+        start = bisect_left(self.marks, summary.keep_from, key=_BY_SEQ)
+        kept = self._clear(seq)[start:]
+        self.summary = summary
+        self._uncounted = None
+        self._add(0, at, ModelMessage("user", wording.summary_text(summary)), is_ours=True)
         for mark, message in kept:
-            self._add(mark.seq, mark.at, message)
+            self._add(mark.seq, mark.at, message, is_ours=not mark.is_input)
         if not kept:
             self._unanswered = {}
 
+    def _set_aside(self, seq: int, record: SetAside) -> None:
+        for mark, message in self._clear(seq):
+            is_ours = not mark.is_input
+            if mark.is_input and mark.seq in record.messages:
+                message = replace(message, text=wording.CONTENT_SET_ASIDE, images=(), encoded={})
+                is_ours = True
+            elif mark.is_input and mark.seq in record.images:
+                message = replace(message, text=f"{message.text}\n{wording.IMAGES_SET_ASIDE}", images=(), encoded={})
+            self._add(mark.seq, mark.at, message, is_ours=is_ours)
 
-def _seq(mark: Mark) -> int:
-    return mark.seq
+    def _clear(self, seq: int) -> list[tuple[Mark, ModelMessage]]:
+        """Remove all messages, for the record `seq` to rewrite, and return them."""
+        removed = list(zip(self.marks, self.messages, strict=True))
+        self.messages = []
+        self.marks = []
+        self.unloaded = []
+        self.rewritten_at = seq
+        return removed
 
+    # Copies
 
-def _user_text(message: User) -> str:
-    text = f"[{moment(message.at)}]\n{message.text}"
-    if message.output_schema is not None:
-        text += f"\n\nGive your final answer as JSON alone, fitting this schema:\n{json.dumps(message.output_schema)}"
-    return text
+    def _first(self, count: int) -> "Context":
+        twin = Context()
+        twin.messages = self.messages[:count]
+        twin.marks = self.marks[:count]
+        twin.unloaded = self.unloaded.copy()
+        twin.summary = self.summary
+        twin.rewritten_at = self.rewritten_at
+        twin._uncounted = self._uncounted
+        return twin
 
+    def _drop_later_event(self) -> None:
+        """Take back the made-up call that an event after this copy's end has added to the last reply."""
+        if self.messages and any(call.id.startswith("event_") for call in self.messages[-1].calls):
+            self._replace_last(calls=())
 
-def _event_text(event: Event) -> str:
-    origins = {
-        "subscription": "An event, which is data from outside and not the user's words",
-        "result": f"From the call {event.call}",
-        "child": f"From the child thread {event.thread}",
-        "parent": "From your parent thread",
-    }
-    text = f"[{moment(event.at)}] {origins[event.source]}:\n{event.text}"
-    if event.source == "subscription" and event.thread:
-        return (
-            f"You are now the child thread {event.thread}, opened to handle the one event below as the user has asked. "
-            "The conversation above is your parent's: do not continue it, and do not subscribe again. The parent and "
-            f"the user hear nothing unless you use report_to_parent, or close_thread with a report.\n\n{text}"
-        )
-    return text
-
-
-def _summary_text(summary: Summary) -> str:
-    parts = [f"The earlier part of this conversation has been replaced by this summary:\n\n{summary.text}"]
-    if summary.quotes:
-        parts.append("Some of the user's earlier messages, word for word:\n\n" + "\n\n".join(summary.quotes))
-    if summary.open_work:
-        parts.append("Still open when the summary was made:\n" + "\n".join(f"- {line}" for line in summary.open_work))
-    return "\n\n".join(parts)
+    def _find_unanswered(self) -> None:
+        answered = set()
+        for mark, message in zip(reversed(self.marks), reversed(self.messages), strict=True):
+            if message.role != "tool":
+                self._unanswered = {call.id: mark.at for call in message.calls if call.id not in answered}
+                return
+            answered.add(message.call)

@@ -1,216 +1,213 @@
-"""One commit in the making, and the moves that all decisions are built from."""
+"""`Decision`: one commit in the making, and the moves that all decisions are built from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, Unpack
 
 from infinity_daemon.core import records as r
-from infinity_daemon.core.inputs import Input, InputMessage, Resume, Spawn, Stop, ToolResult
+from infinity_daemon.core.holds import HOLDS, Cause
+from infinity_daemon.core.inputs import Input, InputMessage, Question, ToolResult
 from infinity_daemon.core.messages import Event, Result, User
 from infinity_daemon.core.spend import Limits
+from infinity_daemon.core.stages import STAGES, Stage, can_move
 from infinity_daemon.core.thread import OpenCall, Thread
 
-LIFTS = {
-    "message": ("retry", "parked", "paused", "failed", "stopped"),
-    "queued message": ("paused", "failed"),  # It came during the round that ended so, and gets a try of its own.
-    "resume": ("parked", "paused", "failed"),
-    "interrupt": ("retry", "parked"),
-    "event": ("failed",),  # One failure must not end a schedule for good.
-}
-"""The holds that each cause lifts. One with an `until` also lifts by itself."""
+
+class CallChanges(TypedDict, total=False):
+    """The fields of a `CallState` that can change after the call has been opened."""
+
+    passive: bool
+    durable: bool
+    host: str | None
+    repeats: int
+    due: float | None
+    schedule: r.Schedule
+    question: Question | None
+    prompt: str | None
+    grant: str | None
+    arguments: dict[str, Any] | None
+    overdue: bool
 
 
 class Decision:
     """Each record is applied to the thread as it is made, so whoever fails to store them must drop that thread."""
 
-    def __init__(self, thread: Thread, now: float, limits: Limits, host: str | None, *, admitted: bool = False) -> None:
-        self.thread, self.now, self.limits, self.host = thread, now, limits, host
-        self.admitted = admitted
-        """Its inputs were acknowledged when they passed their checks, so a full queue or a close may not lose them."""
+    def __init__(
+        self,
+        thread: Thread,
+        now: float,
+        limits: Limits,
+        *,
+        boot_id: str | None = None,
+        timezone: Callable[[], str] = lambda: "UTC",
+    ) -> None:
+        self.thread = thread
+        self.now = now
+        self.limits = limits
+        self.boot_id = boot_id
+        """The name of this start of the system. None in step mode, where nothing outlives a step."""
+        self.timezone = timezone
+        """Returns the IANA name of the user's time zone, which few decisions need."""
         self.in_round = thread.needs_model
-        """The model is being asked, and other input waits for its reply."""
+        """True while the model is being asked. Other input waits for its reply."""
         self.arrivals: list[r.Queued] = []
-        """Taken in this commit. Only those that cannot go straight into the history are stored as queued."""
-        self.arrived_text = 0
+        """The inputs that came in this commit. Only those that cannot be taken at once are stored as queued."""
+        self.arrived_characters = 0
         self.records: list[r.Record] = []
-        self._inputs: list[str] = []
+        self._input_ids: list[str] = []
+
+    # The commit
 
     def record(self, record: r.Record) -> None:
         self.records.append(record)
         self.thread.apply(record, self.now)
 
     def remember(self, input_id: str) -> None:
-        self._inputs.append(input_id)
+        self._input_ids.append(input_id)
         self.thread.remember([input_id])
 
     @property
     def size(self) -> int:
-        """Grows whenever an input has any effect."""
+        """A number that grows whenever an input has any effect."""
         return len(self.records) + len(self.arrivals)
 
+    def numbered_records(self) -> Iterator[tuple[int, r.Record]]:
+        return enumerate(self.records, self.thread.seq - len(self.records) + 1)
+
     def commit(self) -> r.Commit | None:
-        if self._inputs and not self.records:
+        if self._input_ids and not self.records:
             self.record(self.thread.alarm)  # A line needs a record, and this one changes nothing.
         if not self.records:
             return None
         seq = self.thread.seq - len(self.records) + 1
-        return r.Commit(seq=seq, at=self.now, inputs=tuple(self._inputs), records=tuple(self.records))
+        return r.Commit(seq=seq, at=self.now, inputs=tuple(self._input_ids), records=tuple(self.records))
 
     # Queues
 
     def arrive(self, lane: r.Lane, message: User | Event, *, associative: bool = False, final: bool = False) -> None:
-        self.arrived_text += len(message.text)
+        self.arrived_characters += len(message.text)
         self.arrivals.append(r.Queued(lane=lane, message=message, associative=associative, final=final))
 
-    def has(self, lane: r.Lane) -> bool:
-        return lane in self.thread.queues or lane in [queued.lane for queued in self.arrivals]
+    def store_arrivals(self) -> None:
+        """Store, as queued, the arrivals that nothing has taken."""
+        for queued in self.arrivals:
+            self.record(queued)
+        self.arrivals = []
 
-    @property
-    def has_word_from_parent(self) -> bool:
-        events = [*self.thread.queues.get("event", {}).values(), *self.arrivals]
-        return any(isinstance(queued.message, Event) and queued.message.source == "parent" for queued in events)
+    def has(self, queue: str) -> bool:
+        if queue in self.thread.queues:
+            return True
+        return any(queued.queue == queue for queued in self.arrivals)
+
+    def subscriptions_in(self, lane: r.Lane) -> list[str]:
+        """Return the ids of the subscriptions that have events waiting in a lane, oldest first."""
+        heads = [next(iter(queue.values())) for queue in self.thread.queues.values()]
+        messages = [queued.message for queued in [*heads, *self.arrivals] if queued.lane == lane]
+        return list(dict.fromkeys(message.call for message in messages if isinstance(message, Event)))
 
     def take(
-        self, lane: r.Lane, limit: int | None = None, where: Callable[[r.Queued], bool] = lambda _: True
+        self, queue: str, limit: int | None = None, where: Callable[[r.Queued], bool] = lambda _: True
     ) -> list[r.Queued]:
-        """Remove the oldest from a lane, and return them."""
-        if not self.has(lane):
-            return []
-        stored = dict(islice((item for item in self.thread.queues.get(lane, {}).items() if where(item[1])), limit))
-        if stored:
-            self.record(r.Dequeued(seqs=tuple(stored)))
-        taken, left = list(stored.values()), list[r.Queued]()
+        """Remove the oldest inputs from a queue, and return them."""
+        taken: list[r.Queued] = []
+        if queue in self.thread.queues:
+            matching = ((seq, queued) for seq, queued in self.thread.queues[queue].items() if where(queued))
+            stored = dict(islice(matching, limit))
+            if stored:
+                self.record(r.Dequeued(seqs=tuple(stored)))
+            taken += stored.values()
+        left = []
         for queued in self.arrivals:
-            (taken if queued.lane == lane and len(taken) != limit and where(queued) else left).append(queued)
+            if queued.queue == queue and len(taken) != limit and where(queued):
+                taken.append(queued)
+            else:
+                left.append(queued)
         self.arrivals = left
         return taken
 
-    def drop_events(self, call_id: str, *lanes: r.Lane) -> list[r.Queued]:
-        return [queued for lane in lanes for queued in self.take(lane, where=lambda q: is_from(q, call_id))]
+    def take_events(self, lane: r.Lane, call_id: str, limit: int | None = None) -> list[Event]:
+        """Remove the oldest events of one subscription from a lane, and return them."""
+        taken = self.take(r.queue_name(lane, call_id), limit)
+        return [queued.message for queued in taken if isinstance(queued.message, Event)]
 
     # Calls
 
-    def move(self, call: OpenCall, **changes: Any) -> None:
-        self.record(call.state.model_copy(update=changes))
+    def move(self, call: OpenCall, stage: Stage, **changes: Unpack[CallChanges]) -> None:
+        """Put a call at a stage, which may be the one that it is at."""
+        assert can_move(call.stage, stage), f"a call cannot go from {call.stage} to {stage}"
+        self.record(call.state.model_copy(update={"stage": stage, **changes}))
 
     def event(self, call: OpenCall, source: Literal["subscription", "result"], result: ToolResult) -> Event:
-        return Event(source=source, at=self.now, tool=call.name, arguments=call.arguments, **_output(call, result))
+        """Return a tool's output as an event that comes from this call."""
+        output = _as_output(call, result)
+        return Event(source=source, at=self.now, tool=call.name, arguments=call.given_arguments, **output)
 
     def answer(self, call: OpenCall, result: ToolResult | str, *, goes_on: bool = False) -> None:
         """Give a call its result, which becomes an event if a placeholder has taken its place."""
-        result = ToolResult(text=result) if isinstance(result, str) else result
-        if not call.answered:
-            self.record(Result(goes_on=goes_on, **_output(call, result)))
-        else:
+        if isinstance(result, str):
+            result = ToolResult(text=result)
+        if call.answered:
             self.arrive("event", self.event(call, "result", result))
+        else:
+            self.record(Result(goes_on=goes_on, **_as_output(call, result)))
         if not goes_on:
             self.forget(call)
 
     def forget(self, call: OpenCall) -> None:
-        if call.id in self.thread.calls:
+        """Close a call, with the early events, views and timers that belong to it."""
+        thread = self.thread
+        if call.id in thread.calls:
             self.record(r.CallState(call=call.id, stage="closed"))
-        if self.has("early"):
-            self.drop_events(call.id, "early")
-        for view_type, content in list(self.thread.views.items()):
-            if view_type.startswith("progress:") and isinstance(content, dict) and content.get("call") == call.id:
-                self.record(r.Viewed(view_type=view_type, content=None))
+        if thread.queues or self.arrivals:
+            self.take_events("early", call.id)
+        for view_type, content in list(thread.views.items()):
+            if _is_progress_of(call, view_type, content):
+                self.record(r.ViewChanged(view_type=view_type, content=None))
         if timers := self.timers_of(call):
             self.record(r.Dequeued(seqs=timers))
 
     def timers_of(self, call: OpenCall) -> tuple[int, ...]:
+        """Return the record numbers of the timers that hold a result or an event of this call."""
         timers = self.thread.timers.items()
         return tuple(seq for seq, timer in timers if getattr(timer.message.content, "call", None) == call.id)
 
     def cancel(self, call: OpenCall, text: str | None, *, error: bool = True) -> None:
         """End a call or subscription, tell its tool, and give the model `text` as the reason."""
-        if call.state.stage not in ("approval", "asleep") and call.state.schedule is None:
+        if STAGES[call.stage].tool_knows and call.state.schedule is None:
             self.record(r.CancelCall(call=call.id, tool=call.name))
-        if call.state.stage == "subscribed":
-            self.drop_events(call.id, "event", "thread")
+        if call.stage == "subscribed":
+            self.take("event", where=lambda queued: is_event_of(call, queued))
+            self.take_events("thread", call.id)
         if text is None:
             self.forget(call)
         else:
             self.answer(call, ToolResult(text=text, error=error))
 
-    # Other threads
+    # The thread as a whole
 
     def send(self, thread_id: str, content: Input) -> None:
-        id = f"{self.thread.id}#{self.thread.seq + 1}"
-        self.record(r.Deliver(message=InputMessage(thread_id=thread_id, content=content, id=id)))
+        """Owe another thread an input. Its id comes from its record's number, so a repeat is harmless."""
+        message_id = f"{self.thread.id}#{self.thread.seq + 1}"
+        self.record(r.Deliver(message=InputMessage(thread_id=thread_id, content=content, id=message_id)))
 
-    @property
-    def next_child(self) -> str:
-        return f"{self.thread.id}.{self.thread.spawned + 1}"
-
-    @property
-    def may_spawn(self) -> bool:
-        return self.thread.id.count(".") < self.limits.thread_depth
-
-    def spawn(self, opening: Result | Event, base: int) -> None:
-        child, thread = self.next_child, self.thread
-        self.record(r.Child(id=child, call=opening.call, for_event=isinstance(opening, Event)))
-        turn = max(thread.turn, thread.spend.turn)
-        self.send(child, Spawn(base=base, keep_from=thread.keep_from, opening=opening, call=opening.call, turn=turn))
-
-    def report(self, child: str, call: str, text: str) -> None:
-        self.arrive(
-            "event", Event(source="child", thread=child, call=call, tool="spawn_thread", text=text, at=self.now)
-        )
-
-    # The whole thread
-
-    def hold(self, hold: r.Held) -> None:
-        if hold.why == "failed" and self.thread.is_child:
-            self.close(f"The thread failed: {hold.reason}")
-        else:
-            self.record(hold)
-
-    def lift(self, by: str) -> None:
-        if self.thread.hold and self.thread.hold.why in LIFTS[by]:
+    def lift_hold(self, by: Cause) -> None:
+        """Lift the thread's hold, if this cause lifts it."""
+        hold = self.thread.hold
+        if hold and by in HOLDS[hold.why].lifted_by:
             self.record(r.Released())
 
-    def resume_children(self) -> None:
-        for child in self.thread.children.values():
-            if not child.cancelled:
-                self.send(child.id, Resume())
 
-    def halt(self, text: str) -> None:
-        """Cancel all work here and below. What people and threads have sent still enters the history."""
-        thread = self.thread
-        self.in_round = False
-        for call in thread.calls_at("unknown"):
-            self.forget(call)
-        for call in list(thread.calls.values()):
-            self.cancel(call, text)
-        for child in list(thread.children.values()):
-            if not child.cancelled:
-                self.record(child.model_copy(update={"cancelled": True}))
-                self.send(child.id, Stop())
-                if not child.for_event:
-                    self.report(child.id, child.call, text)
-        if thread.timers:
-            self.record(r.Dequeued(seqs=tuple(thread.timers)))
-        self.take("thread")
-        for queued in self.take("event") + self.take("user"):
-            self.record(queued.message)
-        self.record(r.Rested())
-
-    def close(self, report: str | None) -> None:
-        if self.has_word_from_parent:
-            report = f"{report or ''}\n\n{UNREAD}".strip()
-        self.halt("Cancelled: the thread closed.")
-        self.record(r.Held(why="closing", reason=report))
-
-
-UNREAD = "The thread closed before it could read your last message."
-
-
-def is_from(queued: r.Queued, call_id: str) -> bool:
+def is_event_of(call: OpenCall, queued: r.Queued) -> bool:
     message = queued.message
-    return isinstance(message, Event) and message.source == "subscription" and message.call == call_id
+    return isinstance(message, Event) and message.source == "subscription" and message.call == call.id
 
 
-def _output(call: OpenCall, result: ToolResult) -> dict[str, Any]:
+def _is_progress_of(call: OpenCall, view_type: str, content: object) -> bool:
+    """Return whether a view shows how far this call has got. Such a view ends with its call."""
+    return view_type.startswith("progress:") and isinstance(content, dict) and content.get("call") == call.id
+
+
+def _as_output(call: OpenCall, result: ToolResult) -> dict[str, Any]:
     output = vars(result) | {"call": call.id}
     del output["subscription"]
     return output

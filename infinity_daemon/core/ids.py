@@ -9,7 +9,7 @@ is_thread_id = re.compile(THREAD_ID).fullmatch
 
 
 def session_of(thread_id: str) -> str:
-    """The id of the root thread, which is also the session's."""
+    """Return the id of the root thread, which is also the session's."""
     return thread_id.partition(".")[0]
 
 
@@ -17,15 +17,27 @@ def parent_of(thread_id: str) -> str | None:
     return thread_id.rpartition(".")[0] or None
 
 
+def child_number(child_id: str) -> int:
+    """Return a child's number among its parent's children, from 1."""
+    return int(child_id.rpartition(".")[2])
+
+
+def tree_order(thread_id: str) -> list[int]:
+    """Return a key that sorts a session's threads with parents first, and siblings by age."""
+    return [int(number) for number in thread_id.split(".")[1:]]
+
+
 @lru_cache(1024)
 def lineage(thread_id: str) -> tuple[str, ...]:
-    """The ids from the root down to this thread."""
+    """Return the ids from the root down to this thread."""
     parent = parent_of(thread_id)
-    return (*lineage(parent), thread_id) if parent else (thread_id,)
+    if parent is None:
+        return (thread_id,)
+    return (*lineage(parent), thread_id)
 
 
 def prompt_id(thread_id: str, seq: int) -> str:
-    """Of the prompt that this record opens."""
+    """Return the id of the prompt that the record `seq` opens."""
     return f"{thread_id}@{seq}"
 
 

@@ -1,4 +1,7 @@
-"""Everything that can be sent to a thread. An `InputMessage` is what travels, and it is plain JSON."""
+"""Everything that can be sent to a thread. An `InputMessage` is what travels, and it is plain JSON.
+
+Inputs are stored in logs and queues, so a `kind`, a field's name and its default are all part of the stored format.
+"""
 
 from typing import Annotated, Literal, Self
 
@@ -13,18 +16,21 @@ from infinity_daemon.core.values import Image, Json, Text, Value
 
 
 class Start(Value):
-    """Makes a session."""
+    """The first input of a session, which makes it."""
 
     kind: Literal["start"] = "start"
     metadata: dict[Text, Json] = {}
 
 
 class UserMessage(Value):
+    """A message from the user."""
+
     kind: Literal["user_message"] = "user_message"
     text: Text
     images: tuple[Image, ...] = ()
     interrupt: bool = False
     output_schema: Json = None
+    """A JSON Schema that the final answer is to fit."""
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -34,36 +40,57 @@ class UserMessage(Value):
 
 
 class Answer(Value):
-    """To a prompt: the index of a choice, or the text that an "input" asks for. None takes the default."""
+    """The user's answer to a prompt."""
 
     kind: Literal["answer"] = "answer"
     prompt: Text
     selected: int | Text | None
+    """The index of a choice, or the text that an "input" asks for. None takes the default."""
 
 
 class Interrupt(Value):
-    """Cancels the round and the calls. Subscriptions and children go on."""
+    """A request to cancel the round and the calls. Subscriptions and children go on."""
 
     kind: Literal["interrupt"] = "interrupt"
 
 
 class Stop(Value):
+    """A request to cancel all work in this thread and below it."""
+
     kind: Literal["stop"] = "stop"
 
 
+class Resume(Value):
+    """A request to lift a pause or a failure, in this thread and below it."""
+
+    kind: Literal["resume"] = "resume"
+
+
+class SettleFailedEvents(Value):
+    """A request to run again, or to discard, the events whose threads have failed, in this thread and below it."""
+
+    kind: Literal["settle_failed_events"] = "settle_failed_events"
+    action: Literal["retry", "discard"]
+    call: Text | None = None
+    """The one subscription whose events are meant. None means all."""
+
+
 class Cancel(Value):
-    """Ends one call, sleep, subscription or timer, by the id that its wait has."""
+    """A request to end one call, sleep, subscription or timer."""
 
     kind: Literal["cancel"] = "cancel"
     call: Text
+    """The id that its wait has in the thread's status."""
 
 
 class Compact(Value):
+    """A request to summarise the older history, whatever its length."""
+
     kind: Literal["compact"] = "compact"
 
 
 class SetMetadata(Value):
-    """A value of None removes its key."""
+    """A change to the thread's metadata. A value of None removes its key."""
 
     kind: Literal["set_metadata"] = "set_metadata"
     values: dict[Text, Json]
@@ -73,16 +100,17 @@ class SetMetadata(Value):
 
 
 class ToolResult(Value):
-    """What a call gives back. `display` is for people only, in the form of RAP's `display_as`."""
+    """What a call gives back."""
 
     text: Text = ""
     error: bool = False
     images: tuple[Image, ...] = ()
     display: tuple[Json, ...] = ()
+    """What people are shown in place of the text, in the form of RAP's `display_as`."""
     subscription: bool = False
-    """Events will follow."""
+    """True if events will follow."""
     file: str | None = None
-    """Set by the system when `text` was too long to keep whole."""
+    """The session's file that has all of a text which was too long to keep whole. The system sets it."""
 
     @classmethod
     def failure(cls, reason: object) -> Self:
@@ -90,23 +118,27 @@ class ToolResult(Value):
 
 
 class CallResult(Value):
+    """The result of a call."""
+
     kind: Literal["call_result"] = "call_result"
     call: Text
     result: ToolResult
 
 
 class CallEvent(Value):
-    """An associative event goes into the subscribing thread; any other gets a child thread."""
+    """One event of a subscription."""
 
     kind: Literal["call_event"] = "call_event"
     call: Text
     result: ToolResult
     associative: bool = False
+    """True if the event goes into the subscribing thread. Any other gets a child thread."""
     final: bool = False
+    """True if the subscription ends with this event."""
 
 
 class CallLost(Value):
-    """Whatever was running this call or subscription is gone."""
+    """Word that whatever was running a call or subscription is gone."""
 
     kind: Literal["call_lost"] = "call_lost"
     call: Text
@@ -114,20 +146,20 @@ class CallLost(Value):
 
 
 class Question(Value):
-    """What a prompt asks. The answer to a choice goes to the tool that asked."""
+    """What a prompt asks."""
 
     kind: Literal["choice", "approval", "oauth", "input"]
     text: Text
     choices: tuple[Text, ...] = ()
     default: int = 0
     url: Text | None = None
-    """Where to sign in."""
+    """The address at which to sign in."""
     reply_to: Text | None = None
-    """Handed back to the tool with the answer."""
+    """A value that is handed back to the tool with the answer."""
 
 
 class CallQuestion(Value):
-    """Opens a prompt for a call, in place of any that it has. None withdraws it."""
+    """A tool's question about a call, in place of any that the call has. None withdraws it."""
 
     kind: Literal["call_question"] = "call_question"
     call: Text
@@ -135,6 +167,8 @@ class CallQuestion(Value):
 
 
 class ViewUpdate(Value):
+    """New content for one of the thread's views, which people see and the model does not."""
+
     kind: Literal["view_update"] = "view_update"
     view_type: Annotated[Text, Field(max_length=128)]
     content: Json
@@ -144,7 +178,7 @@ class ViewUpdate(Value):
 
 
 class Spawn(Value):
-    """Makes a child whose history is its parent's from record `keep_from` to record `base`, and then `opening`."""
+    """The first input of a child. Its history is its parent's records `keep_from` to `base`, and then `opening`."""
 
     kind: Literal["spawn"] = "spawn"
     base: int
@@ -152,9 +186,11 @@ class Spawn(Value):
     opening: Result | Event = Field(discriminator="kind")
     call: str
     turn: float
+    unattended: bool = False
+    """True if the parent's turn was not begun by a person."""
 
 
-class Note(Value):
+class ThreadMessage(Value):
     """Words between a parent and its child."""
 
     kind: Literal["note"] = "note"
@@ -163,21 +199,28 @@ class Note(Value):
 
 
 class Ended(Value):
+    """A child's last input to its parent."""
+
     kind: Literal["ended"] = "ended"
     child: str
     report: str | None
     spend: Spend
     descendants: tuple[str, ...] = ()
+    error: str | None = None
+    """Why the child failed, if it did."""
+
+    @classmethod
+    def failure(cls, child: str, error: str) -> Self:
+        """Return the ending of a child that cannot tell of it itself."""
+        return cls(child=child, report=failure_report(error), spend=Spend(), error=error)
 
 
-class Resume(Value):
-    """Lifts a pause, here and below."""
-
-    kind: Literal["resume"] = "resume"
+def failure_report(error: str) -> str:
+    return f"The thread failed: {error}"
 
 
 class Grant(Value):
-    """Tells a root that the user allowed this for the whole session."""
+    """Word to a root that the user has allowed something for the whole session."""
 
     kind: Literal["grant"] = "grant"
     grant: str
@@ -187,16 +230,16 @@ class Grant(Value):
 
 
 class Wake(Value):
-    """Has the thread look at the time. One that is stale or repeated does nothing."""
+    """A request to look at the time. One that is stale or repeated does nothing."""
 
     kind: Literal["wake"] = "wake"
     after_restart: bool = False
     at: float | None = None
-    """When it was to be delivered. A transport that is early is asked again."""
+    """The time at which it was to be delivered. A transport that is early is asked again."""
 
 
 class Later(Value):
-    """Has the thread keep a message until its time."""
+    """An input that the thread keeps until its time."""
 
     kind: Literal["later"] = "later"
     at: FiniteFloat
@@ -204,9 +247,9 @@ class Later(Value):
 
 
 Input = (
-    (Start | UserMessage | Answer | Interrupt | Stop | Cancel | Compact | SetMetadata)
+    (Start | UserMessage | Answer | Interrupt | Stop | Resume | SettleFailedEvents | Cancel | Compact | SetMetadata)
     | (CallResult | CallEvent | CallLost | CallQuestion | ViewUpdate)
-    | (Spawn | Note | Ended | Resume | Grant | Wake | Later)
+    | (Spawn | ThreadMessage | Ended | Grant | Wake | Later)
 )
 
 
@@ -219,5 +262,5 @@ class InputMessage(Value):
 
 
 def wake_up(thread_id: str, *, after_restart: bool = False) -> InputMessage:
-    """For a thread's own step. A repeat does no harm, so it needs no id."""
+    """Return an input that only starts a thread's step. A repeat does no harm, so it needs no id."""
     return InputMessage(thread_id=thread_id, content=Wake(after_restart=after_restart), id=None)

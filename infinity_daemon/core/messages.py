@@ -10,7 +10,7 @@ EVENT_TOOL = "receive_event__injected"
 
 
 class Call(Value):
-    """`id` is ours and `name` is one that every provider accepts."""
+    """A call that a reply makes. `id` is ours, and `name` is one that every provider accepts."""
 
     id: str
     name: str
@@ -44,6 +44,8 @@ class Assistant(Value):
     usage: Usage
     turn: float
     """The session's turn that this round counts toward."""
+    crowded: bool = False
+    """True if the history now fills so much of the window that an event's thread would have to compact it."""
 
 
 class Output(Value):
@@ -58,10 +60,11 @@ class Output(Value):
 
 
 class Result(Output):
-    """A call's one result. With `goes_on`, more may follow as events."""
+    """A call's one result."""
 
     kind: Literal["tool"] = "tool"
     goes_on: bool = False
+    """True if the call stays open, and more may follow as events."""
 
 
 class Event(Output):
@@ -77,7 +80,7 @@ class Event(Output):
 
 
 class Summary(Value):
-    """Stands in, for the model, for all messages before the record numbered `keep_from`."""
+    """A summary, which the model sees in place of all messages before the record numbered `keep_from`."""
 
     kind: Literal["summary"] = "summary"
     text: str
@@ -85,6 +88,7 @@ class Summary(Value):
     quotes: tuple[str, ...] = ()
     """Messages of the user that are kept word for word."""
     open_work: tuple[str, ...] = ()
+    """A line for each call, subscription and child that was open."""
     model: str
     usage: Usage
 
@@ -113,7 +117,7 @@ class Entry:
 class ModelMessage:
     """One message of a request. In a request's list of them:
 
-    - the first is the user's and the last is not the assistant's; a role may repeat;
+    - the first is the user's and the last is not the assistant's; any role but the assistant's may repeat;
     - an assistant message has text that is not blank, or calls, and each call's result follows it directly;
     - user and tool messages have text that is not blank, and images have their `data`.
     """
@@ -127,4 +131,4 @@ class ModelMessage:
     """The call that a tool message answers."""
     error: bool = False
     encoded: dict[Hashable, Any] = field(default_factory=dict, repr=False)
-    """For providers. The same object comes back in later requests, so it need be encoded only once."""
+    """A cache for providers. The same object comes back in later requests, so it need be encoded only once."""

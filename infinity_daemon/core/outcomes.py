@@ -1,11 +1,11 @@
-"""How effects turn out. These go back to their own thread within a step, and never travel."""
+"""How effects turn out. An outcome goes back to its own thread within a step, and never travels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from infinity_daemon.core.inputs import Question
 from infinity_daemon.core.messages import Assistant, Summary
-from infinity_daemon.core.records import Held
+from infinity_daemon.core.records import Held, SetAside
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,42 +20,66 @@ class Plan:
     question: Question | None = None
     grant: str | None = None
     arguments: dict[str, object] | None = None
+    """The arguments to run with, if those differ from what the model gave."""
+
+
+# The outcomes of a round. Each has the `request_seq` that the thread had when the round began.
 
 
 @dataclass(frozen=True, slots=True)
 class Replied:
-    cue: int
+    request_seq: int
     message: Assistant
     plans: Sequence[Plan]
+    """One for each of the message's calls."""
     open_threads: int
-    """In the whole session."""
+    """The number of open threads in the whole session."""
 
 
 @dataclass(frozen=True, slots=True)
-class Summarised:
-    cue: int
-    summary: Summary | None
+class Rewritten:
+    """A round that has changed the history that the model sees, and has not replied."""
+
+    request_seq: int
+    record: Summary | SetAside | None
+    """None if a summary was wanted and there was nothing to summarise."""
 
 
 @dataclass(frozen=True, slots=True)
 class ModelUnavailable:
-    cue: int
+    """A round that may succeed if it is tried again later."""
+
+    request_seq: int
     reason: str
-    retry_after_seconds: float | None
-    broken_reply: bool
+    retry_after_seconds: float | None = None
+    broken_reply: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRefused:
+    """A round that failed for its key, its model or its settings, and not for anything in the history."""
+
+    request_seq: int
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class Halted:
-    cue: int
+    """A round that ends in a pause or a failure."""
+
+    request_seq: int
     hold: Held
-    whatever_is_asked: bool = False
-    """The failure has nothing to do with this thread's history."""
+
+
+RoundOutcome = Replied | Rewritten | ModelUnavailable | ModelRefused | Halted
+
+
+# The outcomes of other effects
 
 
 @dataclass(frozen=True, slots=True)
 class Accepted:
-    """A tool has taken this call, or taken up this subscription again."""
+    """A tool has taken this call, or has taken up this subscription again."""
 
     call: str
 
@@ -70,13 +94,16 @@ class Unconfirmed:
 
 @dataclass(frozen=True, slots=True)
 class Delivered:
+    """The outbox items with these record numbers have been sent."""
+
     seqs: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Armed:
+    """The transport holds a timer for this time."""
+
     at: float
 
 
-RoundOutcome = Replied | Summarised | ModelUnavailable | Halted
 Outcome = RoundOutcome | Accepted | Unconfirmed | Delivered | Armed

@@ -1,20 +1,26 @@
-"""What a thread's log holds. One `Commit` is one line, and is stored whole or not at all."""
+"""What a thread's log holds. One `Commit` is one line, and is stored whole or not at all.
+
+Every later version must read these, so a `kind`, a field's name and its default never change. A new kind or field needs
+a new `FORMAT` once the current one has been released.
+"""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from infinity_daemon.core.holds import Why
 from infinity_daemon.core.inputs import InputMessage, Later, Question
-from infinity_daemon.core.messages import Event, Message, User
+from infinity_daemon.core.messages import Assistant, Event, Message, Summary, User
 from infinity_daemon.core.spend import Spend
-from infinity_daemon.core.values import Value
+from infinity_daemon.core.stages import Stage
+from infinity_daemon.core.values import Usage, Value
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Created(Value):
-    """A child's records are numbered on from its parent's, at the point where their histories part."""
+    """A thread's first record. A child's are numbered on from its parent's, at the point where their histories part."""
 
     kind: Literal["created"] = "created"
     format: int
@@ -22,27 +28,45 @@ class Created(Value):
     call: str | None = None
     """The parent's call that led to this thread."""
     turn: float = 0
+    unattended: bool = False
 
 
-class Noted(Value):
+class MetadataChanged(Value):
     kind: Literal["noted"] = "noted"
     values: dict[str, Any]
 
 
-class Viewed(Value):
+class ViewChanged(Value):
     kind: Literal["viewed"] = "viewed"
     view_type: str
     content: Any
 
 
 class Granted(Value):
+    """Something that the user has allowed for the whole session."""
+
     kind: Literal["granted"] = "granted"
     grant: str
 
 
-# Calls
+class SetAside(Value):
+    """Content that a provider always rejects. The log keeps it, and the model gets a note in its place."""
 
-Stage = Literal["approval", "started", "accepted", "asleep", "subscribed", "unknown", "closed"]
+    kind: Literal["set_aside"] = "set_aside"
+    messages: tuple[int, ...] = ()
+    """The numbers of the messages that are left out whole."""
+    images: tuple[int, ...] = ()
+    """The numbers of the messages that lose only their images."""
+    model: str
+    usage: Usage
+    """What it took to find them."""
+
+
+Charged = Assistant | Summary | SetAside
+"""The records that say what a model was paid."""
+
+
+# Calls
 
 
 class Schedule(Value):
@@ -51,7 +75,7 @@ class Schedule(Value):
 
 
 class CallState(Value):
-    """Where a call stands, in place of its last such record. "started" is stored before any of a tool's code runs."""
+    """Where a call stands, in place of its last such record."""
 
     kind: Literal["call"] = "call"
     call: str
@@ -60,25 +84,41 @@ class CallState(Value):
     repeatable: bool = False
     durable: bool = False
     host: str | None = None
-    """The run of the system that took it on. Unless it is durable, it dies with that run."""
+    """The boot id of the system that took the call on. Unless it is durable, the call dies with that system."""
     repeats: int = 0
     due: float | None = None
     schedule: Schedule | None = None
     question: Question | None = None
     prompt: str | None = None
+    """The id of the prompt that shows `question`."""
     grant: str | None = None
-    """What "allow for this session" allows."""
+    """What "allow for this session" would allow."""
     arguments: dict[str, Any] | None = None
-    """What was approved, if that differs from what the model gave."""
+    """The arguments that the call runs with, if those differ from what the model gave."""
+    overdue: bool = False
+    """True once the model has been told that the tool is silent."""
 
 
 # Inputs that have to wait
 
-Lane = Literal["user", "event", "thread", "early"]
+Lane = Literal["user", "event", "thread", "early", "failed"]
+"""What a queued input is:
+
+- "user": a message from the user;
+- "event": an event for this thread itself;
+- "thread": an event that is to get a child thread;
+- "early": an event that has come ahead of its subscription's result;
+- "failed": an event whose thread has failed, and that is kept until the user retries or discards it.
+"""
+
+
+def queue_name(lane: Lane, call_id: str) -> str:
+    """Return the name of a subscription's own queue in a lane. With one each, no backlog holds up another's events."""
+    return f"{lane} {call_id}"
 
 
 class Queued(Value):
-    """Lanes: a user's message; an event for this thread; one for a child of its own; one ahead of its confirmation."""
+    """An input that waits."""
 
     kind: Literal["queued"] = "queued"
     lane: Lane
@@ -86,9 +126,16 @@ class Queued(Value):
     associative: bool = False
     final: bool = False
 
+    @property
+    def queue(self) -> str:
+        """The name of the queue that it waits in."""
+        if self.lane == "event" or isinstance(self.message, User):
+            return self.lane
+        return queue_name(self.lane, self.message.call)
+
 
 class Dequeued(Value):
-    """These queued inputs and timers, named by their records' numbers, have been taken or dropped."""
+    """The end of the queued inputs and timers with these record numbers: they have been taken or dropped."""
 
     kind: Literal["dequeued"] = "dequeued"
     seqs: tuple[int, ...]
@@ -98,6 +145,8 @@ class Dequeued(Value):
 
 
 class Child(Value):
+    """An open child, in place of its last such record."""
+
     kind: Literal["child"] = "child"
     id: str
     call: str
@@ -110,23 +159,31 @@ class ChildEnded(Value):
     id: str
     spend: Spend
     descendants: tuple[str, ...] = ()
+    error: str | None = None
+    """Why it failed, if it did."""
 
 
 # The outbox: each of these is owed from its commit until a `Sent` names it.
 
 
 class Deliver(Value):
+    """An input for another thread."""
+
     kind: Literal["deliver"] = "deliver"
     message: InputMessage
 
 
 class CancelCall(Value):
+    """Word to a tool that a call is no longer wanted."""
+
     kind: Literal["cancel_call"] = "cancel_call"
     call: str
     tool: str
 
 
 class SendAnswer(Value):
+    """The user's answer, for the tool that asked."""
+
     kind: Literal["send_answer"] = "send_answer"
     call: str
     tool: str
@@ -135,6 +192,8 @@ class SendAnswer(Value):
 
 
 class AnnounceClose(Value):
+    """Word to the tool servers that this thread has closed."""
+
     kind: Literal["announce_close"] = "announce_close"
 
 
@@ -142,7 +201,7 @@ About = Literal["finished", "failed", "paused", "needs_input", "message"]
 
 
 class Notice(Value):
-    """For a user who is not watching. Two with one `id` say the same."""
+    """A notification for the user. Two with one `id` say the same."""
 
     kind: Literal["notice"] = "notice"
     about: About
@@ -150,10 +209,12 @@ class Notice(Value):
     id: str
 
 
-Owed = Deliver | CancelCall | SendAnswer | AnnounceClose | Notice
+OutboxItem = Deliver | CancelCall | SendAnswer | AnnounceClose | Notice
 
 
 class Sent(Value):
+    """The end of the outbox items with these record numbers."""
+
     kind: Literal["sent"] = "sent"
     seqs: tuple[int, ...]
 
@@ -162,27 +223,32 @@ class Sent(Value):
 
 
 class Held(Value):
-    """No rounds until a `Released`. A child is "closing" while its own children end, with its report as `reason`."""
+    """A hold on the thread's rounds. `holds.py` has the table of them."""
 
     kind: Literal["held"] = "held"
-    why: Literal["retry", "parked", "paused", "failed", "stopped", "closing", "closed"]
+    why: Why
     reason: str | None = None
+    """The cause, or the report of a child that is closing."""
     until: float | None = None
     broken_reply: bool = False
+    error: str | None = None
+    """Why a child that is closing or closed has failed, if it has."""
 
 
 class Released(Value):
+    """The end of a hold."""
+
     kind: Literal["released"] = "released"
 
 
-class Rested(Value):
-    """The messages so far get no reply."""
+class ReplyWaived(Value):
+    """A mark that the messages so far get no reply."""
 
     kind: Literal["rested"] = "rested"
 
 
 class WillClose(Value):
-    """The child closes once the other calls of its last reply have results."""
+    """A child's wish to close, once the other calls of its last reply have results."""
 
     kind: Literal["will_close"] = "will_close"
     report: str | None
@@ -194,41 +260,59 @@ class SummaryWanted(Value):
 
 
 class Alarm(Value):
-    """The thread's nearest deadline. `armed` says that a transport holds a timer for it."""
+    """The thread's nearest deadline."""
 
     kind: Literal["alarm"] = "alarm"
     at: float | None
     armed: bool = False
+    """True once a transport holds a timer for it."""
 
 
 class Restarted(Value):
+    """A mark that a restart has cut a round off."""
+
     kind: Literal["restarted"] = "restarted"
 
 
+class ClockSetBack(Value):
+    """A mark that the times before this record came from a clock which was ahead."""
+
+    kind: Literal["clock_set_back"] = "clock_set_back"
+
+
 class Gap(Value):
-    """Holds the number of a record that was lost to damage."""
+    """A stand-in that holds the number of a record which was lost to damage."""
 
     kind: Literal["gap"] = "gap"
 
 
 Record = (
     Message
-    | (Created | Noted | Viewed | Granted | CallState | Queued | Later | Dequeued | Child | ChildEnded)
-    | (Owed | Sent | Held | Released | Rested | WillClose | SummaryWanted | Alarm | Restarted | Gap)
+    | (Created | MetadataChanged | ViewChanged | Granted | SetAside | CallState | Queued | Later | Dequeued)
+    | (Child | ChildEnded | OutboxItem | Sent)
+    | (Held | Released | ReplyWaived | WillClose | SummaryWanted | Alarm | Restarted | ClockSetBack | Gap)
 )
 
 
 class Commit(Value):
-    """`seq` numbers the first record, and the others follow on. `inputs` has the ids of the inputs that it took."""
+    """The records of one decision."""
 
     seq: int
+    """The number of the first record. The others follow on."""
     at: float
     inputs: tuple[str, ...] = ()
+    """The ids of the inputs that it took."""
     records: Annotated[tuple[Annotated[Record, Field(discriminator="kind")], ...], Field(min_length=1)]
 
     @property
     def last(self) -> int:
+        """The number of the last record."""
         return self.seq + len(self.records) - 1
+
+    @property
+    def is_first(self) -> bool:
+        """True if the thread begins with this commit."""
+        return isinstance(self.records[0], Created)
 
     def numbered(self) -> Iterator[tuple[int, Record]]:
         return enumerate(self.records, self.seq)

@@ -1,74 +1,127 @@
 """What threads have used, and the limits on it."""
 
-from typing import Annotated
+from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
 from infinity_daemon.core.values import Usage, Value
 
 DAY_SECONDS = 86_400
+REMEMBERED_DAYS = 3
 
 
 class Limits(Value):
-    """Each holds for one session, across its whole tree of threads."""
+    """The limits of one session, across its whole tree of threads."""
 
     rounds_per_turn: Annotated[int, Field(ge=1)] = 200
-    """Model rounds since a user message, an outside event or a sleep of a minute."""
+    """The most model rounds since a user message, an outside event or a sleep of a minute."""
     session_cost_per_day: Annotated[float, Field(gt=0)] = 100
-    """US dollars."""
+    """The daily budget, in US dollars."""
     session_tokens_per_day: Annotated[int, Field(ge=1)] = 50_000_000
-    """Of models with no known price."""
+    """The daily budget for models with no known price."""
     thread_depth: Annotated[int, Field(ge=0, le=16)] = 5
     open_threads: Annotated[int, Field(ge=1)] = 64
     event_threads: Annotated[int, Field(ge=1)] = 8
-    """How many of one thread's events are handled at once. The rest queue."""
+    """The most events of one subscription that are handled at once. The rest queue."""
     queued_inputs: Annotated[int, Field(ge=1)] = 10_000
-    """For each thread."""
+    """The most inputs that wait in one thread."""
     subscriptions: Annotated[int, Field(ge=1)] = 100
-    """For each thread."""
+    """The most subscriptions of one thread."""
+    unanswered_call_hours: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 6
+    """How long a tool may stay silent after it has taken a call, before the model and the user are told."""
 
 
 def day_of(at: float) -> int:
+    """Return the number of the UTC day that holds this time."""
     return int(at // DAY_SECONDS)
 
 
-class Spend(Value):
-    """Usage in all, and the part of it that fell in the latest turn and on the latest day (UTC)."""
+def next_midnight(now: float) -> float:
+    return (day_of(now) + 1) * DAY_SECONDS
 
-    usage: Usage = Usage()
-    turn: float = 0
-    """When the latest turn began."""
-    rounds: int = 0
-    day: int = 0
+
+class DayTotal(NamedTuple):
+    """What counts against a daily budget: dollars, and the tokens of models with no price."""
+
     cost: float = 0
     tokens: int = 0
 
     @classmethod
-    def of(cls, usage: Usage, at: float, turn: float = 0, rounds: int = 0) -> "Spend":
-        cost, tokens = usage.cost or 0, usage.unpriced_tokens
-        return cls(usage=usage, turn=turn, rounds=rounds, day=day_of(at), cost=cost, tokens=tokens)
+    def of(cls, usage: Usage) -> "DayTotal":
+        return cls(usage.cost or 0, usage.unpriced_tokens)
 
-    def __add__(self, other: "Spend") -> "Spend":
-        turn, day = max(self.turn, other.turn), max(self.day, other.day)
-        return Spend(
-            usage=self.usage + other.usage,
-            turn=turn,
-            rounds=self.rounds * (self.turn == turn) + other.rounds * (other.turn == turn),
-            day=day,
-            cost=self.cost * (self.day == day) + other.cost * (other.day == day),
-            tokens=self.tokens * (self.day == day) + other.tokens * (other.day == day),
-        )
+    def plus(self, other: "DayTotal") -> "DayTotal":
+        return DayTotal(self.cost + other.cost, self.tokens + other.tokens)
 
-    def over_today(self, now: float, scope: str, cost: float, tokens: int) -> str | None:
-        """Why no more may be spent today, if so. `scope` is "session" or "daemon", as in the settings' names."""
-        if self.day != day_of(now) or (self.cost < cost and self.tokens < tokens):
+    def why_over(self, budget: "DayTotal", scope: str) -> str | None:
+        """Return why no more may be spent today, if so. `scope` is "session" or "daemon", as in the settings."""
+        if self.cost >= budget.cost:
+            used = f"${self.cost:.2f}"
+            setting = f"limits.{scope}_cost_per_day"
+        elif self.tokens >= budget.tokens:
+            used = f"{self.tokens:,} tokens"
+            setting = f"limits.{scope}_tokens_per_day"
+        else:
             return None
-        used, unit = (f"${self.cost:.2f}", "cost") if self.cost >= cost else (f"{self.tokens:,} tokens", "tokens")
         return (
-            f"This {scope} has used {used} today, which reaches limits.{scope}_{unit}_per_day. "
+            f"This {scope} has used {used} today, which reaches {setting}. "
             "Work goes on at midnight UTC, or once you raise the limit and send a message."
         )
 
 
-def next_day(now: float) -> float:
-    return (day_of(now) + 1) * DAY_SECONDS
+class Spend(Value):
+    """The totals that a child hands to its parent when it ends."""
+
+    usage: Usage = Usage()
+    turn: float = 0
+    """The latest turn in which it took a round."""
+    rounds: int = 0
+    """The rounds that it took in that turn."""
+    day: int = 0
+    """The day on which it ended. `cost` and `tokens` are that day's."""
+    cost: float = 0
+    tokens: int = 0
+
+
+@dataclass(slots=True)
+class Tally:
+    """A thread's running totals, with those of its descendants that have ended."""
+
+    usage: Usage = field(default_factory=Usage)
+    turn: float = 0
+    """The latest turn in which a round was taken. A turn is named by the time at which it began."""
+    rounds: int = 0
+    """The rounds that were taken in that turn."""
+    days: dict[int, DayTotal] = field(default_factory=dict)
+    """The totals of the days that were last added to. With several, today's survives a clock that jumps and returns."""
+
+    def add_usage(self, usage: Usage, at: float) -> None:
+        self.usage += usage
+        self._add_to_day(day_of(at), DayTotal.of(usage))
+
+    def add_rounds(self, turn: float, rounds: int) -> None:
+        if turn > self.turn:
+            self.turn = turn
+            self.rounds = rounds
+        elif turn == self.turn:
+            self.rounds += rounds
+
+    def add_spend(self, spend: Spend) -> None:
+        self.usage += spend.usage
+        self.add_rounds(spend.turn, spend.rounds)
+        self._add_to_day(spend.day, DayTotal(spend.cost, spend.tokens))
+
+    def today(self, now: float) -> DayTotal:
+        return self.days.get(day_of(now), DayTotal())
+
+    def as_spend(self, now: float) -> Spend:
+        cost, tokens = self.today(now)
+        return Spend(usage=self.usage, turn=self.turn, rounds=self.rounds, day=day_of(now), cost=cost, tokens=tokens)
+
+    def _add_to_day(self, day: int, total: DayTotal) -> None:
+        before = self.days.pop(day, None)
+        self.days[day] = before.plus(total) if before else total
+        if len(self.days) > REMEMBERED_DAYS:
+            least_recent = next(iter(self.days))
+            del self.days[least_recent]

@@ -1,24 +1,43 @@
 """What a thread and a session look like from outside. All of it is derived from the threads' states."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from infinity_daemon.core.ids import parent_of
-from infinity_daemon.core.thread import Thread
+from infinity_daemon.core.ids import parent_of, tree_order
+from infinity_daemon.core.messages import Event
+from infinity_daemon.core.records import queue_name
+from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.core.values import Frozen, Usage
 
 Status = Literal["needs_input", "running", "paused", "failed", "stopped", "waiting", "idle", "closed"]
 URGENCY: tuple[Status, ...] = ("needs_input", "running", "paused", "failed", "stopped", "waiting", "idle", "closed")
+"""A session has the most urgent status among its open threads."""
 
 
 class Wait(Frozen):
+    """One thing that a thread waits for."""
+
     kind: Literal["call", "sleep", "subscription", "child", "prompt", "timer", "provider"]
     id: str
     name: str | None = None
     until: float | None = None
 
 
+class Backlog(Frozen):
+    """The events of one subscription that have no thread."""
+
+    call: str
+    """The subscription's id. The subscription itself may have ended."""
+    name: str
+    queued: int
+    """The events that wait for their turn."""
+    failed: int
+    """The events whose threads have failed, and that are kept until they are retried or discarded."""
+
+
 class Prompt(Frozen):
+    """An open question to the user."""
+
     id: str
     thread_id: str
     kind: Literal["choice", "approval", "oauth", "input"]
@@ -35,6 +54,7 @@ class ThreadStatus(Frozen):
     error: str | None = None
     seq: int = 0
     waits: tuple[Wait, ...] = ()
+    backlogs: tuple[Backlog, ...] = ()
 
 
 class SessionStatus(Frozen):
@@ -48,96 +68,151 @@ class SessionStatus(Frozen):
     metadata: dict[str, Any]
     usage: Usage
     threads: tuple[ThreadStatus, ...]
+    """The open threads, and the latest to have ended."""
     prompts: tuple[Prompt, ...]
+
+    @property
+    def failed_events(self) -> int:
+        return sum(backlog.failed for thread in self.threads for backlog in thread.backlogs)
+
+
+# One thread
 
 
 def prompts(thread: Thread) -> Iterator[Prompt]:
     for call in thread.calls.values():
-        if (question := call.state.question) and call.state.prompt:
+        question = call.state.question
+        if question and call.state.prompt:
             fields = {name: value for name, value in question if name != "reply_to"}
             yield Prompt(id=call.state.prompt, thread_id=thread.id, **fields)
 
 
+def thread_status(thread: Thread) -> ThreadStatus:
+    waits = tuple(_waits(thread))
+    error = None
+    if thread.hold:
+        error = thread.hold.error if thread.is_closed else thread.hold.reason
+    return ThreadStatus(
+        id=thread.id,
+        parent=parent_of(thread.id),
+        status=_status(thread, waits),
+        error=error,
+        seq=thread.seq,
+        waits=waits,
+        backlogs=tuple(_backlogs(thread)),
+    )
+
+
+def _status(thread: Thread, waits: Sequence[Wait]) -> Status:
+    why = thread.hold.why if thread.hold else None
+    if any(wait.kind == "prompt" for wait in waits):
+        return "needs_input"
+    if thread.needs_model:
+        return "running"
+    if why == "paused" or why == "failed":
+        return why
+    if thread.outbox or why in ("retry", "closing") or (why is None and "user" in thread.queues):
+        return "running"
+    if why == "stopped" or why == "closed":
+        return why
+    return "waiting" if waits else "idle"
+
+
 def _waits(thread: Thread) -> Iterator[Wait]:
     for call in thread.calls.values():
-        state = call.state
-        if state.prompt:
-            yield Wait(kind="prompt", id=call.id, name=call.name)
-        elif state.stage == "subscribed":
-            yield Wait(kind="subscription", id=call.id, name=call.name, until=state.due)
-        elif state.stage != "unknown":
-            yield Wait(kind="sleep" if state.passive else "call", id=call.id, name=call.name, until=state.due)
-    yield from (Wait(kind="child", id=child) for child in thread.children)
-    yield from (Wait(kind="timer", id=str(seq), until=timer.at) for seq, timer in thread.timers.items())
+        if call.stage != "unknown" or call.state.prompt:
+            yield _wait_for(call)
+    for child_id in thread.children:
+        yield Wait(kind="child", id=child_id)
+    for seq, timer in thread.timers.items():
+        yield Wait(kind="timer", id=str(seq), until=timer.at)
     if thread.hold and thread.hold.why == "parked":
         yield Wait(kind="provider", id=thread.id, until=thread.hold.until)
 
 
-def thread_status(thread: Thread) -> ThreadStatus:
-    waits, hold = tuple(_waits(thread)), thread.hold
-    why = hold and hold.why
-    status: Status
-    if any(wait.kind == "prompt" for wait in waits):
-        status = "needs_input"
-    elif why == "paused" or why == "failed":
-        status = "running" if thread.needs_model else why
-    elif thread.needs_model or thread.outbox or why in ("retry", "closing") or (not why and "user" in thread.queues):
-        status = "running"
-    elif why == "stopped" or why == "closed":
-        status = why
-    else:
-        status = "waiting" if waits else "idle"
-    error = hold.reason if hold and not thread.is_closed else None
-    parent = parent_of(thread.id)
-    return ThreadStatus(id=thread.id, parent=parent, status=status, error=error, seq=thread.seq, waits=waits)
+def _wait_for(call: OpenCall) -> Wait:
+    state = call.state
+    if state.prompt:
+        return Wait(kind="prompt", id=call.id, name=call.name)
+    if state.stage == "subscribed":
+        return Wait(kind="subscription", id=call.id, name=call.name, until=state.due)
+    return Wait(kind="sleep" if state.passive else "call", id=call.id, name=call.name, until=state.due)
 
 
-class Glimpse(NamedTuple):
-    """What a session's status needs from one of its threads, as of one commit."""
+def _backlogs(thread: Thread) -> Iterator[Backlog]:
+    tools_by_call = {}
+    for queue in thread.queues.values():
+        oldest = next(iter(queue.values()))
+        if oldest.lane in ("thread", "failed") and isinstance(oldest.message, Event):
+            tools_by_call[oldest.message.call] = oldest.message.tool
+    for call_id, tool in tools_by_call.items():
+        queued = len(thread.queues.get(queue_name("thread", call_id), ()))
+        failed = len(thread.queues.get(queue_name("failed", call_id), ()))
+        yield Backlog(call=call_id, name=tool, queued=queued, failed=failed)
+
+
+# A session
+
+
+class ThreadSummary(NamedTuple):
+    """What a session's status needs from one of its open threads, as of one commit."""
 
     status: ThreadStatus
     updated: float = 0
     usage: Usage = Usage()
     prompts: tuple[Prompt, ...] = ()
-    ended: tuple[str, ...] = ()
+    ended: tuple[ThreadStatus, ...] = ()
 
     @classmethod
-    def of(cls, thread: Thread) -> "Glimpse":
+    def of(cls, thread: Thread) -> "ThreadSummary":
         return cls(
             status=thread_status(thread),
             updated=thread.updated,
             usage=thread.spend.usage,
             prompts=tuple(prompts(thread)),
-            ended=tuple(thread.ended),
+            ended=tuple(_ended_status(thread_id, error) for thread_id, error in thread.ended.items()),
         )
 
 
-def session_status(root: Thread, tree: Sequence[Glimpse]) -> SessionStatus:
-    """`tree` has the root, and then each thread that its parent still lists as open."""
-    # A closed thread in there has an ending on its way to the parent, which will wake.
-    statuses: list[Status] = ["running" if g.status.status == "closed" else g.status.status for g in tree]
-    threads = {id: ThreadStatus(id=id, parent=parent_of(id), status="closed") for g in tree for id in g.ended}
-    threads |= {g.status.id: g.status for g in tree}
+def _ended_status(thread_id: str, error: str | None) -> ThreadStatus:
+    return ThreadStatus(id=thread_id, parent=parent_of(thread_id), status="closed", error=error)
+
+
+def session_status(root: Thread, tree: Sequence[ThreadSummary]) -> SessionStatus:
+    """Return a session's status. `tree` has the root, and then each thread that its parent still lists as open."""
+    open_threads = [summary.status for summary in tree]
+    threads = {ended.id: ended for summary in tree for ended in summary.ended}
+    threads |= {thread.id: thread for thread in open_threads}
+    # A closed thread in the tree has an ending on its way to the parent, which will wake.
+    statuses: list[Status] = ["running" if thread.status == "closed" else thread.status for thread in open_threads]
     return SessionStatus(
         id=root.id,
-        status=min(statuses, key=URGENCY.index),
-        error=next((g.status.error for g in tree if g.status.error), None),
+        status=_most_urgent(statuses),
+        error=_first_error(open_threads),
         created=root.created,
-        updated=max(g.updated for g in tree),
+        updated=max(summary.updated for summary in tree),
         opening=root.opening or "",
         metadata=root.metadata,
-        usage=sum((g.usage for g in tree[1:]), tree[0].usage),
-        threads=tuple(threads[id] for id in sorted(threads, key=lambda id: [int(n) for n in id.split(".")[1:]])),
-        prompts=tuple(prompt for g in tree for prompt in g.prompts),
+        usage=sum((summary.usage for summary in tree[1:]), tree[0].usage),
+        threads=tuple(threads[thread_id] for thread_id in sorted(threads, key=tree_order)),
+        prompts=tuple(prompt for summary in tree for prompt in summary.prompts),
     )
 
 
 def overruled(session: SessionStatus, thread_id: str, status: Status, error: str | None) -> SessionStatus:
-    """With what a transport knows of one thread: that an input is on its way, or that its steps fail."""
+    """Return the status with what no log shows of one thread: that its steps fail, or that an input is coming."""
     change = {"status": status, "error": error}
-    threads = [t.model_copy(update=change) if t.id == thread_id else t for t in session.threads]
-    statuses = [status, *(t.status for t in threads if t.status != "closed")]
-    statuses += ["needs_input"] if session.prompts else []
-    error = error or next((thread.error for thread in threads if thread.error), None)
-    whole = min(statuses, key=URGENCY.index)
-    return session.model_copy(update={"status": whole, "error": error, "threads": tuple(threads)})
+    threads = [thread.model_copy(update=change) if thread.id == thread_id else thread for thread in session.threads]
+    statuses = [status, *(thread.status for thread in threads)]
+    if session.prompts:
+        statuses.append("needs_input")
+    whole = {"status": _most_urgent(statuses), "error": error or _first_error(threads), "threads": tuple(threads)}
+    return session.model_copy(update=whole)
+
+
+def _most_urgent(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=URGENCY.index)
+
+
+def _first_error(threads: Iterable[ThreadStatus]) -> str | None:
+    return next((thread.error for thread in threads if thread.error and thread.status != "closed"), None)

@@ -1,40 +1,65 @@
-"""A thread's state, as a fold over its records. It holds no history, so it stays small however long the log grows."""
+"""A thread's state, as a fold over its records. It holds no history, so it stays small however long the log grows.
+
+A checkpoint is a copy of this state, so any change to a field or to the fold needs a new `CHECKPOINT_VERSION`.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, assert_never
 
 from infinity_daemon.core import records as r
-from infinity_daemon.core.inputs import Later, Note
+from infinity_daemon.core.holds import HOLDS
+from infinity_daemon.core.ids import child_number
+from infinity_daemon.core.inputs import Later, Spawn, ThreadMessage
 from infinity_daemon.core.messages import Assistant, Event, Result, Summary, User
-from infinity_daemon.core.spend import Spend
+from infinity_daemon.core.spend import Tally
+from infinity_daemon.core.stages import STAGES, Stage
 from infinity_daemon.core.values import clip
 
+CHECKPOINT_VERSION = 2
 REMEMBERED_IDS = 2_000
 REMEMBERED_CHILDREN = 50
+LONGEST_OPENING = 4_000
 REAL_SLEEP_SECONDS = 60
+"""A sleep of at least this long begins a new turn. Shorter ones in a loop count as one turn, and so meet its limit."""
+CLOCK_SLACK_SECONDS = 3_600
+"""A clock that goes back by less than this is waited for. Otherwise a schedule could run twice for one time."""
 
 
 @dataclass(slots=True)
 class OpenCall:
+    """A call, sleep or subscription that has not ended."""
+
     name: str
-    arguments: dict[str, Any]
-    opened_at: float
+    given_arguments: dict[str, Any]
+    """The arguments as the model gave them."""
     state: r.CallState
+    opened_at: float
+    changed_at: float
+    """The time of its latest `CallState`."""
     answered: bool = False
-    """The history has a result for it, which may be a placeholder."""
+    """True once the history has a result for it, which may be a placeholder."""
 
     @property
     def id(self) -> str:
         return self.state.call
 
     @property
-    def is_running(self) -> bool:
-        return self.state.stage in ("started", "accepted")
+    def stage(self) -> Stage:
+        return self.state.stage
 
     @property
-    def needs_host(self) -> bool:
-        """It would end if this process did."""
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that it runs with."""
+        return self.given_arguments if self.state.arguments is None else self.state.arguments
+
+    @property
+    def is_running(self) -> bool:
+        return STAGES[self.state.stage].is_running
+
+    @property
+    def needs_process(self) -> bool:
+        """True if the call would end with the process that has it."""
         stage = self.state.stage
         return stage == "started" or (stage in ("accepted", "subscribed") and not self.state.durable)
 
@@ -45,46 +70,70 @@ class Thread:
     seq: int = 0
     """The number of the latest record."""
     base: int = 0
-    """Records up to this number are in the parent's log."""
+    """The number of the last record that is in the parent's log, and not in this thread's own."""
     created: float = 0
     updated: float = 0
     metadata: dict[str, Any] = field(default_factory=dict)
     views: dict[str, Any] = field(default_factory=dict)
     grants: list[str] = field(default_factory=list)
     seen: dict[str, None] = field(default_factory=dict)
+    """The ids of the latest inputs, oldest first."""
+
+    # What the thread is for
 
     opening: str | None = None
-    """The start of the first message: what the thread is for."""
+    """The start of the first message."""
     origin: str | None = None
+    """The parent's call that led to this thread."""
     handles_event: bool = False
-    has_written: bool = False
-    """To its parent or a child, who may write back."""
+    expects_reply: bool = False
+    """True once this thread has sent a message to its parent or a child, who may write back."""
     last_words: str = ""
+    """A child's latest reply, which is its report if it closes now."""
     will_close: r.WillClose | None = None
 
+    # What the model is owed
+
     keep_from: int = 0
+    """The number of the first record that no summary has replaced."""
     needs_reply: bool = False
     wants_summary: bool = False
-    cue: int = 0
-    """The latest record that bears on what the model is asked. A reply to an older cue is out of date."""
+    is_crowded: bool = False
+    """True if the history should be compacted before event threads inherit it."""
+    request_seq: int = 0
+    """The number of the latest record that bears on what the model is asked. A reply to an older one is stale."""
     hold: r.Held | None = None
-    alarm: r.Alarm = field(default_factory=lambda: r.Alarm(at=None))
 
+    # What it waits for
+
+    alarm: r.Alarm = field(default_factory=lambda: r.Alarm(at=None))
     calls: dict[str, OpenCall] = field(default_factory=dict)
-    queues: dict[r.Lane, dict[int, r.Queued]] = field(default_factory=dict)
-    queued_text: int = 0
+    queues: dict[str, dict[int, r.Queued]] = field(default_factory=dict)
+    """The inputs that wait, by `Queued.queue` and then by record number. No queue is empty."""
+    queued_characters: int = 0
     timers: dict[int, Later] = field(default_factory=dict)
-    outbox: dict[int, r.Owed] = field(default_factory=dict)
+    outbox: dict[int, r.OutboxItem] = field(default_factory=dict)
+
+    # Its children
+
     children: dict[str, r.Child] = field(default_factory=dict)
+    child_events: dict[str, Event] = field(default_factory=dict)
+    """The event that each open event thread handles, so that it can be kept if that thread fails."""
     spawned: int = 0
-    ended: list[str] = field(default_factory=list)
+    ended: dict[str, str | None] = field(default_factory=dict)
+    """The latest descendants to end, each with its error if it failed."""
+
+    # What it has used
 
     turn: float = 0
-    spend: Spend = field(default_factory=Spend)
-    """Its own, and that of its descendants that have ended."""
+    is_unattended: bool = False
+    """True if no person began the current turn, and so none is there to see it fail."""
+    spend: Tally = field(default_factory=Tally)
     failures: int = 0
+    """The tries in a row that the provider has failed."""
     broken_replies: int = 0
     restarts: int = 0
+    """The restarts in a row that have cut its round off."""
 
     @property
     def is_child(self) -> bool:
@@ -92,29 +141,38 @@ class Thread:
 
     @property
     def is_closed(self) -> bool:
-        return self.hold is not None and self.hold.why in ("closing", "closed")
+        return self.hold is not None and HOLDS[self.hold.why].is_final
 
     @property
     def unanswered(self) -> list[OpenCall]:
         return [call for call in self.calls.values() if not call.answered]
 
     @property
-    def owes_reply(self) -> bool:
-        return self.needs_reply and self.hold is None and not (self.calls and self.unanswered)
-
-    @property
     def needs_model(self) -> bool:
+        """True if a round is owed, for a summary or for a reply."""
         if self.wants_summary:
-            return self.hold is None or self.hold.why in ("failed", "stopped")
-        return self.owes_reply
+            return self.hold is None or HOLDS[self.hold.why].allows_summary
+        if not self.needs_reply or self.hold is not None:
+            return False
+        return not self.calls or not self.unanswered
 
     @property
     def is_busy(self) -> bool:
-        """A restart has to look at it."""
-        return self.needs_model or bool(self.outbox) or any(call.needs_host for call in self.calls.values())
+        """True if a restart has to look at the thread."""
+        return self.needs_model or bool(self.outbox) or any(call.needs_process for call in self.calls.values())
 
-    def calls_at(self, stage: r.Stage) -> list[OpenCall]:
+    def is_from_future(self, now: float) -> bool:
+        """Return whether the clock has been set back since the latest commit."""
+        return self.updated > now + CLOCK_SLACK_SECONDS
+
+    def calls_at(self, stage: Stage) -> list[OpenCall]:
         return [call for call in self.calls.values() if call.state.stage == stage]
+
+    def event_threads_of(self, call_id: str) -> int:
+        """Return how many of a subscription's events are being handled."""
+        return sum(child.for_event and child.call == call_id for child in self.children.values())
+
+    # The fold
 
     def replay(self, commit: r.Commit) -> None:
         self.seq = commit.seq - 1
@@ -122,9 +180,10 @@ class Thread:
         for record in commit.records:
             self.apply(record, commit.at)
 
-    def remember(self, ids: Iterable[str]) -> None:
-        for id in ids:
-            self.seen[id] = None
+    def remember(self, input_ids: Iterable[str]) -> None:
+        for input_id in input_ids:
+            self.seen[input_id] = None
+        # Trimming copies all ids, so it waits until a quarter more have come.
         if len(self.seen) > REMEMBERED_IDS * 1.25:
             self.seen = dict.fromkeys(list(self.seen)[-REMEMBERED_IDS:])
 
@@ -133,97 +192,162 @@ class Thread:
         self.updated = at
         match record:
             case User() | Result() | Event():
-                self._hear(record, at)
+                self._apply_message(record, at)
             case Assistant():
-                self._progress()
-                self.needs_reply = False
-                self.last_words = record.text if self.is_child else ""
-                self.spend += Spend.of(record.usage, at, record.turn, rounds=1)
-                for made in record.calls:
-                    state = r.CallState(call=made.id, stage="approval")
-                    self.calls[made.id] = OpenCall(made.name, made.arguments, at, state)
-            case Summary():
-                self._progress()
-                self.keep_from, self.wants_summary = record.keep_from, False
-                self.spend += Spend.of(record.usage, at)
+                self._apply_reply(record, at)
             case r.CallState():
-                if record.stage == "closed":
-                    self.calls.pop(record.call, None)
-                elif call := self.calls.get(record.call):
-                    call.state = record
+                self._apply_call_state(record, at)
+            case Summary():
+                self._count_progress()
+                self.keep_from = record.keep_from
+                self.wants_summary = False
+                self.is_crowded = False
+                self.spend.add_usage(record.usage, at)
+            case r.SetAside():
+                self._count_progress()
+                self.spend.add_usage(record.usage, at)
             case r.Created():
-                self.base, self.created, self.origin = self.seq - 1, at, record.call
-                self.keep_from, self.turn = record.keep_from, record.turn
-            case r.Noted():
-                self.metadata = {k: v for k, v in (self.metadata | record.values).items() if v is not None}
-            case r.Viewed():
-                self.views[record.view_type] = record.content
+                self.base = self.seq - 1
+                self.created = at
+                self.origin = record.call
+                self.keep_from = record.keep_from
+                self.turn = record.turn
+                self.is_unattended = record.unattended
+            case r.MetadataChanged():
+                merged = self.metadata | record.values
+                self.metadata = {key: value for key, value in merged.items() if value is not None}
+            case r.ViewChanged():
                 if record.content in (None, "", [], {}):
-                    del self.views[record.view_type]
+                    self.views.pop(record.view_type, None)
+                else:
+                    self.views[record.view_type] = record.content
             case r.Granted():
                 self.grants.append(record.grant)
             case r.Queued():
-                self.queues.setdefault(record.lane, {})[self.seq] = record
-                self.queued_text += len(record.message.text)
+                self.queues.setdefault(record.queue, {})[self.seq] = record
+                self.queued_characters += len(record.message.text)
             case Later():
                 self.timers[self.seq] = record
             case r.Dequeued():
-                for seq in record.seqs:
-                    self.timers.pop(seq, None)
-                    for queue in self.queues.values():
-                        if taken := queue.pop(seq, None):
-                            self.queued_text -= len(taken.message.text)
-                self.queues = {lane: queue for lane, queue in self.queues.items() if queue}
+                self._apply_dequeued(record)
             case r.Child():
-                self.spawned = max(self.spawned, int(record.id.rpartition(".")[2]))
+                self.spawned = max(self.spawned, child_number(record.id))
                 self.children[record.id] = record
             case r.ChildEnded():
-                self.children.pop(record.id, None)
-                self.spend += record.spend
-                self.ended = [*self.ended, *record.descendants, record.id][-REMEMBERED_CHILDREN:]
-            case r.Deliver() | r.CancelCall() | r.SendAnswer() | r.AnnounceClose() | r.Notice():
+                self._apply_child_ended(record)
+            case r.Deliver():
+                self._apply_deliver(record)
+            case r.CancelCall() | r.SendAnswer() | r.AnnounceClose() | r.Notice():
                 self.outbox[self.seq] = record
-                self.has_written |= isinstance(record, r.Deliver) and isinstance(record.message.content, Note)
             case r.Sent():
                 for seq in record.seqs:
                     self.outbox.pop(seq, None)
             case r.Held():
-                self.hold, self.cue = record, self.seq
-                self.failures += record.why in ("retry", "parked")
-                self.broken_replies += record.broken_reply
-                self.wants_summary &= record.until is not None
+                self._apply_hold(record)
             case r.Released():
-                self.hold, self.cue, self.restarts = None, self.seq, 0
-            case r.Rested():
-                self.needs_reply = self.wants_summary = False
-                self.last_words = "The user interrupted the thread before it finished." if self.is_child else ""
+                self.hold = None
+                self.request_seq = self.seq
+                self.restarts = 0
+            case r.ReplyWaived():
+                self.needs_reply = False
+                self.wants_summary = False
+                if self.is_child:
+                    self.last_words = "The user interrupted the thread before it finished."
             case r.WillClose():
                 self.will_close = record
             case r.SummaryWanted():
                 self.wants_summary = record.wanted
+                self.is_crowded = False  # One try is enough: a summary that fails must not hold events up again.
             case r.Alarm():
                 self.alarm = record
             case r.Restarted():
                 self.restarts += 1
+            case r.ClockSetBack():
+                for call in self.calls.values():
+                    call.opened_at = min(call.opened_at, at)
+                    call.changed_at = min(call.changed_at, at)
             case r.Gap():
                 pass
             case _:
                 assert_never(record)
 
-    def _progress(self) -> None:
-        self.cue = self.seq
-        self.failures = self.broken_replies = self.restarts = 0
+    def _count_progress(self) -> None:
+        self.request_seq = self.seq
+        self.failures = 0
+        self.broken_replies = 0
+        self.restarts = 0
 
-    def _hear(self, message: User | Result | Event, at: float) -> None:
-        self._progress()
+    def _apply_message(self, message: User | Result | Event, at: float) -> None:
+        self._count_progress()
         self.needs_reply = True
         if self.opening is None:
-            self.opening, self.handles_event = clip(message.text, 4_000), isinstance(message, Event)
-        new_turn = isinstance(message, User) or (isinstance(message, Event) and message.source == "subscription")
-        if isinstance(message, Result) and (call := self.calls.get(message.call)):
-            new_turn = call.state.passive and at - call.opened_at >= REAL_SLEEP_SECONDS
+            self.opening = clip(message.text, LONGEST_OPENING)
+            self.handles_event = isinstance(message, Event)
+        if isinstance(message, User):
+            self._begin_turn(at, is_unattended=False)
+        elif isinstance(message, Event):
+            if message.source == "subscription":
+                self._begin_turn(at, is_unattended=True)
+        elif call := self.calls.get(message.call):
             call.answered = True
             if not message.goes_on:
                 del self.calls[message.call]
-        if new_turn:
-            self.turn = max(at, self.turn + 0.001, self.spend.turn + 0.001)
+            if call.state.passive and at - call.opened_at >= REAL_SLEEP_SECONDS:
+                self._begin_turn(at, is_unattended=True)
+
+    def _begin_turn(self, at: float, *, is_unattended: bool) -> None:
+        # A turn is named by its time, and must come after all earlier ones even if the clock stands still or goes back.
+        self.turn = max(at, self.turn + 0.001, self.spend.turn + 0.001)
+        self.is_unattended = is_unattended
+
+    def _apply_reply(self, reply: Assistant, at: float) -> None:
+        self._count_progress()
+        self.needs_reply = False
+        self.is_crowded = reply.crowded
+        if self.is_child:
+            self.last_words = reply.text
+        self.spend.add_usage(reply.usage, at)
+        self.spend.add_rounds(reply.turn, 1)
+        for call in reply.calls:
+            state = r.CallState(call=call.id, stage="approval")
+            self.calls[call.id] = OpenCall(call.name, call.arguments, state, opened_at=at, changed_at=at)
+
+    def _apply_call_state(self, state: r.CallState, at: float) -> None:
+        if state.stage == "closed":
+            self.calls.pop(state.call, None)
+        elif call := self.calls.get(state.call):
+            call.state = state
+            call.changed_at = at
+
+    def _apply_dequeued(self, record: r.Dequeued) -> None:
+        for seq in record.seqs:
+            self.timers.pop(seq, None)
+            for queue in self.queues.values():
+                if taken := queue.pop(seq, None):
+                    self.queued_characters -= len(taken.message.text)
+        self.queues = {name: queue for name, queue in self.queues.items() if queue}
+
+    def _apply_child_ended(self, record: r.ChildEnded) -> None:
+        self.children.pop(record.id, None)
+        self.child_events.pop(record.id, None)
+        self.spend.add_spend(record.spend)
+        ended = self.ended | dict.fromkeys(record.descendants) | {record.id: record.error}
+        self.ended = dict(list(ended.items())[-REMEMBERED_CHILDREN:])
+
+    def _apply_deliver(self, record: r.Deliver) -> None:
+        self.outbox[self.seq] = record
+        match record.message.content:
+            case ThreadMessage():
+                self.expects_reply = True
+            case Spawn(opening=Event() as event):
+                self.child_events[record.message.thread_id] = event
+
+    def _apply_hold(self, hold: r.Held) -> None:
+        self.hold = hold
+        self.request_seq = self.seq
+        if hold.why in ("retry", "parked"):
+            self.failures += 1
+        if hold.broken_reply:
+            self.broken_replies += 1
+        if hold.until is None:  # Otherwise the summary is tried again when the hold lifts.
+            self.wants_summary = False

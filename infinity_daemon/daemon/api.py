@@ -150,6 +150,11 @@ class Api:
         await (await self._sessions.thread(id)).resume()
         return await self.get_session(id)
 
+    @route("DELETE /v1/sessions/{id}/failed-events")
+    async def discard_failed_events(self, id: str) -> shapes.Session:
+        await (await self._sessions.thread(id)).discard_failed_events()
+        return await self.get_session(id)
+
     @route("PUT /v1/sessions/{id}/servers")
     async def give_servers(self, id: str, body: shapes.Servers) -> shapes.Done:
         await self._daemon.tools.give_servers(await self._sessions.root_id(id), body.model_dump_json())

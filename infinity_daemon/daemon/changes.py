@@ -27,9 +27,9 @@ class Changes(Listener):
         self._scanning, self._scanned = asyncio.Lock(), False
 
     def committed(self, thread: Thread, commit: Commit) -> None:
-        self.stirred(session_of(thread.id), asks=any(prompts(thread)))
+        self.status_changed(session_of(thread.id), asks=any(prompts(thread)))
 
-    def stirred(self, session_id: str, *, asks: bool) -> None:
+    def status_changed(self, session_id: str, *, asks: bool) -> None:
         self.note(session_id)
         if asks and (self._scanned or self._scanning.locked()):
             self._asking[session_id] = self._count

@@ -7,13 +7,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import reduce
 from itertools import islice
 from typing import Protocol
 
 from pydantic import ValidationError
 
 from infinity_daemon.core.ids import session_of
-from infinity_daemon.core.spend import DAY_SECONDS, Spend, day_of, next_day
+from infinity_daemon.core.spend import DAY_SECONDS, DayTotal, next_midnight
 from infinity_daemon.core.values import Frozen, Usage
 from infinity_daemon.daemon.settings import DaemonLimits
 from infinity_daemon.errors import Unavailable
@@ -83,14 +84,17 @@ class FileBook(Book):
 class Ledger(ThreadObserver):
     def __init__(self, book: Book, clock: Clock) -> None:
         self._book, self._clock = book, clock
-        self._today: Spend | None = None
+        self._date = ""
+        """The day that `_total` is of."""
+        self._total = DayTotal()
         self._unwritten: deque[tuple[str, Charge]] = deque(maxlen=MAX_UNWRITTEN)
         self._lock, self._tasks, self._read_at = asyncio.Lock(), Tasks(), 0.0
         self._timer = Timer(clock, lambda: self._tasks.start(self._write()))
 
     async def on_usage(self, thread_id: str, model: str, usage: Usage) -> None:
         now = self._clock.now()
-        self._today = self._today and self._today + Spend.of(usage, now)  # A reading counts what is unwritten.
+        if self._date == _date(now):  # Otherwise the next check reads the day, with what is unwritten.
+            self._total = self._total.plus(DayTotal.of(usage))
         self._unwritten.append((_date(now), Charge(session=session_of(thread_id), model=model, usage=usage)))
         if self._book.shared_seconds:
             self._timer.no_later_than(now + self._book.shared_seconds)
@@ -116,28 +120,28 @@ class Ledger(ThreadObserver):
 
     async def check(self, limits: DaemonLimits) -> None:
         """Raises BudgetSpent if today's budget is used up."""
-        now, seconds = self._clock.now(), self._book.shared_seconds
-        if seconds and self._today is not None and now >= self._read_at + seconds:
-            self._read_at = now
-            await self._read()
-        if reason := (await self._spent()).over_today(
-            now, "daemon", limits.daemon_cost_per_day, limits.daemon_tokens_per_day
-        ):
-            raise BudgetSpent(reason, next_day(now))
+        now = self._clock.now()
+        if self._is_stale(now):
+            await self._read(now)
+        budget = DayTotal(limits.daemon_cost_per_day, limits.daemon_tokens_per_day)
+        if reason := self._total.why_over(budget, "daemon"):
+            raise BudgetSpent(reason, next_midnight(now))
 
-    async def _spent(self) -> Spend:
-        return self._today or await self._read(again=False)
+    def _is_stale(self, now: float) -> bool:
+        seconds = self._book.shared_seconds
+        return self._date != _date(now) or (seconds > 0 and now >= self._read_at + seconds)
 
-    async def _read(self, *, again: bool = True) -> Spend:
-        def total(charges: Iterable[Charge]) -> Spend:
-            return sum((Spend.of(charge.usage, now) for charge in charges), Spend(day=day_of(now)))
+    async def _read(self, now: float) -> None:
+        def total(charges: Iterable[Charge]) -> DayTotal:
+            return reduce(DayTotal.plus, (DayTotal.of(charge.usage) for charge in charges), DayTotal())
 
         async with self._lock:
-            if again or self._today is None:
-                self._read_at = now = self._clock.now()
-                written = await asyncio.to_thread(total, await self._book.read(_date(now), in_detail=False))
-                self._today = written + total(charge for date, charge in self._unwritten if date == _date(now))
-            return self._today
+            if self._is_stale(now):
+                today = _date(now)
+                written = await asyncio.to_thread(total, await self._book.read(today, in_detail=False))
+                self._total = written.plus(total(charge for date, charge in self._unwritten if date == today))
+                self._date = today
+                self._read_at = now
 
     async def report(self, days: int) -> Report:
         await self._write()

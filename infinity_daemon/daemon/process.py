@@ -34,7 +34,7 @@ def take_home(paths: Paths, worker: int = 0) -> int:
             os.makedirs(folder, mode=0o700, exist_ok=True)
         for folder in (paths.data, paths.logs):
             os.chmod(folder, 0o700)
-        return Disk().open(f"{paths.data}/worker{worker}.lock" if worker else paths.lock, create=True, wait=False)
+        return Disk().lock(f"{paths.data}/worker{worker}.lock" if worker else paths.lock)
     except BlockingIOError:
         raise Conflict(f"A daemon is already running at {paths.socket}. `infinity shutdown` stops it.") from None
     except OSError as error:

@@ -61,7 +61,7 @@ class _Check:
                 raise
             await self._rewrite(id, children)
             thread, rewritten = await repair.examine(stores, id, children), True
-        indexed = await stores.conversations.is_indexed(thread)
+        indexed = await stores.conversations.audit.is_indexed(thread)
         if self.mend:
             await repair.rebuild(stores, thread)
             if not indexed and not rewritten:

@@ -10,7 +10,7 @@ from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.values import clip
 from infinity_daemon.daemon import shapes
 from infinity_daemon.daemon.rap_json import MAX_SERVERS
-from infinity_daemon.errors import BadInput, Damaged, NotFound
+from infinity_daemon.errors import BadInput, Damaged, Locked, NotFound
 from infinity_daemon.rap.protocol import Toolset
 from infinity_daemon.stores.base import SearchableStore
 from infinity_daemon.system import moving
@@ -58,7 +58,7 @@ class Sessions:
     async def describe(self, session_id: str, warnings: list[str] | None = None) -> shapes.Session:
         try:
             status = await (await self._system.thread(session_id)).status()
-        except Damaged as error:
+        except (Damaged, Locked) as error:
             return shapes.Session.unreadable(session_id, str(error))
         return shapes.Session.of(status, self._warnings() if warnings is None else warnings)
 

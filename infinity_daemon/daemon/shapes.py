@@ -173,13 +173,24 @@ class Session(Frozen):
             cwd=str(metadata.get("cwd", "")),
             title=str(metadata.get("title") or clip(" ".join(status.opening[:400].split()), 80)),
             model=str(metadata.get("model", "")),
-            warnings=(*warnings, *metadata.get("warnings", ())),
+            warnings=(*warnings, *metadata.get("warnings", ()), *_of_failed_events(status)),
         )
 
     @classmethod
     def unreadable(cls, id: str, error: str) -> "Session":
         root = ThreadStatus(id=id, parent=None, status="failed", error=error)
         return cls(id=id, status="failed", error=error, threads=(root,))
+
+
+def _of_failed_events(status: SessionStatus) -> list[str]:
+    if not status.failed_events:
+        return []
+    errors = [thread.error for thread in status.threads if thread.status == "closed" and thread.error]
+    cause = f" The latest cause: {errors[-1]}" if errors else ""
+    return [
+        f"Events that could not be handled: {status.failed_events:,}. `infinity resume {status.id}` runs them again, "
+        f"and with --discard-failed gives them up.{cause}"
+    ]
 
 
 class Sessions(Frozen):

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from infinity_daemon.core.messages import Assistant, Message, Result, Summary
-from infinity_daemon.core.records import Commit, Created, Held
+from infinity_daemon.core.messages import Assistant, Message, Result
+from infinity_daemon.core.records import Charged, Commit, Created, Held
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.daemon.metrics import Metrics
 from infinity_daemon.models.base import (
@@ -76,7 +76,7 @@ class Telemetry(Listener):
         for record in commit.records:
             if isinstance(record, Message):
                 metrics.add("infinity_messages_total", role=record.kind)
-            if isinstance(record, Assistant | Summary):
+            if isinstance(record, Charged):
                 metrics.spent(record.model, record.usage)
             if isinstance(record, Assistant):
                 self._calls.update((call.id, (call.name, commit.at)) for call in record.calls)

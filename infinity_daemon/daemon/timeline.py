@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from infinity_daemon.core.messages import Assistant, Summary
-from infinity_daemon.core.records import Commit
+from infinity_daemon.core.records import Charged, Commit
 from infinity_daemon.core.status import Status, thread_status
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage
@@ -34,7 +33,7 @@ async def timeline(system: System, session_id: str) -> shapes.Timeline:
                 status = _status(thread)
                 if not periods or periods[-1].status != status:
                     periods.append(shapes.Period(start=commit.at, status=status))
-                replies += [(commit.at, r.usage) for r in commit.records if isinstance(r, Assistant | Summary)]
+                replies += [(commit.at, r.usage) for r in commit.records if isinstance(r, Charged)]
         lanes.append(shapes.Lane(thread=id, periods=list(periods)))
         usage += replies
     usage.sort(key=lambda reply: reply[0])

@@ -6,7 +6,7 @@ from typing import Any
 from infinity_daemon.core.inputs import Question
 from infinity_daemon.core.values import clip, parse_json
 from infinity_daemon.mcp.call import Call
-from infinity_daemon.tools.schema import checker
+from infinity_daemon.tools.arguments import ArgumentChecker
 
 MAX_FIELDS = 50
 MAX_CHOICES = 200
@@ -35,7 +35,7 @@ async def elicit(call: Call, server: str, request: dict[str, Any]) -> dict[str, 
 
 
 async def _fill_in(call: Call, heading: str, schema: dict[str, Any]) -> dict[str, Any]:
-    checker(schema)
+    ArgumentChecker(schema)
     fields, required = schema.get("properties", {}), schema.get("required", ())
     if len(fields) > MAX_FIELDS:
         raise ValueError(f"it has over {MAX_FIELDS} fields")
@@ -80,7 +80,7 @@ async def _pick(call: Call, text: str, field: dict[str, Any], *, required: bool)
 
 
 async def _type_in(call: Call, text: str, field: dict[str, Any], *, required: bool) -> Any:
-    kind, default, check = field.get("type"), field.get("default"), checker(field)
+    kind, default, check = field.get("type"), field.get("default"), ArgumentChecker(field).problem
     items = [str(value) for _, value in _options(field.get("items", {}))]
     hint = field.get("format") or _HINTS.get(str(kind), "text")
     blank = f"for {json.dumps(default)}" if default is not None else "to decline" if required else "to skip"

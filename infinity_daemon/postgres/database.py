@@ -13,12 +13,12 @@ from procrastinate.schema import SchemaManager
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 from pydantic_core import to_json
 
-from infinity_daemon.errors import InfinityError, NewerFormat, Unavailable
+from infinity_daemon.errors import Conflict, InfinityError, NewerFormat, Unavailable
 from infinity_daemon.postgres.address import Address
 from infinity_daemon.system.tasks import Tasks
 
 Connection = psycopg.AsyncConnection[Any]
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 SCHEMA_LOCK, STORE_LOCK = 0x696E_6601, 0x696E_6602
 CONNECTIONS = 6
 WAIT_SECONDS = 10
@@ -140,6 +140,12 @@ class Database:
             raise NewerFormat(
                 f"The database {self.address} has schema {version}, and this version reads schema {SCHEMA_VERSION}. "
                 "Upgrade infinity."
+            )
+        live_nodes = "select string_agg(name, ', ') from nodes where seen > now() - takeover_seconds * interval '1 s'"
+        if 0 < version < SCHEMA_VERSION and (names := await value(live_nodes)):
+            raise Conflict(
+                f"Nodes of an older version run on {self.address} ({names}), and could not read what this one writes. "
+                "Stop them first. One that was killed counts as running until its takeover_seconds have passed."
             )
         for number in range(version + 1, SCHEMA_VERSION + 1):
             await connection.execute(files(__package__).joinpath(f"schema/{number}.sql").read_bytes())

@@ -1,4 +1,4 @@
-"""A job: one thread's turn on this node. It hands the inbox to `AgentSystem.step` until the thread must wait.
+"""A job: one thread's turn on this node. It hands the inbox to a `Delivery` until the thread must wait.
 
 A thread has at most one job, which its row names. So procrastinate needs no lock to keep its jobs apart, a new job
 wakes a worker at once, and a job that has been replaced can neither commit nor let go of the thread.
@@ -17,14 +17,14 @@ from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import InputMessage, wake_up
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import clean
-from infinity_daemon.errors import Conflict, Damaged, InfinityError, NotFound, Unavailable
+from infinity_daemon.errors import Conflict, Damaged, NotFound, Unavailable, as_infinity_error
 from infinity_daemon.postgres.database import Batched
 from infinity_daemon.postgres.membership import Membership
 from infinity_daemon.postgres.stores import Lease, PostgresConversationStore
 from infinity_daemon.postgres.threads import SharedThreads
+from infinity_daemon.system.delivery import Delivery
 from infinity_daemon.system.engine import Engine
-from infinity_daemon.system.step_mode import AgentSystem
-from infinity_daemon.system.threads import Loaded
+from infinity_daemon.system.thread_log import ThreadLog
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -61,7 +61,6 @@ class Jobs:
     ) -> None:
         self.engine, self.threads, self.member = engine, threads, member
         self.leases, self.on_failure, self.on_stir = store.leases, on_failure, on_stir
-        self.system = AgentSystem(engine.parts, engine.sender, engine)
         self.running: dict[str, tuple[_Job, asyncio.Task[Any]]] = {}
         calling = partial(Batched.calling, store.database)
         self.claim = calling("claim", "_job bigint, _node text, _run text")
@@ -109,9 +108,9 @@ class _Job:
         self._machine: str | None = None
 
     def _patiently(self, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-        return self._jobs.engine.patiently(work, troubles=(Unavailable,), longest_seconds=2)
+        return self._jobs.engine.retry(work, on=(Unavailable,), longest_seconds=2)
 
-    async def run(self, loaded: Loaded) -> None:
+    async def run(self, loaded: ThreadLog) -> None:
         jobs = self._jobs
         try:
             await self._work(loaded)
@@ -121,12 +120,12 @@ class _Job:
             log.info("Thread %s was changed from elsewhere: %s", self._id, error)
             await self._release([], hosted=True, unfinished=True)
         except Exception as error:
-            trouble = clean(str(error) if isinstance(error, InfinityError) else repr(error)).replace("\0", "")
+            trouble = clean(str(as_infinity_error(error))).replace("\0", "")
             later = jobs.engine.parts.clock.now() + RETRY_SECONDS
             await self._release([], hosted=True, unfinished=True, trouble=trouble, wake_at=later)
             await jobs.on_failure(self._id, error)
 
-    async def _work(self, loaded: Loaded) -> None:
+    async def _work(self, loaded: ThreadLog) -> None:
         jobs = self._jobs
         claimed, (end, batch) = await asyncio.gather(
             self._patiently(partial(jobs.claim, self._id, self.lease.job, jobs.member.node, jobs.member.run)),
@@ -139,12 +138,13 @@ class _Job:
         try:
             inputs = self._hand(batch) or [wake_up(self._id)]
             while inputs:
-                await jobs.system.step(inputs, more=self._more)
+                # The sender has admitted them, so a full queue or a close may no longer lose them.
+                await Delivery(jobs.engine, loaded, admission=None, more=self._more).run(inputs)
                 inputs = await self._linger()
         finally:
             jobs.threads.running.discard(self._id)
         thread = loaded.thread or Thread(self._id)
-        hosted = any(call.needs_host for call in thread.calls.values())
+        hosted = any(call.needs_process for call in thread.calls.values())
         unfinished = thread.needs_model or bool(thread.outbox)  # The node is stopping.
         await self._release([*self.lease.handed], hosted=hosted, unfinished=unfinished, wake_at=thread.alarm.at)
 
@@ -167,7 +167,7 @@ class _Job:
 
     async def _linger(self) -> Sequence[InputMessage]:
         """With no slot to spare, further inputs get a new job, behind those of other threads."""
-        if len(self._jobs.running) < self._jobs.member.slots and not self._jobs.engine.draining:
+        if len(self._jobs.running) < self._jobs.member.slots and not self._jobs.engine.is_draining:
             with suppress(TimeoutError):
                 async with asyncio.timeout(LINGER_SECONDS):
                     await self.news.wait()

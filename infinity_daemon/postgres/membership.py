@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
+from infinity_daemon.core.thread import CLOCK_SLACK_SECONDS
 from infinity_daemon.errors import Conflict, Unavailable
 from infinity_daemon.postgres.database import STORE_LOCK, Database
 from infinity_daemon.postgres.stores import Lease
+from infinity_daemon.system.clock import Clock
 from infinity_daemon.tools.base import new_id
 
 log = logging.getLogger(__name__)
@@ -17,9 +20,12 @@ SWEPT_AT_ONCE = 500
 
 
 class Membership:
-    def __init__(self, database: Database, node: str, slots: int, takeover_seconds: float) -> None:
+    def __init__(self, database: Database, clock: Clock, node: str, slots: int, takeover_seconds: float) -> None:
         self._database, self.node, self.run, self._takeover_seconds = database, node, new_id(), takeover_seconds
         self.slots = slots
+        self._clock = clock
+        self._latest_time = math.inf
+        """What the clock showed at the last beat. Before the first, it may have shown anything."""
         self.beat_seconds = min(takeover_seconds / 5, LONGEST_BEAT_SECONDS)
 
     async def join(self) -> None:
@@ -34,6 +40,7 @@ class Membership:
             raise Conflict(f"A local system is running on {self._database.address}. Stop it first.")
         left = "select id from threads where busy and job is null and node is null order by id for no key update"
         await self._database.rows(f"select plan(id, true) from ({left}) by_a_local_system")
+        await self._recover_from_clock()
         await self._sweep(grace_seconds=0)
 
     async def leave(self) -> None:
@@ -65,6 +72,7 @@ class Membership:
                     steady_since = now
                 await self._give_up_others((last := now) - steady_since)
                 await self._take_back(leases)
+                await self._recover_from_clock()
                 await self._sweep(self.beat_seconds)
                 on_beat(None)
             except (Unavailable, Conflict) as error:
@@ -82,6 +90,16 @@ class Membership:
         statement = "delete from nodes where takeover_seconds < least(extract(epoch from now() - seen), %s)"
         for name, seconds in await self._database.rows(f"{statement} returning name, takeover_seconds", steady_seconds):
             log.warning("The node %s has been silent for %g s. Its threads go to others", name, seconds)
+
+    async def _recover_from_clock(self) -> None:
+        """If the clock has been set back, wake the threads whose deadlines were set while it was ahead."""
+        now = self._clock.now()
+        if now < self._latest_time - CLOCK_SLACK_SECONDS:
+            from_future = """
+                select id from threads where wake_at is not null and updated > %s and coalesce(stage = 'delayed', true)
+                order by id for no key update"""
+            await self._database.rows(f"select plan(id, true) from ({from_future}) found", now + CLOCK_SLACK_SECONDS)
+        self._latest_time = now
 
     async def _sweep(self, grace_seconds: float) -> None:
         statement, until = "select sweep(make_interval(secs => %s), %s)", time.monotonic() + self.beat_seconds

@@ -69,10 +69,10 @@ class News(Listener):
 
     def streamed(self, thread_id: str, piece: Delta | Discarded) -> None:
         if session_of(thread_id) in self._watchers and thread_id in self._threads.running:
-            loaded = self._threads.loaded[thread_id]
+            loaded = self._threads.logs[thread_id]
             delta = piece if isinstance(piece, Delta) else Delta("")
             self._next.pieces.append(
-                Piece(thread_id, loaded.cue, len(loaded.draft) - 1, delta.text, delta.thinking, False)
+                Piece(thread_id, loaded.draft_request_seq, len(loaded.draft) - 1, delta.text, delta.thinking, False)
             )
             self._tell(urgent=True)
 
@@ -94,7 +94,7 @@ class News(Listener):
         """Say again what is watched here, and look at it, in case a node died between a commit and its news."""
         self._watchers.expire()
         self._repeat_watches()
-        watched = {id: False for id in self._threads.loaded if self._threads.is_watched_here(id)}
+        watched = {id: False for id in self._threads.logs if self._threads.is_watched_here(id)}
         self._heard.put_nowait(Bulletin(None, changed=watched))
 
     def _repeat_watches(self) -> None:
@@ -162,21 +162,21 @@ class News(Listener):
         for session_id, gone in news.replaced.items():
             for thread_id in [id for id in threads.running if session_of(id) == session_id]:
                 wake(thread_id)
-            hub.deleted(session_id) if gone else hub.stirred(session_id)
+            hub.deleted(session_id) if gone else hub.status_changed(session_id)
         await asyncio.gather(*map(self._catch_up, filter(threads.is_watched_here, news.changed)))
         for thread_id, asks in news.changed.items():
-            hub.stirred(session_of(thread_id), asks=asks)
+            hub.status_changed(session_of(thread_id), asks=asks)
         for thread_id, trouble in news.failed.items():
             if threads.is_watched_here(thread_id):
                 hub.end(InfinityError(trouble), thread_id)
-            hub.stirred(session_of(thread_id))
+            hub.status_changed(session_of(thread_id))
         for thread_id, cue, place, text, thinking, is_repeat in news.pieces:
-            loaded = threads.loaded.get(thread_id)
-            if loaded and loaded.thread and loaded.thread.cue == cue and thread_id not in threads.running:
+            loaded = threads.logs.get(thread_id)
+            if loaded and loaded.thread and loaded.thread.request_seq == cue and thread_id not in threads.running:
                 if place <= 0 and not is_repeat:
-                    loaded.discard_draft(hub)
+                    loaded.discard_draft()
                 if place == len(loaded.draft) and loaded.thread.needs_model:
-                    loaded.write(cue, Delta(text, thinking), hub)
+                    loaded.extend_draft(cue, Delta(text, thinking))
 
     async def _catch_up(self, thread_id: str) -> None:
         with suppress(InfinityError):
@@ -185,8 +185,9 @@ class News(Listener):
     def _repeat_drafts(self, session_id: str) -> None:
         for thread_id in self._threads.running:
             if session_of(thread_id) == session_id:
-                loaded = self._threads.loaded[thread_id]
+                loaded = self._threads.logs[thread_id]
                 self._next.pieces += [
-                    Piece(thread_id, loaded.cue, n, d.text, d.thinking, True) for n, d in enumerate(loaded.draft)
+                    Piece(thread_id, loaded.draft_request_seq, n, d.text, d.thinking, True)
+                    for n, d in enumerate(loaded.draft)
                 ]
                 self.changed(thread_id)

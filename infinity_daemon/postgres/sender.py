@@ -12,11 +12,11 @@ from infinity_daemon.errors import NotFound, Unavailable
 from infinity_daemon.postgres.database import Batched, Database
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.system.engine import Engine
-from infinity_daemon.system.files import set_aside
+from infinity_daemon.system.files import move_to_files
 from infinity_daemon.tools.base import new_id
 
-NEVER_REFUSED = (i.Spawn, i.Note, i.Ended, i.Resume, i.Grant, i.Wake, i.Stop, i.CallResult, i.CallLost)
-CONTROLS = (i.Answer, i.Interrupt, i.Stop, i.Cancel, i.Compact, i.SetMetadata, i.Resume)
+NEVER_REFUSED = (i.Spawn, i.ThreadMessage, i.Ended, i.Resume, i.Grant, i.Wake, i.Stop, i.CallResult, i.CallLost)
+CONTROLS = (i.Answer, i.Interrupt, i.Stop, i.Cancel, i.Compact, i.SetMetadata, i.Resume, i.SettleFailedEvents)
 """Whoever sends one of these looks at its effect next, so it is awaited for a moment."""
 CONTROL_SECONDS = 3
 
@@ -44,8 +44,8 @@ class Sender:
         if not isinstance(content, NEVER_REFUSED):
             if (d := await self._check(message)) is None:
                 return
-            room = checks.room(d, content)
-            message = await set_aside(self._engine.parts.conversations, d.thread, message)
+            room = checks.room_for(d, content)
+            message = await move_to_files(self._engine.parts.conversations, d.thread, message)
         from_person = isinstance(content, (i.UserMessage, *CONTROLS))
         prompt = content.prompt if isinstance(content, i.Answer) else None
         given = message.model_dump_json(), isinstance(content, i.Spawn), int(from_person), prompt
@@ -68,7 +68,9 @@ class Sender:
         parts, thread = self._engine.parts, await self._engine.threads.state(message.thread_id)
         if message.id in thread.seen:
             return None
-        checks.check(d := Decision(thread, parts.clock.now(), parts.limits, self._engine.host), message.content)
+        d = Decision(thread, parts.clock.now(), parts.limits)
+        checks.check_input(thread, message.content)
+        checks.check_admission(d, message.content)
         return d
 
     async def _taken(self, thread_id: str, number: int) -> None:

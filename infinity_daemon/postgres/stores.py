@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from psycopg.errors import UniqueViolation
-from pydantic import ValidationError
 
 from infinity_daemon.core.ids import is_thread_id, parent_of, session_of
 from infinity_daemon.core.records import Commit, Created
@@ -17,16 +16,15 @@ from infinity_daemon.stores.base import (
     Due,
     Listed,
     SessionPart,
-    decode_checkpoint,
-    encode_checkpoint,
     file_name,
     id_taken,
     no_file,
     no_thread,
     overtaken,
+    time_key,
 )
-from infinity_daemon.stores.index import Timeline
-from infinity_daemon.stores.log import encode, unescaped_pieces
+from infinity_daemon.stores.checkpoints import decode_checkpoint, encode_checkpoint
+from infinity_daemon.stores.lines import BadLine, NewerLine, decode_line, encode_line, newer_format, unescaped_pieces
 
 LAST_RECORD = 2**62
 READ = """(
@@ -98,9 +96,11 @@ class PostgresConversationStore:
         for line in lines[1:]:
             follows = commits[-1].last + 1 if commits else start
             try:
-                commit = Commit.model_validate_json(line)
-            except ValidationError:
-                raise self._damaged(thread_id, follows, "is not a commit") from None
+                commit = decode_line(line.encode())
+            except BadLine as error:
+                raise self._damaged(thread_id, follows, error.problem) from None
+            except NewerLine:
+                raise newer_format(f"Thread {thread_id}") from None
             if commit.seq > follows and not isinstance(commit.records[0], Created):
                 raise self._damaged(thread_id, follows, "is missing")
             commits.append(commit)
@@ -242,12 +242,12 @@ def _checked(thread_id: str) -> str:
 
 
 def _line(commit: Commit) -> str:
-    return encode(commit)[:-1].decode()
+    return encode_line(commit)[:-1].decode()
 
 
 def _listed(thread_id: str, commit: Commit) -> str | None:
     is_new_session = isinstance(commit.records[0], Created) and parent_of(thread_id) is None
-    return Timeline.entry(commit.at, thread_id) if is_new_session else None
+    return time_key(commit.at, thread_id) if is_new_session else None
 
 
 class PostgresStateStore:

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import InputMessage
-from infinity_daemon.errors import BadInput, InfinityError
+from infinity_daemon.errors import BadInput, as_infinity_error
 from infinity_daemon.postgres import worker
 from infinity_daemon.postgres.jobs import Jobs
 from infinity_daemon.postgres.membership import Membership
@@ -18,7 +18,7 @@ from infinity_daemon.postgres.stores import PostgresConversationStore
 from infinity_daemon.postgres.threads import SharedThreads
 from infinity_daemon.system.base import START_SECONDS, System
 from infinity_daemon.system.builder import AgentSystemBuilder
-from infinity_daemon.system.cache import Cache
+from infinity_daemon.system.cache import ThreadCache
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.tools.base import new_id
 
@@ -42,10 +42,9 @@ class PostgresAgentSystem(System):
         if slots < 0 or not takeover_seconds >= 1:
             raise BadInput("slots is at least 0, and takeover_seconds at least 1.")
         self.node, self._slots, self._database = node, slots, store.database
-        self._threads = threads = SharedThreads(store, parts.states)
+        self._threads = threads = SharedThreads(parts, store)
         super().__init__(engine := Engine(parts, self, new_id(), threads), observers)
-        engine.admitted, threads.hub = True, engine.hub
-        self._membership = Membership(store.database, node, slots, takeover_seconds)
+        self._membership = Membership(store.database, parts.clock, node, slots, takeover_seconds)
         self._news = News(store.database, threads, self._membership.run, self._membership.beat_seconds)
         self._jobs = Jobs(store, engine, threads, self._membership, self._report_failure, self._stir)
         self._sender = Sender(store.database, engine, node, self._wake)
@@ -57,7 +56,7 @@ class PostgresAgentSystem(System):
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
-        cache, start = Cache(self.engine, self._tasks, self._threads.put_away), self._tasks.start
+        cache, start = ThreadCache(self.engine, self._tasks, self._threads.put_away), self._tasks.start
         try:
             with self.engine.hub.listening(self._news):
                 await self._start()
@@ -110,7 +109,7 @@ class PostgresAgentSystem(System):
         """As after a crash, since others have been told that all which this node held is lost."""
         await self._jobs.cancel()
         await self.engine.background.cancel()
-        self.engine.host = new_id()
+        self.engine.boot_id = new_id()
 
     async def _deliver(self, message: InputMessage) -> None:
         await self._sender.send(message)
@@ -121,14 +120,14 @@ class PostgresAgentSystem(System):
 
     def _stir(self, thread_id: str) -> None:
         """Its inbox has changed, and with that perhaps its status."""
-        self.engine.hub.stirred(session_of(thread_id))
+        self.engine.hub.status_changed(session_of(thread_id))
         self._news.changed(thread_id)
 
     async def _report_failure(self, thread_id: str, error: Exception) -> None:
-        self._news.failed(thread_id, str(error) if isinstance(error, InfinityError) else repr(error))
+        self._news.failed(thread_id, str(as_infinity_error(error)))
         await super()._report_failure(thread_id, error)
 
-    async def _quiet(self, session_id: str) -> None:
+    async def _wait_until_quiet(self, session_id: str) -> None:
         statement = (
             "select from threads where session = %s and stage in ('queued', 'claimed') and is_served(id) limit 1"
         )

@@ -8,9 +8,11 @@ from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import NotFound
 from infinity_daemon.postgres.database import Batched
 from infinity_daemon.postgres.stores import PostgresConversationStore
-from infinity_daemon.stores.base import StateStore, no_thread
-from infinity_daemon.system.hub import Hub
-from infinity_daemon.system.threads import Loaded, Threads, ends_with
+from infinity_daemon.stores.base import no_thread
+from infinity_daemon.stores.checkpoints import is_last_commit
+from infinity_daemon.system.dependencies import Dependencies
+from infinity_daemon.system.thread_log import ThreadLog
+from infinity_daemon.system.threads import Threads
 
 NO_WORKER = "No node that has slots is running. Start `infinity worker`."
 NO_MACHINE = "It waits for the node {}, which has its folder. Run `infinity serve` there, with slots."
@@ -24,10 +26,8 @@ WAITING = """(
 
 
 class SharedThreads(Threads):
-    hub: Hub
-
-    def __init__(self, store: PostgresConversationStore, states: StateStore) -> None:
-        super().__init__(store, states)
+    def __init__(self, parts: Dependencies, store: PostgresConversationStore) -> None:
+        super().__init__(parts)
         self.running: set[str] = set()
         """Those that a job has brought up to date and runs here, so that no other node can commit."""
         self._held: dict[str, set[str]] = {}
@@ -44,7 +44,7 @@ class SharedThreads(Threads):
             await self.catch_up(loaded, await self._end(thread_id) if loaded.thread else None)
             return await super().state(thread_id)
 
-    async def catch_up(self, loaded: Loaded, end: list[float] | None) -> None:
+    async def catch_up(self, loaded: ThreadLog, end: list[float] | None) -> None:
         """`end` is the log's last record and its time, if those are known."""
         async with loaded.lock:
             if loaded.id in self.running:  # Its step must act on no commit but its own.
@@ -53,18 +53,16 @@ class SharedThreads(Threads):
                 commits = []
                 with suppress(NotFound):
                     commits = await self.conversations.read(loaded.id, thread.seq)
-                if ends_with(thread, commits):
+                if commits and is_last_commit(thread, commits[0]):
                     for commit in commits[1:]:
                         thread.replay(commit)
-                        loaded.follow(commit, self.hub)
+                        loaded.follow(commit)
                         self.hub.replayed(thread, commit)
                 else:  # The session has been deleted, imported anew or restored.
-                    loaded.thread = loaded.context = None
-            if loaded.thread is None or not loaded.synced:  # It has been read anew, so commits may have gone untold.
-                thread = await self.load(loaded)
-                for listener in self.hub.of(loaded.id):
-                    listener.loaded(thread)
-            loaded.synced = True
+                    loaded.unload()
+            if loaded.thread is None or not loaded.is_synced:  # It has been read anew, so commits may have gone untold.
+                loaded.announce_reload(await loaded.load())
+            loaded.is_synced = True
 
     async def status(self, session_id: str) -> SessionStatus:
         # An input leaves the inbox with the commit that takes it, so in this order it is seen in one or the other.
@@ -81,7 +79,7 @@ class SharedThreads(Threads):
     def is_watched_here(self, thread_id: str) -> bool:
         return session_of(thread_id) in self.hub.watched_here
 
-    async def put_away(self, loaded: Loaded) -> None:
+    async def put_away(self, loaded: ThreadLog) -> None:
         self._held.get(session_of(loaded.id), set()).discard(loaded.id)
         if self.is_watched_here(loaded.id) and not (loaded.thread and loaded.thread.is_closed):
             loaded.context = None
@@ -92,5 +90,5 @@ class SharedThreads(Threads):
     def let_go(self, session_id: str) -> None:
         """It is no longer watched."""
         for thread_id in self._held.pop(session_id, ()):
-            if (loaded := self.loaded.get(thread_id)) and not loaded.users:
+            if (loaded := self.logs.get(thread_id)) and not loaded.users:
                 self.drop(loaded)

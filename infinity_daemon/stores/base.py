@@ -1,16 +1,11 @@
 """The two stores. The conversation store alone carries durability; the state store only saves time."""
 
 import hashlib
-import zlib
+import math
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
-from dataclasses import fields
-from functools import cache
 from typing import NamedTuple, Protocol
 
-from pydantic import TypeAdapter, ValidationError
-
-from infinity_daemon import __version__
 from infinity_daemon.core.records import Commit
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, NotFound
@@ -106,35 +101,10 @@ class StateStore(Protocol):
         """Remove the checkpoints of this thread and of all below it."""
 
 
-class Checkpoint(NamedTuple):
-    shape: str
-    thread: Thread
-
-
-# A checkpoint of another version is ignored, and the log is folded again.
-_SHAPE = f"{__version__}/{len(fields(Thread))}"
-
-
-@cache
-def _checkpoints() -> TypeAdapter[Checkpoint]:
-    return TypeAdapter(Checkpoint)
-
-
-def encode_checkpoint(thread: Thread) -> bytes:
-    """It ends with a checksum. It is not synced, so a power cut can leave valid JSON that mixes two versions."""
-    start = _checkpoints().dump_json(Checkpoint(_SHAPE, thread))[:-1]
-    return b"%b,%d]" % (start, zlib.crc32(start))
-
-
-def decode_checkpoint(data: bytes) -> Thread | None:
-    start, _, end = data.rpartition(b",")
-    if end != b"%d]" % zlib.crc32(start):
-        return None
-    try:
-        shape, thread = _checkpoints().validate_json(start + b"]")
-    except ValidationError:
-        return None
-    return thread if shape == _SHAPE else None
+def time_key(at: float, thread_id: str) -> str:
+    """Return a name that sorts by time, to the millisecond, and then by id."""
+    milliseconds = min(max(math.floor(at * 1000), 0), 10**14 - 1)
+    return f"{milliseconds:014d}_{thread_id}"
 
 
 def file_name(data: bytes) -> str:

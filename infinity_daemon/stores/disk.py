@@ -6,11 +6,13 @@ import fcntl
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import BinaryIO, TypeVar
 
-from infinity_daemon.stores.workers import Syncing, drive, run_in_order
+from infinity_daemon.stores.disk_threads import run_in_order
+from infinity_daemon.stores.group_commit import Syncing, SyncTarget, run_alone
+from infinity_daemon.stores.syncfs import sync_file_system
 
 T = TypeVar("T")
 
@@ -25,18 +27,24 @@ class Disk:
             yield from ()
             return work()
 
-        return await run_in_order(key, job(), self._sync_any, brief=False)
+        return await run_in_order(key, job(), self, is_brief=False)
 
     async def run_together(self, key: str, work: Syncing[T]) -> T:
         """As `run`, for brief work that yields what it needs synced, so that one sync can serve many."""
-        return await run_in_order(key, work, self._sync_any, brief=True)
+        return await run_in_order(key, work, self, is_brief=True)
 
     def perform(self, work: Syncing[T]) -> T:
         """Do such work here and now."""
-        return drive(work, self._sync_any)
+        return run_alone(work, self)
 
-    def _sync_any(self, file: int | str) -> None:
-        self.sync_folder(file) if isinstance(file, str) else self.sync(file)
+    def sync_one(self, target: SyncTarget) -> None:
+        if isinstance(target, str):
+            self.sync_folder(target)
+        else:
+            self.sync(target)
+
+    def sync_together(self, targets: Sequence[SyncTarget]) -> bool:
+        return sync_file_system(targets)
 
     def reader(self, path: str) -> BinaryIO:
         return open(path, "rb")
@@ -106,6 +114,13 @@ class Disk:
     def read(self, path: str) -> bytes:
         with self.reader(path) as file:
             return file.read()
+
+    def lock(self, path: str) -> int:
+        """Open a lock file, which is ours until it is closed. Raises BlockingIOError if another has it."""
+        fd = self.open(path, create=True, wait=False)
+        with suppress(OSError):  # A cleaner would remove an empty file, and a second process could then make its own.
+            self.write(fd, b"locked\n", 0)
+        return fd
 
     def touch(self, path: str) -> None:
         self.close(self.open(path, create=True))

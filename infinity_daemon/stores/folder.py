@@ -1,5 +1,6 @@
 """The data folder: where each file goes, and the format that they are in. docs/storage.md describes it."""
 
+import asyncio
 import errno
 import json
 import os
@@ -10,20 +11,29 @@ from typing import TypeVar
 
 from infinity_daemon.core.ids import is_thread_id, session_of
 from infinity_daemon.core.records import FORMAT
-from infinity_daemon.errors import Damaged, Unavailable
+from infinity_daemon.errors import Damaged, Locked, Unavailable
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.stores.disk import Disk
-from infinity_daemon.stores.log import newer_format
-from infinity_daemon.stores.workers import Syncing
+from infinity_daemon.stores.group_commit import Syncing
+from infinity_daemon.stores.lines import newer_format
 
 T = TypeVar("T")
+LOCK_PAUSES_SECONDS = (0.001, 0.004, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
+"""The waits between tries at a log that another process has locked."""
+NOT_OURS_TO_CHANGE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL)
 
 
 class DataFolder:
     def __init__(self, path: str, disk: Disk) -> None:
-        self.path, self.disk = path, disk
-        self._ready, self._early = False, 0
-        self._preparing = threading.Lock()
+        self.path = path
+        self.disk = disk
+        self.marker = f"{path}/format.json"
+        self._format: int | None = None
+        """The format that the marker names. None until the folder has been prepared."""
+        self._waiting_for_prepare = 0
+        self._marking = threading.Lock()
+
+    # Paths
 
     def session(self, thread_id: str) -> str:
         if not is_thread_id(thread_id):
@@ -38,74 +48,104 @@ class DataFolder:
         return f"{self.session(thread_id)}/{thread_id}.state.json"
 
     def sessions(self) -> list[str]:
-        """From the folders themselves, and not from the index."""
+        """Return the ids of all sessions, from the folders themselves and not from the index."""
         top = f"{self.path}/sessions"
-        return sorted(
-            id for shard in self.disk.names(top) for id in self.disk.names(f"{top}/{shard}") if is_thread_id(id)
-        )
+        names = (name for shard in self.disk.names(top) for name in self.disk.names(f"{top}/{shard}"))
+        return sorted(filter(is_thread_id, names))
 
     def threads(self, session_id: str) -> list[str]:
-        names = self.disk.names(self.session(session_id))
-        return sorted(id for name in names if (id := name.removesuffix(".jsonl")) != name and is_thread_id(id))
+        logs = [name for name in self.disk.names(self.session(session_id)) if name.endswith(".jsonl")]
+        return sorted(filter(is_thread_id, (name.removesuffix(".jsonl") for name in logs)))
+
+    def trash(self, name: str) -> str:
+        """Return a path for a deletion or an import that is under way. A start removes whatever is left there."""
+        return f"{self.path}/trash-{name}"
+
+    def empty_trash(self) -> None:
+        for name in self.disk.names(self.path):
+            if name.startswith("trash"):
+                self.disk.remove_folder(f"{self.path}/{name}")
+
+    # Running work. Both methods raise Unavailable in place of any OSError.
 
     def run(self, key: str | None, work: Callable[[], T]) -> Awaitable[T]:
-        return self._when_ready(partial(self.disk.run, key, work))
+        """Run blocking work off the event loop, in order with all other work that has this key."""
+        return self._attempt(partial(self.disk.run, key, work))
 
-    def run_together(self, key: str, work: Syncing[T]) -> Awaitable[T]:
-        return self._when_ready(partial(self.disk.run_together, key, work))
+    def run_together(self, key: str, make_work: Callable[[], Syncing[T]]) -> Awaitable[T]:
+        """Run brief work that shares its syncs with other such work."""
+        return self._attempt(lambda: self.disk.run_together(key, make_work()))
 
-    async def _when_ready(self, run: Callable[[], Awaitable[T]]) -> T:
+    async def _attempt(self, start: Callable[[], Awaitable[T]]) -> T:
         try:
-            if not self._ready or self._early:  # Behind those that came before it was ready, to keep their order.
-                self._early += 1
+            # Work that comes while earlier work waits for the folder goes the same way, to keep their order.
+            if self._format is None or self._waiting_for_prepare:
+                self._waiting_for_prepare += 1
                 try:
                     await self.disk.run(None, self._prepare)
                 finally:
-                    self._early -= 1
-            return await run()
+                    self._waiting_for_prepare -= 1
+            for seconds in LOCK_PAUSES_SECONDS:
+                try:
+                    return await start()
+                except BlockingIOError:
+                    await asyncio.sleep(seconds)
+            raise Locked(f"Another program has locked a log in {self.path}. Nothing was lost. Try again later.")
         except OSError as error:
             raise Unavailable(
-                f"Cannot use the data folder {self.path}: {error.strerror or error}. Nothing was lost. "
-                "Make room on that disk, or check the folder's permissions, and try again."
+                f"Cannot use the data folder {self.path}: {error.strerror or error}. Nothing was lost. {_cure(error)}"
             ) from error
 
+    # The format
+
+    def mark_current_format(self) -> None:
+        """Raise an older marker, before the first line of this format is written. Older versions then stay out."""
+        if self._format != FORMAT:
+            with self._marking:
+                self._write_marker()
+                self._format = FORMAT
+
     def _prepare(self) -> None:
-        with self._preparing:
-            if self._ready:
+        with self._marking:
+            if self._format is not None:
                 return
-            marker = f"{self.path}/format.json"
-            if known := self.disk.exists(marker):
-                self._check_format(marker)
-            else:
-                self._make(self.path)
-            if known and not self.disk.exists(f"{self.path}/index/sessions"):
-                self.disk.add_folder(f"{self.path}/index")
-                self.disk.replace(f"{self.path}/index/lost", b"")
-            self.add_folders()
-            if not known:
-                self.disk.replace(marker, b'{"format": %d}\n' % FORMAT)
-            self._ready = True
+            found = self._read_marker() if self.disk.exists(self.marker) else None
+            if found is None:
+                self._make_with_parents(self.path)
+            self.disk.add_folder(f"{self.path}/sessions")
+            if found is None:
+                self._write_marker()
+            self._format = found or FORMAT
 
-    def add_folders(self) -> None:
-        for name in ("sessions", "kept", "trash", "index", "index/busy", "index/due", "index/sessions"):
-            self.disk.add_folder(f"{self.path}/{name}")
-
-    def _make(self, path: str) -> None:
-        """With all above it, since a run that died may have made those and not synced them."""
-        if (parent := os.path.dirname(path)) != path:
-            self._make(parent)
-            try:
-                self.disk.add_folder(path)
-            except OSError as error:  # A folder that we may not read or write is not one that we have changed.
-                if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL) or not self.disk.exists(
-                    path
-                ):
-                    raise
-
-    def _check_format(self, marker: str) -> None:
+    def _read_marker(self) -> int:
         try:
-            version = json.loads(self.disk.read(marker))["format"]
+            version = json.loads(self.disk.read(self.marker))["format"]
         except (ValueError, LookupError, TypeError):
-            raise Damaged(f"{marker} is damaged. Delete it, and it will be written again.") from None
-        if version != FORMAT:
+            version = None
+        if not isinstance(version, int) or version < 1:
+            raise Damaged(f"{self.marker} is damaged. Delete it, and it will be written again.")
+        if version > FORMAT:
             raise newer_format(self.path, version)
+        return version
+
+    def _write_marker(self) -> None:
+        self.disk.replace(self.marker, b'{"format": %d}\n' % FORMAT)
+
+    def _make_with_parents(self, path: str) -> None:
+        """Make a folder durably, with all above it, since a process that died may have made those and not synced."""
+        parent = os.path.dirname(path)
+        if parent == path:
+            return
+        self._make_with_parents(parent)
+        try:
+            self.disk.add_folder(path)
+        except OSError as error:
+            # A folder that we may not read or write is not one that we have changed.
+            if error.errno not in NOT_OURS_TO_CHANGE or not self.disk.exists(path):
+                raise
+
+
+def _cure(error: OSError) -> str:
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        return "Try again, and raise the limit on open files if this lasts."
+    return "Make room on that disk, or check the folder's permissions, and try again."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # Or those of nested functions would be worked out on every call.
 
+import math
 import os
 import re
 import secrets
@@ -11,25 +12,30 @@ from functools import lru_cache, partial
 from itertools import islice
 
 from infinity_daemon.core.ids import is_thread_id, parent_of
-from infinity_daemon.core.records import Commit, Created
+from infinity_daemon.core.records import Commit
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, Damaged, NotFound
 from infinity_daemon.stores.base import (
     Due,
     Listed,
     SessionPart,
-    decode_checkpoint,
-    encode_checkpoint,
+    StateStore,
     file_name,
     id_taken,
     no_file,
     no_thread,
+    time_key,
 )
+from infinity_daemon.stores.checkpoints import decode_checkpoint, encode_checkpoint
 from infinity_daemon.stores.disk import Disk
 from infinity_daemon.stores.folder import DataFolder
-from infinity_daemon.stores.index import Timeline, WorkIndex
-from infinity_daemon.stores.log import Log, encode, unescaped_pieces
-from infinity_daemon.stores.workers import Syncing
+from infinity_daemon.stores.group_commit import Syncing
+from infinity_daemon.stores.index import FileIndex, id_of
+from infinity_daemon.stores.index_audit import IndexAudit
+from infinity_daemon.stores.lines import encode_line, unescaped_pieces
+from infinity_daemon.stores.log import LogFile
+
+REMEMBERED_LOGS = 4_096
 
 
 class JsonStores:
@@ -37,278 +43,293 @@ class JsonStores:
 
     def __init__(self, path: str | os.PathLike[str], *, disk: Disk | None = None) -> None:
         self.folder = DataFolder(os.path.abspath(os.path.expanduser(path)), disk or Disk())
-        self.conversations = JsonConversationStore(self.folder)
         self.state = JsonStateStore(self.folder)
+        self.conversations = JsonConversationStore(self.folder, self.state)
 
 
 class JsonConversationStore:
-    def __init__(self, folder: DataFolder) -> None:
-        self._folder, self._disk = folder, folder.disk
-        self._work = WorkIndex(folder.disk, f"{folder.path}/index")
-        self._sessions = Timeline(folder.disk, f"{folder.path}/index/sessions")
-        self._log = lru_cache(4096)(lambda id: Log(folder.disk, folder.log(id), id))
-        self._shards: set[str] = set()
+    def __init__(self, folder: DataFolder, states: StateStore) -> None:
+        self._folder = folder
+        self._disk = folder.disk
+        self._index = FileIndex(folder.disk, f"{folder.path}/index")
+        self.audit = IndexAudit(folder, self._index, self, states)
+        self._log = lru_cache(REMEMBERED_LOGS)(self._open_log)
+        """Returns a thread's log, which remembers where it ends. Only work with that thread's key may use it."""
+        self._durable_shards: set[str] = set()
+
+    def _open_log(self, thread_id: str) -> LogFile:
+        return LogFile(self._disk, self._folder.log(thread_id), thread_id)
+
+    def forget_logs(self) -> None:
+        """Forget where each log ends, since files have been replaced or removed."""
+        self._log.cache_clear()
+
+    # Logs
 
     async def append(self, thread_id: str, commit: Commit, *, busy: bool) -> None:
-        new_session = isinstance(commit.records[0], Created) and parent_of(thread_id) is None
+        is_new_session = commit.is_first and parent_of(thread_id) is None
 
-        def index() -> Syncing[None]:
-            if new_session:
-                yield from self._sessions.add(Timeline.entry(commit.at, thread_id))
+        def add_to_index() -> Syncing[None]:
+            if is_new_session:
+                yield from self._index.sessions.add(time_key(commit.at, thread_id))
             if busy:
-                yield from self._work.enter(thread_id)
+                yield from self._index.mark_busy(thread_id)
 
         def append() -> Syncing[None]:
-            if new_session:
-                yield from self._add_shard(os.path.dirname(session := self._folder.session(thread_id)))
-                self._disk.make_folder(session)  # The log syncs its name.
-            yield from self._log(thread_id).append(commit, index())
+            self._folder.mark_current_format()
+            if is_new_session:
+                session_folder = self._folder.session(thread_id)
+                yield from self._add_shard(os.path.dirname(session_folder))
+                self._disk.make_folder(session_folder)  # The log syncs its name.
+            yield from self._log(thread_id).append(commit, before_writing=add_to_index())
 
-        await self._folder.run_together(thread_id, append())
+        if commit.at > self.audit.latest_commit:
+            self.audit.latest_commit = commit.at
+        await self._folder.run_together(thread_id, append)
 
     def _add_shard(self, shard: str) -> Syncing[None]:
-        if shard not in self._shards:
-            self._disk.make_folder(shard)
-            yield os.path.dirname(shard)
-            self._shards.add(shard)
+        """Make the folder that holds the sessions whose ids begin alike."""
+        if shard in self._durable_shards and self._disk.exists(shard):  # A cleaner may remove one that is empty.
+            return
+        all_sessions = os.path.dirname(shard)
+        if not self._disk.exists(all_sessions):
+            self._disk.add_folder(all_sessions)
+        self._disk.make_folder(shard)
+        yield all_sessions
+        self._durable_shards.add(shard)
 
     async def read(self, thread_id: str, start: int = 0, end: int | None = None) -> list[Commit]:
         return await self._folder.run(thread_id, lambda: self._log(thread_id).read(start, end))
 
     async def sync(self, thread_id: str) -> None:
-        await self._folder.run(thread_id, lambda: self._log(thread_id).end(secure=True))
+        await self._folder.run(thread_id, lambda: self._log(thread_id).end(durably=True))
+
+    # The index of work
 
     async def rest(self, thread_id: str, seq: int, wake_at: float | None) -> None:
-        def rest() -> None:
-            last = 0
+        def mark_idle() -> None:
+            last_seq = 0
             with suppress(NotFound):
-                last = self._log(thread_id).end(secure=True).seq
-            if last == seq:
-                self._work.leave(thread_id, wake_at)
+                last_seq = self._log(thread_id).end(durably=True).seq
+            if last_seq == seq:
+                self._index.mark_idle(thread_id, wake_at)
 
-        await self._folder.run(thread_id, rest)
+        await self._folder.run(thread_id, mark_idle)
 
     async def busy(self) -> list[str]:
-        return await self._folder.run(None, self._work.busy)
+        return await self._folder.run(None, self._index.busy)
 
     async def take_due(self, now: float, limit: int) -> Due:
-        return await self._folder.run(None, lambda: self._work.take_due(now, limit))
+        """The threads that the index has lost come with those that are due."""
+        lost = await self.audit.next_batch(now) if math.isfinite(now) else Due([], None)
+        due = await self._folder.run(None, lambda: self._index.take_due(now, limit))
+        times = [time for time in (due.next, lost.next) if time is not None]
+        return Due(due.threads + lost.threads, min(times, default=None))
+
+    @asynccontextmanager
+    async def claim(self) -> AsyncIterator[None]:
+        locks: list[int] = []
+
+        def claim() -> None:
+            try:
+                locks.append(self._disk.lock(f"{self._folder.path}/lock"))
+            except BlockingIOError:
+                raise Conflict(f"Another system is already running on {self._folder.path}.") from None
+            self.audit.begin()
+            self._folder.empty_trash()
+
+        try:
+            await self._folder.run(None, claim)
+            yield
+            await self._disk.run(None, self.audit.end)
+        finally:
+            if not locks:  # A claim that was cancelled may still be under way.
+                await self._disk.run(None, lambda: None)
+            for lock in locks:
+                self._disk.close(lock)
+
+    # The catalog of sessions
 
     async def sessions(self, limit: int, cursor: str | None = None) -> list[Listed]:
-        def is_current(entry: str) -> bool:
-            """An entry is made before its log, so one may be left from an attempt that failed."""
-            with suppress(FileNotFoundError):
-                at = self._log(id := Timeline.id_of(entry)).created()
-                return Timeline.entry(at, id) == entry if at else self._is_damaged(id)
-            return False
+        def newest() -> list[Listed]:
+            entries = filter(self._is_current, self._index.sessions.newest_first(cursor))
+            return [Listed(id_of(entry), entry) for entry in islice(entries, limit)]
 
-        listed = (
-            Listed(Timeline.id_of(entry), entry) for entry in self._sessions.newest_first(cursor) if is_current(entry)
-        )
-        return await self._folder.run(None, lambda: list(islice(listed, limit)))
+        await self.audit.restore_session_list()
+        return await self._folder.run(None, newest)
 
-    def _is_damaged(self, thread_id: str) -> bool:
+    def _is_current(self, entry: str) -> bool:
+        """Return whether an entry is that of its session. It is made before the log, so a failed try can leave one."""
+        log = self._open_log(id_of(entry))
         try:
-            Log(self._disk, self._folder.log(thread_id), thread_id).read(0, 1)
-        except (Damaged, NotFound) as error:
-            return isinstance(error, Damaged)
+            if created := log.created():
+                return time_key(created, log.thread_id) == entry
+            log.read(0, 1)
+        except (FileNotFoundError, NotFound):
+            return False
+        except Damaged:
+            pass  # It is listed, so that its damage is seen.
         return True
 
     async def find(self, prefix: str) -> list[str]:
         def find() -> list[str]:
             top = f"{self._folder.path}/sessions"
-            shards = [prefix[:2]] if len(prefix) > 1 else [s for s in self._disk.names(top) if s.startswith(prefix)]
-            return sorted(id for shard in shards for id in self._disk.names(f"{top}/{shard}") if id.startswith(prefix))
+            shards = [prefix[:2]] if len(prefix) > 1 else self._disk.names(top)
+            names = (name for shard in shards if shard[0] == prefix[0] for name in self._disk.names(f"{top}/{shard}"))
+            return sorted(name for name in names if name.startswith(prefix))
 
-        return await self._folder.run(None, find) if is_thread_id(prefix) else []
+        if not is_thread_id(prefix):
+            return []
+        return await self._folder.run(None, find)
 
     async def mentioning(self, session_ids: list[str], text: str) -> set[str]:
-        logs, pieces = (Log(self._disk, self._folder.log(id), id) for id in session_ids), unescaped_pieces(text)
-        return await self._folder.run("search", lambda: {log.thread_id for log in logs if log.may_hold(pieces)})
+        def search() -> set[str]:
+            pieces = unescaped_pieces(text)
+            return {session_id for session_id in session_ids if self._open_log(session_id).may_hold(pieces)}
+
+        return await self._folder.run("search", search)
 
     async def threads(self, session_id: str) -> list[str]:
         return await self._folder.run(session_id, lambda: self._folder.threads(session_id))
 
-    async def files(self, session_id: str) -> list[str]:
-        names = await self._folder.run(
-            session_id, lambda: self._disk.names(f"{self._folder.session(session_id)}/files")
-        )
-        return sorted(filter(str.isalnum, names))
-
     async def add_session(self, session_id: str, parts: AsyncIterator[SessionPart]) -> None:
-        disk, run, session = self._disk, partial(self._folder.run, session_id), self._folder.session(session_id)
-        draft = f"{self._folder.path}/trash/{secrets.token_hex(8)}"  # Where a crash leaves nothing behind for long.
-
-        def refuse_if_taken() -> None:
-            if disk.exists(self._folder.log(session_id)):
-                raise id_taken(session_id)
-
-        def add(part: SessionPart) -> None:
-            disk.make_folder(draft)
-            if isinstance(part, bytes):
-                disk.make_folder(f"{draft}/files")
-                disk.replace(f"{draft}/files/{file_name(part)}", part)
-            else:
-                disk.append(f"{draft}/{part[0]}.jsonl", b"".join(map(encode, part[1])))
-
-        def publish() -> None:
-            refuse_if_taken()
-            disk.sync_folder(draft)
-            created = Log(disk, f"{draft}/{session_id}.jsonl", session_id).created() or 0
-            disk.perform(self._sessions.add(Timeline.entry(created, session_id)))
-            disk.perform(self._add_shard(os.path.dirname(session)))
-            disk.rename(draft, session)
-            disk.sync_folder(os.path.dirname(session))
-
-        await run(refuse_if_taken)
+        run = partial(self._folder.run, session_id)
+        await run(partial(self._refuse_if_taken, session_id))
+        # It is put together in the trash, where a crash leaves nothing behind for long.
+        draft = self._folder.trash(secrets.token_hex(8))
         try:
             async for part in parts:
-                await run(partial(add, part))
-            await run(publish)
+                await run(partial(self._add_to_draft, draft, part))
+            await run(partial(self._publish, draft, session_id))
         finally:
-            await run(partial(disk.remove_folder, draft))
+            await run(partial(self._disk.remove_folder, draft))
+
+    def _refuse_if_taken(self, session_id: str) -> None:
+        if self._disk.exists(self._folder.log(session_id)):
+            raise id_taken(session_id)
+
+    def _add_to_draft(self, draft: str, part: SessionPart) -> None:
+        self._disk.make_folder(draft)
+        if isinstance(part, bytes):
+            self._disk.make_folder(f"{draft}/files")
+            self._disk.replace(f"{draft}/files/{file_name(part)}", part)
+        else:
+            thread_id, commits = part
+            self._disk.append(f"{draft}/{thread_id}.jsonl", b"".join(map(encode_line, commits)))
+
+    def _publish(self, draft: str, session_id: str) -> None:
+        disk = self._disk
+        session_folder = self._folder.session(session_id)
+        self._refuse_if_taken(session_id)
+        self._folder.mark_current_format()
+        disk.sync_folder(draft)
+        created = LogFile(disk, f"{draft}/{session_id}.jsonl", session_id).created() or 0
+        disk.perform(self._index.sessions.add(time_key(created, session_id)))
+        disk.perform(self._add_shard(os.path.dirname(session_folder)))
+        disk.rename(draft, session_folder)
+        disk.sync_folder(os.path.dirname(session_folder))
 
     async def delete(self, thread_id: str) -> None:
-        def delete_session(session_id: str) -> None:
-            session, trash = self._folder.session(session_id), f"{self._folder.path}/trash/{session_id}"
-            created = None
-            with suppress(FileNotFoundError):
-                created = self._log(session_id).created()
-            self._disk.remove_folder(trash)
-            with suppress(FileNotFoundError):
-                self._disk.rename(session, trash)
-            with suppress(FileNotFoundError):
-                self._disk.sync_folder(os.path.dirname(session))
-            if created is not None:
-                self._sessions.remove(Timeline.entry(created, session_id))
-            self._disk.remove_folder(trash)
-
         if parent_of(thread_id):
             await self._folder.run(thread_id, lambda: self._disk.remove(self._folder.log(thread_id)))
         else:
-            await self._folder.run(thread_id, partial(delete_session, thread_id))
+            await self._folder.run(thread_id, partial(self._delete_session, thread_id))
         self.forget_logs()
+
+    def _delete_session(self, session_id: str) -> None:
+        """Remove a session by one rename, so that a crash leaves all of it or none."""
+        disk = self._disk
+        session_folder = self._folder.session(session_id)
+        doomed = self._folder.trash(session_id)
+        created = None
+        with suppress(FileNotFoundError):
+            created = self._open_log(session_id).created()
+        disk.remove_folder(doomed)
+        with suppress(FileNotFoundError):
+            disk.rename(session_folder, doomed)
+        with suppress(FileNotFoundError):
+            disk.sync_folder(os.path.dirname(session_folder))
+        if created is not None:
+            self._index.sessions.remove(time_key(created, session_id))
+        disk.remove_folder(doomed)
+
+    # Files
+
+    def _files_folder(self, session_id: str) -> str:
+        return f"{self._folder.session(session_id)}/files"
+
+    async def files(self, session_id: str) -> list[str]:
+        names = await self._folder.run(session_id, lambda: self._disk.names(self._files_folder(session_id)))
+        return sorted(filter(str.isalnum, names))
 
     async def put_file(self, session_id: str, data: bytes) -> str:
         def put() -> str:
-            name, files = file_name(data), f"{self._folder.session(session_id)}/files"
+            name = file_name(data)
+            folder = self._files_folder(session_id)
             try:
-                self._disk.add_folder(files)
+                self._disk.add_folder(folder)
             except FileNotFoundError:
                 raise no_thread(session_id) from None
-            self._disk.replace(f"{files}/{name}", data)
+            self._disk.replace(f"{folder}/{name}", data)
             return name
 
         return await self._folder.run(session_id, put)
 
     async def get_file(self, session_id: str, name: str) -> bytes:
         def get() -> bytes:
-            with suppress(FileNotFoundError):
-                if re.fullmatch("[0-9a-f]{32}", name):
-                    return self._disk.read(f"{self._folder.session(session_id)}/files/{name}")
+            if re.fullmatch("[0-9a-f]{32}", name):
+                with suppress(FileNotFoundError):
+                    return self._disk.read(f"{self._files_folder(session_id)}/{name}")
             raise no_file(name)
 
         return await self._folder.run(session_id, get)
 
     async def keep(self, name: str, value: str) -> str:
-        def keep() -> str:
-            folder = f"{self._folder.path}/kept"
+        folder = f"{self._folder.path}/kept"
+        path = f"{folder}/{name}"
+
+        def get_or_create() -> str:
+            self._disk.add_folder(folder)
             lock = self._disk.open(f"{folder}/lock", create=True)
             try:
-                if not self._disk.exists(path := f"{folder}/{name}"):
+                if not self._disk.exists(path):
                     self._disk.replace(path, value.encode())
                 self._disk.sync_folder(folder)
-                kept = self._disk.read(path).decode(errors="replace").strip()
-                if not (kept.isascii() and kept.isprintable() and kept) or (value.isdigit() and not kept.isdigit()):
-                    raise Damaged(
-                        f"{path} is damaged. `infinity doctor --repair` sets it aside, and a new one is made."
-                    )
-                return kept
+                return self._disk.read(path).decode(errors="replace").strip()
             finally:
                 self._disk.close(lock)
 
-        return await self._folder.run(None, keep)
-
-    def forget_logs(self) -> None:
-        """Files have been replaced or removed."""
-        self._log.cache_clear()
-
-    async def is_indexed(self, thread: Thread) -> bool:
-        def look() -> bool:
-            if parent_of(thread.id) is None and not self._sessions.has(Timeline.entry(thread.created, thread.id)):
-                return False
-            moved_on = self._log(thread.id).end().seq != thread.seq
-            return moved_on or self._work.has(thread.id, busy=thread.is_busy, wake_at=thread.alarm.at)
-
-        return await self._folder.run(thread.id, look)
-
-    async def reindex(self, thread: Thread, *, busy: bool) -> None:
-        def reindex() -> None:
-            self._folder.add_folders()
-            self._sessions.latest_bucket = None
-            if parent_of(thread.id) is None:
-                self._disk.perform(self._sessions.add(Timeline.entry(thread.created, thread.id)))
-            if busy:
-                self._disk.perform(self._work.enter(thread.id, again=True))
-
-        if not await self.is_indexed(thread):
-            await self._folder.run(thread.id, reindex)
-
-    def _index_everything(self) -> None:
-        """Each thread is then looked at once, and leaves the index again if it has nothing to do."""
-        for session_id in self._folder.sessions():
-            with suppress(FileNotFoundError):
-                self._disk.perform(self._sessions.add(Timeline.entry(self._log(session_id).created() or 0, session_id)))
-                self._disk.perform(self._work.enter(*self._folder.threads(session_id)))
-
-    @asynccontextmanager
-    async def claim(self) -> AsyncIterator[None]:
-        disk, path, locks = self._disk, self._folder.path, list[int]()
-
-        def claim() -> None:
-            try:
-                locks.append(disk.open(f"{path}/lock", create=True, wait=False))
-            except BlockingIOError:
-                raise Conflict(f"Another system is already running on {path}.") from None
-            # Another may have run here since we last looked, so nothing that we knew of the index still holds.
-            self._work, self._sessions.latest_bucket = WorkIndex(disk, f"{path}/index"), None
-            if disk.exists(lost := f"{path}/index/lost"):
-                self._index_everything()
-                disk.remove(lost)
-            for name in disk.names(f"{path}/trash"):
-                disk.remove_folder(f"{path}/trash/{name}")
-
-        try:
-            await self._folder.run(None, claim)
-            yield
-        finally:
-            if not locks:  # A claim that was cancelled may still be under way.
-                await disk.run(None, lambda: None)
-            for lock in locks:
-                disk.close(lock)
+        kept = await self._folder.run(None, get_or_create)
+        is_plain = bool(kept) and kept.isascii() and kept.isprintable()
+        if not is_plain or (value.isdigit() and not kept.isdigit()):
+            raise Damaged(f"{path} is damaged. `infinity doctor --repair` sets it aside, and a new one is made.")
+        return kept
 
 
 class JsonStateStore:
     def __init__(self, folder: DataFolder) -> None:
         self._folder = folder
+        self._disk = folder.disk
 
     async def load(self, thread_id: str) -> Thread | None:
         def load() -> Thread | None:
             try:
-                return decode_checkpoint(self._folder.disk.read(self._folder.checkpoint(thread_id)))
+                return decode_checkpoint(self._disk.read(self._folder.checkpoint(thread_id)))
             except FileNotFoundError:
                 return None
 
         return await self._folder.run(thread_id, load)
 
     async def save(self, thread: Thread) -> None:
-        path, data = self._folder.checkpoint(thread.id), encode_checkpoint(thread)
-        await self._folder.run(thread.id, lambda: self._folder.disk.replace(path, data, durable=False))
+        path = self._folder.checkpoint(thread.id)
+        data = encode_checkpoint(thread)
+        await self._folder.run(thread.id, lambda: self._disk.replace(path, data, durable=False))
 
     async def delete(self, thread_id: str) -> None:
         def delete() -> None:
-            for name in self._folder.disk.names(session := self._folder.session(thread_id)):
+            folder = self._folder.session(thread_id)
+            for name in self._disk.names(folder):
                 if name.startswith(f"{thread_id}.") and name.endswith(".state.json"):
-                    self._folder.disk.remove(f"{session}/{name}")
+                    self._disk.remove(f"{folder}/{name}")
 
         await self._folder.run(thread_id, delete)

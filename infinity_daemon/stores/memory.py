@@ -12,14 +12,13 @@ from infinity_daemon.stores.base import (
     Due,
     Listed,
     SessionPart,
-    decode_checkpoint,
-    encode_checkpoint,
     file_name,
     id_taken,
     no_file,
     no_thread,
     overtaken,
 )
+from infinity_daemon.stores.checkpoints import decode_checkpoint, encode_checkpoint
 
 
 class InMemoryConversationStore:

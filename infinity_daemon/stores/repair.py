@@ -10,10 +10,10 @@ from infinity_daemon.core.ids import lineage, parent_of
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Damaged, NotFound
 from infinity_daemon.stores import salvage
-from infinity_daemon.stores.base import decode_checkpoint
+from infinity_daemon.stores.checkpoints import decode_checkpoint
 from infinity_daemon.stores.folder import DataFolder
 from infinity_daemon.stores.json_files import JsonStores
-from infinity_daemon.stores.log import encode
+from infinity_daemon.stores.lines import NewerLine, encode_line, newer_format
 
 CURE = "`infinity doctor --repair` keeps a copy and saves what can be saved."
 SMALL_FILES = {
@@ -79,7 +79,8 @@ async def examine(stores: JsonStores, thread_id: str, children: list[str]) -> Th
 async def rebuild(stores: JsonStores, thread: Thread) -> None:
     """Write its checkpoint, and any entry that the index lacks."""
     await stores.state.save(thread)
-    await stores.conversations.reindex(thread, busy=thread.is_busy or thread.alarm.at is not None)
+    if not await stores.conversations.audit.is_indexed(thread):
+        await stores.conversations.audit.put_back(thread)
 
 
 async def rewrite(
@@ -96,12 +97,16 @@ async def rewrite(
         data, relatives = _read(folder, path := folder.log(thread_id)), [*children, parent_of(thread_id)]
         family = {id: log for id in relatives if id and (log := salvage.good_commits(_read(folder, folder.log(id))))}
         commits, is_whole = salvage.salvage(thread_id, data, family, defaults | metadata(data), now)
+        folder.mark_current_format()
         disk.replace(copy := _copy_of(path), data)
         disk.remove(folder.checkpoint(thread_id))
-        disk.replace(path, b"".join(map(encode, commits)))
+        disk.replace(path, b"".join(map(encode_line, commits)))
         stores.conversations.forget_logs()
         loss = "none of its records lost" if is_whole else "what could not be read left out"
         done = f"Repaired {path}, with {loss}. The old file is kept as {os.path.basename(copy)}."
         return done, salvage.fold(thread_id, commits).metadata
 
-    return await folder.run(thread_id, rewrite)
+    try:
+        return await folder.run(thread_id, rewrite)
+    except NewerLine:  # It may come after the damage, or be in a relative's log. To go on would drop it.
+        raise newer_format(f"A part of {folder.session(thread_id)}") from None

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
-
 from infinity_daemon.core import calls, decide
 from infinity_daemon.core import records as r
+from infinity_daemon.core.children import created_by
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import parent_of
 from infinity_daemon.core.inputs import Ended, InputMessage, Spawn
 from infinity_daemon.core.messages import Assistant, Call, Event, Result, User
-from infinity_daemon.core.spend import Limits, Spend
+from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage, clean
+from infinity_daemon.stores.lines import BadLine, decode_line
 
 WIDEST_GAP_RECORDS = 100_000
 LOOK_AHEAD_COMMITS = 10
@@ -43,9 +43,10 @@ def good_commits(data: bytes) -> list[r.Commit]:
 def _parse(pieces: Iterable[bytes]) -> list[r.Commit]:
     found = []
     for piece in pieces:
-        with suppress(ValidationError):
-            commit = r.Commit.model_validate_json(text := piece.decode("utf-8-sig", "replace"))
-            # A spoilt character does no harm in a message's text, but might in an id or in a call's arguments.
+        with suppress(BadLine):
+            text = piece.decode("utf-8-sig", "replace")
+            commit = decode_line(text.encode())
+            # In a line with no checksum, a spoilt character does no harm in a message's text, but might elsewhere.
             rest = commit.model_dump_json(exclude={"records": {"__all__": {"text"}}})
             if "\ufffd" not in rest or text.count("\ufffd") == piece.count("\ufffd".encode()):
                 found.append(commit)
@@ -89,10 +90,10 @@ def salvage(
         lost.update(gap := range(end + 1, reached + LOST_END_RECORDS))
         commits.append(r.Commit(seq=gap.start, at=commits[-1].at, records=(r.Gap(),) * len(gap)))
     commits = _with_stand_ins(commits, lost, [fold(id, log[:1]) for id, log in children.items()])
-    d = Decision(fold(thread_id, commits), max(now, commits[-1].at), Limits(), host=None)
+    d = Decision(fold(thread_id, commits), max(now, commits[-1].at), Limits())
     d.in_round = False
     if missing := {key: value for key, value in metadata.items() if key not in d.thread.metadata}:
-        d.record(r.Noted(values=missing))
+        d.record(r.MetadataChanged(values=missing))
     records = {seq: record for commit in commits for seq, record in commit.numbered()}
     _settle_children(d, records, children, present=family)
     _settle(d, records, max(lost, default=0))
@@ -122,8 +123,7 @@ def _first_commit(thread_id: str, good: list[r.Commit], spawn: Spawn | None, now
             seq = max(good[1].seq - len(good[0].records), 1) if is_stray else good[0].seq
         return good[0] if good[0].seq == seq else good[0].model_copy(update={"seq": seq})
     if spawn:
-        created = r.Created(format=r.FORMAT, keep_from=spawn.keep_from, call=spawn.call, turn=spawn.turn)
-        return r.Commit(seq=seq, at=at, records=(created, spawn.opening))
+        return r.Commit(seq=seq, at=at, records=(created_by(spawn), spawn.opening))
     created = r.Created(format=r.FORMAT, keep_from=seq if is_child else 0, call="lost" if is_child else None)
     return r.Commit(seq=seq, at=at, records=(created,))
 
@@ -168,7 +168,7 @@ def _settle_children(
     known = {record.id for record in records.values() if isinstance(record, r.Child | r.ChildEnded)}
     endings = {id: _sent(log, thread.id, Ended) for id, log in children.items()}
     for id in awaited_children(thread) - {*present}:
-        endings[id] = Ended(child=id, report="The thread failed: its log is lost.", spend=Spend())
+        endings[id] = Ended.failure(id, "its log is lost.")
     for id, log in children.items():
         if id not in known or int(id.rpartition(".")[2]) > thread.spawned:
             child = fold(id, log[:1])
@@ -194,7 +194,8 @@ def _settle(d: Decision, records: dict[int, r.Record], last_lost: int) -> None:
         d.record(r.Released())
     for call in list(thread.calls.values()):
         if touched.get(call.id, 0) < last_lost and (call.is_running or call.state.stage == "approval"):
-            d.move(call, stage="accepted", repeatable=call.state.repeatable and call.is_running)
+            is_safe = call.state.repeatable and call.is_running
+            d.record(call.state.model_copy(update={"stage": "accepted", "repeatable": is_safe}))
             calls.lose(d, call, LOST)
     if last_lost and not thread.is_closed and not thread.calls_at("asleep"):
         d.arrive("event", Event(source="result", call="repair", tool="repair", text=NOTICE, at=d.now))

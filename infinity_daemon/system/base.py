@@ -9,14 +9,11 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Any, Self
 
 from infinity_daemon.core import decide
-from infinity_daemon.core.context import Context
-from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import is_thread_id, session_of
 from infinity_daemon.core.inputs import InputMessage, Later, Start, Stop
-from infinity_daemon.core.records import Notice
-from infinity_daemon.core.thread import Thread
+from infinity_daemon.core.notices import make_notice
 from infinity_daemon.core.values import as_bad_input
-from infinity_daemon.errors import BadInput, Conflict, Damaged, InfinityError, NotFound, Unavailable
+from infinity_daemon.errors import BadInput, Conflict, InfinityError, NotFound, Unavailable, as_infinity_error
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.handle import ThreadHandle
@@ -24,7 +21,7 @@ from infinity_daemon.system.observers import ThreadObserver, observing
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.tools.base import InputSender
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
 START_SECONDS = 10
 
@@ -65,7 +62,7 @@ class System(ABC):
     async def _deliver(self, message: InputMessage) -> None: ...
 
     @abstractmethod
-    async def _quiet(self, session_id: str) -> None:
+    async def _wait_until_quiet(self, session_id: str) -> None:
         """Wait until none of its threads has a step."""
 
     @abstractmethod
@@ -92,7 +89,7 @@ class System(ABC):
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self.engine.draining = True
+        self.engine.is_draining = True
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.grace_seconds if error_type is None else 0):
@@ -119,29 +116,23 @@ class System(ABC):
         return ThreadHandle(self.engine, id)
 
     async def _open(self, start: InputMessage) -> None:
-        """A session's first commit owes nothing, so it needs no step, and the store says whether the id is taken."""
-        engine, store, id = self.engine, self.parts.conversations, start.thread_id
-        if (known := engine.threads.loaded.get(id)) and known.synced:
-            with suppress(NotFound):
-                await engine.threads.state(id)
-                return
-        decide.take(d := Decision(Thread(id), self.parts.clock.now(), self.parts.limits, engine.host), start)
-        commit = decide.finish(d)
-        assert commit is not None
-        with engine.threads.using(id) as loaded:
-            async with loaded.lock:
-                if loaded.thread and not loaded.thread.seq:
-                    loaded.thread = None
-                try:
-                    await store.append(id, commit, busy=False)
-                except Conflict:
-                    with suppress(Conflict):
-                        await store.sync(id)
+        """Make a session. Its first commit owes nothing, so it needs no step."""
+        engine = self.engine
+        with engine.threads.using(start.thread_id) as log:
+            if log.is_synced:  # It has been in use here, and is likely to be there still.
+                with suppress(NotFound):
+                    await engine.threads.state(log.id)
                     return
-                except NotFound:
-                    raise Unavailable(f"A session {id} is being imported. Try again in a moment.") from None
-                loaded.thread, loaded.context, loaded.synced, loaded.saved = d.thread, Context(), True, 0
-                engine.hub.committed(d.thread, commit)
+            try:
+                async with log.lock:
+                    log.assume_new()
+                    async with log.deciding(engine.boot_id) as d:
+                        decide.take(d, start)
+            except Conflict:  # The id is taken. Its maker may have died before its sync.
+                with suppress(Conflict):
+                    await self.parts.conversations.sync(log.id)
+            except NotFound:
+                raise Unavailable(f"A session {log.id} is being imported. Try again in a moment.") from None
 
     async def thread(self, thread_id: str) -> ThreadHandle:
         """Raises NotFound if there is none."""
@@ -171,10 +162,10 @@ class System(ABC):
             raise no_thread(session_id)
         if session_id != session_of(session_id):
             raise BadInput(f"{session_id} is a child thread. Delete its session, {session_of(session_id)}.")
-        with suppress(Damaged, Unavailable, NotFound, TimeoutError):  # Deleting is how people make room on a full disk.
+        with suppress(InfinityError, TimeoutError):  # It must work on a full disk, and on a session that is broken.
             await self.send(InputMessage(thread_id=session_id, content=Stop(), id=None))
             async with asyncio.timeout(self.grace_seconds):
-                await self._quiet(session_id)
+                await self._wait_until_quiet(session_id)
         async with self.suspended(session_id):
             await self.parts.conversations.delete(session_id)
             await self.parts.states.delete(session_id)
@@ -182,9 +173,9 @@ class System(ABC):
 
     def _has_hosted_calls(self) -> bool:
         """Whether a recent call is with a server that will stop with us."""
-        threads = (loaded.thread for loaded in self.engine.threads.loaded.values() if loaded.thread)
-        calls = (call for thread in threads for call in thread.calls.values() if call.state.host == self.engine.host)
-        return any(call.is_running and call.needs_host for call in calls)
+        threads = (loaded.thread for loaded in self.engine.threads.logs.values() if loaded.thread)
+        calls = (call for thread in threads for call in thread.calls.values() if call.state.host == self.engine.boot_id)
+        return any(call.is_running and call.needs_process for call in calls)
 
     def _check_started(self) -> None:
         if not self._started.is_set() or self._stopped:
@@ -192,7 +183,9 @@ class System(ABC):
 
     async def _report_failure(self, thread_id: str, error: Exception) -> None:
         """A step has raised."""
-        log.error("Thread %s cannot go on: %s", thread_id, error, exc_info=not isinstance(error, InfinityError))
-        self.engine.hub.end(error if isinstance(error, InfinityError) else InfinityError(repr(error)), thread_id)
-        if isinstance(error, Damaged) and self.parts.notices and self.parts.notices.is_on:
-            await self.parts.notices.store(thread_id, Notice(about="failed", text=str(error), id=str(error)))
+        logger.error("Thread %s cannot go on: %s", thread_id, error, exc_info=not isinstance(error, InfinityError))
+        self.engine.hub.end(as_infinity_error(error), thread_id)
+        sink = self.parts.notices
+        if sink is not None and sink.is_on and not isinstance(error, NotFound):
+            text = str(as_infinity_error(error))
+            await sink.store(thread_id, make_notice("failed", text, f"{thread_id} {text}"))

@@ -11,7 +11,7 @@ from infinity_daemon.errors import BadInput
 from infinity_daemon.models.base import ModelSource
 from infinity_daemon.stores.base import ConversationStore, StateStore
 from infinity_daemon.system.clock import Clock
-from infinity_daemon.system.engine import NoticeSink, Parts
+from infinity_daemon.system.dependencies import Dependencies, NoticeSink
 from infinity_daemon.system.files import read_result_tool
 from infinity_daemon.system.local import LocalAgentSystem
 from infinity_daemon.system.observers import ThreadObserver
@@ -26,7 +26,7 @@ BUILTIN_TOOLS = {name: BuiltinTool(builtin) for name, builtin in builtins.BUILTI
 
 
 class AgentSystemBuilder:
-    def __init__(self, parts: Parts, sender: InputSender | None) -> None:
+    def __init__(self, parts: Dependencies, sender: InputSender | None) -> None:
         self._parts, self._sender = parts, sender
         self._static = ThreadConfig()
         self._source: ThreadConfigSource | None = None
@@ -37,12 +37,12 @@ class AgentSystemBuilder:
     @classmethod
     def new_local(cls, conversations: ConversationStore, state: StateStore, model: ModelSource) -> Self:
         """For `build_local`: a system with its own queue and timers."""
-        return cls(Parts(conversations, state, model), None)
+        return cls(Dependencies(conversations, state, model), None)
 
     @classmethod
     def new(cls, conversations: ConversationStore, state: StateStore, model: ModelSource, sender: InputSender) -> Self:
         """For `build`: a system whose steps you run, on your own transport."""
-        return cls(Parts(conversations, state, model), sender)
+        return cls(Dependencies(conversations, state, model), sender)
 
     def tool(self, tool: Tool) -> Self:
         return self.tools([tool])
@@ -111,7 +111,7 @@ class AgentSystemBuilder:
     def build_local(self) -> LocalAgentSystem:
         return LocalAgentSystem(*self.own_parts())
 
-    def own_parts(self) -> tuple[Parts, list[ThreadObserver]]:
+    def own_parts(self) -> tuple[Dependencies, list[ThreadObserver]]:
         """For a system that is its own sender."""
         if self._sender is not None:
             raise BadInput("A builder from new() makes a step-mode system, with build(). Use new_local() instead.")
@@ -127,7 +127,7 @@ class AgentSystemBuilder:
                 raise BadInput(f"{tool.name} would have to outlive a step. Serve it over RAP, or use new_local().")
         return AgentSystem(self._finish(), self._sender)
 
-    def _finish(self) -> Parts:
+    def _finish(self) -> Dependencies:
         chosen = dict.fromkeys(b.name for b in [*(builtins.DEFAULT_TOOLS if self._defaults else ()), *self._timed])
         own: list[Tool] = [BUILTIN_TOOLS[name] for name in chosen]
         own += [read_result_tool(self._parts.conversations)] if self._defaults else []

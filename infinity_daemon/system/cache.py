@@ -1,4 +1,4 @@
-"""Keeps threads in memory for a little while after their last use."""
+"""`ThreadCache`: keeps threads in memory for a little while after their last use."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,58 +6,70 @@ from collections.abc import Awaitable, Callable
 from infinity_daemon.system.clock import Timer
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.tasks import Tasks
-from infinity_daemon.system.threads import Loaded
+from infinity_daemon.system.thread_log import ThreadLog
 
 CACHED_THREADS = 256
 CACHED_SECONDS = 30
 
 
-class Cache:
-    def __init__(self, engine: Engine, tasks: Tasks, put_away: Callable[[Loaded], Awaitable[None]]) -> None:
-        """`put_away` is given each thread whose time is up, and drops it."""
-        self._threads, self._clock, self._tasks, self._on_old = engine.threads, engine.parts.clock, tasks, put_away
-        self._unused: dict[str, float] = {}
-        """Loaded threads that nothing is using, and since when, oldest first."""
-        self._sweep = Timer(self._clock, self._start_sweeping)
-        self._sweeping = self._closed = False
+class ThreadCache:
+    def __init__(self, engine: Engine, tasks: Tasks, evict: Callable[[ThreadLog], Awaitable[None]]) -> None:
+        """`evict` is given each thread whose time is up, and drops it."""
+        self._threads = engine.threads
+        self._clock = engine.parts.clock
+        self._tasks = tasks
+        self._evict = evict
+        self._unused_since: dict[str, float] = {}
+        """The threads in memory that nothing is using, oldest first."""
+        self._timer = Timer(self._clock, self._start_sweeping)
+        self._is_sweeping = False
+        self._is_closed = False
         self._threads.on_unused = self._note_unused
 
-    def _note_unused(self, loaded: Loaded) -> None:
-        self._unused.pop(loaded.id, None)
-        if self._closed or not (loaded.indexed or (loaded.thread and loaded.thread.seq)):
-            self._threads.drop(loaded)
+    async def close(self) -> None:
+        await asyncio.gather(*map(self._evict_if_unused, list(self._threads.logs)))
+        self._is_closed = True
+        self._timer.cancel()
+
+    def _note_unused(self, log: ThreadLog) -> None:
+        self._unused_since.pop(log.id, None)
+        is_worth_keeping = log.may_be_indexed or (log.thread and log.thread.seq)
+        if self._is_closed or not is_worth_keeping:
+            self._threads.drop(log)
             return
-        self._unused[loaded.id] = now = self._clock.now()
-        self._sweep.no_later_than(now + CACHED_SECONDS)
-        if len(self._unused) > CACHED_THREADS:
+        now = self._clock.now()
+        self._unused_since[log.id] = now
+        self._timer.no_later_than(now + CACHED_SECONDS)
+        if len(self._unused_since) > CACHED_THREADS:
             self._start_sweeping()
 
     def _start_sweeping(self) -> None:
-        if not self._sweeping:
-            self._sweeping = True
-            self._tasks.start(self._sweep_old())
+        if not self._is_sweeping:
+            self._is_sweeping = True
+            self._tasks.start(self._sweep())
 
-    async def _sweep_old(self) -> None:
+    async def _sweep(self) -> None:
         try:
-            while old := self._old():
-                await asyncio.gather(*map(self._put_away, old))
+            while expired := self._expired():
+                await asyncio.gather(*map(self._evict_if_unused, expired))
         finally:
-            self._sweeping = False
-        if self._unused:
-            self._sweep.no_later_than(next(iter(self._unused.values())) + CACHED_SECONDS)
+            self._is_sweeping = False
+        if self._unused_since:
+            self._timer.no_later_than(min(self._unused_since.values()) + CACHED_SECONDS)
 
-    def _old(self) -> list[str]:
-        surplus, now = len(self._unused) - CACHED_THREADS * 3 // 4, self._clock.now()
-        return [
-            id for n, (id, since) in enumerate(self._unused.items()) if n < surplus or since + CACHED_SECONDS <= now
-        ]
+    def _expired(self) -> list[str]:
+        """Return the threads whose time is up, and enough of the oldest to leave a quarter of the cache free."""
+        surplus = len(self._unused_since) - CACHED_THREADS * 3 // 4
+        now = self._clock.now()
+        expired = []
+        for place, (thread_id, since) in enumerate(self._unused_since.items()):
+            # A time far ahead comes from a clock that has since been set back.
+            if place < surplus or since + CACHED_SECONDS <= now or since > now + CACHED_SECONDS:
+                expired.append(thread_id)
+        return expired
 
-    async def _put_away(self, thread_id: str) -> None:
-        self._unused.pop(thread_id, None)
-        if (loaded := self._threads.loaded.get(thread_id)) and not loaded.users:
-            await self._on_old(loaded)
-
-    async def close(self) -> None:
-        await asyncio.gather(*map(self._put_away, list(self._threads.loaded)))
-        self._closed = True
-        self._sweep.cancel()
+    async def _evict_if_unused(self, thread_id: str) -> None:
+        self._unused_since.pop(thread_id, None)
+        log = self._threads.logs.get(thread_id)
+        if log and not log.users:
+            await self._evict(log)

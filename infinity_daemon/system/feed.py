@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.messages import Entry
-from infinity_daemon.core.records import Commit, Viewed
+from infinity_daemon.core.records import Commit, ViewChanged
 from infinity_daemon.core.status import Prompt, SessionStatus
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, InfinityError, Unavailable
@@ -54,12 +54,12 @@ class Feed(Listener):
             self._add(*self._engine.hub.once(self._id, "items", lambda: _items_of(commit)))
         self._news.set()
 
-    def loaded(self, thread: Thread) -> None:
+    def reloaded(self, thread: Thread) -> None:
         if thread.id == self._id and thread.seq != self._seq:
             self._behind = True
             self._news.set()
 
-    def stirred(self, session_id: str, *, asks: bool) -> None:
+    def status_changed(self, session_id: str, *, asks: bool) -> None:
         self._changed = True
         self._news.set()
 
@@ -97,11 +97,11 @@ class Feed(Listener):
     async def _replay(self) -> AsyncGenerator[list[ThreadEvent]]:
         threads = self._engine.threads
         thread = await self._outlasting(partial(threads.state, self._id))
-        loaded = threads.loaded.get(self._id)
+        loaded = threads.logs.get(self._id)
         self._items = deque([*(View(*view) for view in thread.views.items()), *(loaded.draft if loaded else ())])
         self._changed, self._behind, last = True, False, thread.seq
         self._seq = last
-        if not (loaded and loaded.synced):  # A reader resumes by number, so it is shown nothing that could be undone.
+        if not (loaded and loaded.is_synced):  # A reader resumes by number, so it sees nothing that could be undone.
             with suppress(Unavailable, Conflict):
                 await threads.conversations.sync(self._id)
         for start in range(max(self._after, thread.base) + 1, last + 1, PAGE_RECORDS):
@@ -145,10 +145,10 @@ class Feed(Listener):
         async with lock:
             if not found:
                 status = await self._engine.threads.status(session_of(self._id))
-                threads = [(thread.id, thread.status, thread.waits) for thread in status.threads]
+                threads = [(thread.id, thread.status, thread.waits, thread.backlogs) for thread in status.threads]
                 found += status, (status.status, status.error, status.metadata, status.prompts, status.usage, threads)
         return found[0], found[1]
 
 
 def _items_of(commit: Commit) -> list[Entry | View]:
-    return [*entries_of(commit), *(View(r.view_type, r.content) for r in commit.records if isinstance(r, Viewed))]
+    return [*entries_of(commit), *(View(r.view_type, r.content) for r in commit.records if isinstance(r, ViewChanged))]

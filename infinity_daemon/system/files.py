@@ -24,7 +24,7 @@ MAX_IMAGE_PIXELS = 80_000_000
 _decoder = ThreadPoolExecutor(1, "infinity-images")  # One at a time: a decoded image can take hundreds of megabytes.
 
 
-async def set_aside(store: ConversationStore, thread: Thread, message: InputMessage) -> InputMessage:
+async def move_to_files(store: ConversationStore, thread: Thread, message: InputMessage) -> InputMessage:
     """The same input, with what is too large for a log in files."""
     session, content = session_of(message.thread_id), message.content
     change: dict[str, object]
@@ -41,7 +41,7 @@ async def set_aside(store: ConversationStore, thread: Thread, message: InputMess
         case CallResult(result=result) | CallEvent(result=result) if result.images or len(result.text) > LONGEST_RESULT:
             change = {"result": await _store_result(store, session, result)}
         case Later():
-            change = {"message": await set_aside(store, thread, content.message)}
+            change = {"message": await move_to_files(store, thread, content.message)}
         case _:
             return message
     return message.model_copy(update={"content": content.model_copy(update=change)})

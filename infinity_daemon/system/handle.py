@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from infinity_daemon.core import inputs
 from infinity_daemon.core.ids import is_thread_id, session_of, thread_of_prompt
 from infinity_daemon.core.messages import Assistant, Entry, User
-from infinity_daemon.core.records import Commit, Held, Rested
+from infinity_daemon.core.records import Commit, Held, ReplyWaived
 from infinity_daemon.core.status import SessionStatus
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Image, as_bad_input, explain
@@ -105,8 +105,14 @@ class ThreadHandle:
         await self._post(inputs.Stop())
 
     async def resume(self) -> None:
-        """Lift a pause or a failure, here and below, without a message."""
+        """Lift a pause or a failure, here and below, without a message. Events that have failed are run again."""
         await self._post(inputs.Resume())
+        if (await self.status()).failed_events:
+            await self._post(inputs.SettleFailedEvents(action="retry"))
+
+    async def discard_failed_events(self) -> None:
+        """Give up the events whose threads have failed, here and below."""
+        await self._post(inputs.SettleFailedEvents(action="discard"))
 
     async def compact(self) -> None:
         """Have the older history summarised, whatever its length. `settled` waits for that."""
@@ -154,11 +160,11 @@ class _Asking(Listener):
                 self._give(record.text)
             elif isinstance(record, Held) and record.why in ("paused", "failed"):
                 self._give(NoAnswer(f"Thread {thread.id} has {record.why}. {record.reason}"))
-            elif isinstance(record, Rested):
+            elif isinstance(record, ReplyWaived):
                 reason = thread.hold and thread.hold.reason
                 self._give(NoAnswer(f"Thread {thread.id} was stopped before it answered. {reason or ''}".strip()))
 
-    def loaded(self, thread: Thread) -> None:
+    def reloaded(self, thread: Thread) -> None:
         has_missed = self.message_id in thread.seen if self.seq is None else self.seq != thread.seq
         if thread.id == self.thread_id and has_missed:
             self._give(NoAnswer(f"The store failed while thread {thread.id} was answering. Read its history."))

@@ -25,12 +25,12 @@ class Listener:
 
     def committed(self, thread: Thread, commit: Commit) -> None: ...
 
-    def loaded(self, thread: Thread) -> None:
+    def reloaded(self, thread: Thread) -> None:
         """A step has read it from the store, where a commit that was thought to have failed may have stayed."""
 
     def streamed(self, thread_id: str, piece: Delta | Discarded) -> None: ...
 
-    def stirred(self, session_id: str, *, asks: bool) -> None:
+    def status_changed(self, session_id: str, *, asks: bool) -> None:
         """Its status may have changed without a commit here: an input is on its way, or another node has run it.
         With `asks`, it has a prompt."""
 
@@ -81,10 +81,18 @@ class Hub:
         for listener in self.of(thread.id):
             listener.committed(thread, commit)
 
-    def stirred(self, session_id: str, *, asks: bool = False) -> None:
+    def reloaded(self, thread: Thread) -> None:
+        for listener in self.of(thread.id):
+            listener.reloaded(thread)
+
+    def streamed(self, thread_id: str, piece: Delta | Discarded) -> None:
+        for listener in self.of(thread_id):
+            listener.streamed(thread_id, piece)
+
+    def status_changed(self, session_id: str, *, asks: bool = False) -> None:
         self._shared.pop(session_id, None)
         for listener in self.of(session_id):
-            listener.stirred(session_id, asks=asks)
+            listener.status_changed(session_id, asks=asks)
 
     def replayed(self, thread: Thread, commit: Commit) -> None:
         """Another node has made this commit, and has told its own observers."""

@@ -8,19 +8,21 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from infinity_daemon.core import moving
+from infinity_daemon.core import importing
+from infinity_daemon.core.fork import Fork
 from infinity_daemon.core.ids import is_thread_id, parent_of, session_of
 from infinity_daemon.core.records import FORMAT, Commit, Created
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import explain, parse_json, without_tokens
 from infinity_daemon.errors import BadInput, Conflict, Damaged, NotFound, Unavailable
 from infinity_daemon.stores.base import SessionPart
-from infinity_daemon.stores.log import encode
+from infinity_daemon.stores.lines import NewerLine, commit_json, decode_line, with_checksum
 from infinity_daemon.system.base import System, new_session_id
 from infinity_daemon.system.paging import pages
-from infinity_daemon.system.threads import CHECKPOINT_RECORDS
+from infinity_daemon.system.thread_log import CHECKPOINT_RECORDS
 
 EXPORT = "infinity session"
+NEWER_EXPORT = f"That export has a format that this version cannot read: it reads up to {FORMAT}. Upgrade infinity."
 BATCH_COMMITS = 200
 PIECE_BYTES = 3 * 2**18  # A multiple of three, so that base64 pads only the last piece.
 
@@ -31,7 +33,7 @@ async def fork(system: System, session_id: str, seq: int | None, metadata: dict[
     end = (await threads.state(session_id)).seq if seq is None else seq
     if seq is not None and not await threads.entries(session_id, seq, seq):
         raise BadInput(f"Session {session_id} has no message {seq}. `infinity show` gives their numbers.")
-    made = moving.Fork(id, end, system.parts.clock.now())
+    made = Fork(id, end, system.parts.clock.now())
 
     async def parts() -> AsyncIterator[SessionPart]:
         yield id, [made.start(metadata)]
@@ -69,7 +71,7 @@ async def export(system: System, session_id: str, **more: object) -> AsyncIterat
         with suppress(NotFound):
             thread = deepcopy(await threads.state(thread_id))
         inputs = [message for message in undelivered if message.thread_id == thread_id]
-        return thread.seq, moving.taking(thread, inputs, system.parts.clock.now())
+        return thread.seq, importing.commit_taking(thread, inputs, system.parts.clock.now())
 
     for _ in range(100):  # Parents and children must be caught at one moment.
         before, undelivered, ids = await ends(), await system.undelivered(session_id), await store.threads(session_id)
@@ -88,9 +90,9 @@ async def export(system: System, session_id: str, **more: object) -> AsyncIterat
         if end or last:
             yield _line(thread=id)
         async for page in pages(store, id, thread.base + 1, end):
-            yield without_tokens(b"".join(map(encode, page)))
+            yield b"".join(map(_exported, page))
         if last:
-            yield without_tokens(encode(last))
+            yield _exported(last)
     for name in await store.files(session_id):
         data = await store.get_file(session_id, name)
         yield b'{"file": "'
@@ -99,6 +101,10 @@ async def export(system: System, session_id: str, **more: object) -> AsyncIterat
             await asyncio.sleep(0)
         yield b'"}\n'
     yield _line(end=True)
+
+
+def _exported(commit: Commit) -> bytes:
+    return with_checksum(without_tokens(commit_json(commit)))
 
 
 def _line(**fields: object) -> bytes:
@@ -127,12 +133,14 @@ class Import:
         if not isinstance(header, dict) or header.get("export") != EXPORT:
             raise BadInput("That is not a session's export. Make one with `infinity export`, without --format.")
         self.header = header
-        if header.get("format") != FORMAT:
-            raise BadInput(f"That export is not of format {FORMAT}. Upgrade infinity.")
+        if header.get("format") not in range(1, FORMAT + 1):
+            raise BadInput(NEWER_EXPORT)
         if not is_thread_id(id := str(header.get("id"))) or parent_of(id):
             raise BadInput("That export's id is not a session's.")
         try:
             await self._system.parts.conversations.add_session(id, self._parts(id))
+        except NewerLine:
+            raise BadInput(NEWER_EXPORT) from None
         except (ValueError, LookupError, TypeError) as error:
             problem = explain(error) if isinstance(error, ValueError) else "it is out of place"
             raise BadInput(f"The export is damaged at line {self._number}: {problem}. Nothing was imported.") from None
@@ -158,7 +166,7 @@ class Import:
                 raise ValueError("that is not a new thread of this session")
             seen.add(id)
             while (line := await self._next()).startswith(b'{"seq"'):
-                commit = moving.without_trust(Commit.model_validate_json(line), self._local_keys)
+                commit = importing.without_trust(decode_line(line), self._local_keys)
                 first = isinstance(commit.records[0], Created)
                 if first != (not thread.seq) or (commit.seq != thread.seq + 1 and not (first and parent_of(id))):
                     raise ValueError("it does not follow the line before")
@@ -172,7 +180,7 @@ class Import:
             changes = {}
             if id == session_id:
                 self._root, changes = thread, self.root_metadata(thread.metadata)
-            yield id, [*batch, *filter(None, [moving.arrival(thread, changes, self._system.parts.clock.now())])]
+            yield id, [*batch, *filter(None, [importing.arrival(thread, changes, self._system.parts.clock.now())])]
         if session_id not in seen:
             raise ValueError("it has no root thread")
 

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from infinity_daemon.core.messages import Assistant, Call, Entry, Result, Summary
-from infinity_daemon.core.records import Commit, Created
+from infinity_daemon.core.messages import Assistant, Call, Entry, Result
+from infinity_daemon.core.records import Charged, Commit, Created, SetAside
 from infinity_daemon.core.status import ThreadStatus, thread_status
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage
@@ -75,9 +75,12 @@ class _Relay(Listener):
     def committed(self, thread: Thread, commit: Commit) -> None:
         if isinstance(commit.records[0], Created):
             self._tell("on_thread_started", thread.id)
+        for record in commit.records:
+            if isinstance(record, SetAside):
+                self._tell("on_usage", thread.id, record.model, record.usage)
         for entry in entries_of(commit):
             self._tell("on_message", thread.id, entry)
-            if isinstance(message := entry.message, Assistant | Summary):
+            if isinstance(message := entry.message, Charged):
                 self._tell("on_usage", thread.id, message.model, message.usage)
             for call in message.calls if isinstance(message, Assistant) else ():
                 self._tell("on_call", thread.id, call)

@@ -9,12 +9,10 @@ from infinity_daemon.core.inputs import Question
 from infinity_daemon.core.messages import EVENT_TOOL, Call
 from infinity_daemon.core.outcomes import Plan
 from infinity_daemon.core.values import clean, clip, parse_json
-from infinity_daemon.models.base import (
-    RequestedCall,
-)
+from infinity_daemon.models.base import RequestedCall
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.toolbox import BuiltinTool, Toolbox, prepare
-from infinity_daemon.tools.base import Arguments, Tool, describe_failure
+from infinity_daemon.tools.base import Approval, Arguments, Tool, describe_failure
 from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.schema import alias
 
@@ -23,45 +21,70 @@ from infinity_daemon.tools.schema import alias
 class Planner:
     engine: Engine
     thread_id: str
-    box: Toolbox
+    toolbox: Toolbox
     config: ThreadConfig
 
     async def plan(self, requested: RequestedCall) -> tuple[Call, Plan]:
-        name, error = alias(requested.name), None
-        try:
-            arguments = parse_json(requested.arguments.strip() or "{}")
-        except ValueError:
-            arguments = None
-        if not isinstance(arguments, dict):
-            arguments, error = {}, "The arguments were cut short or are not a JSON object, so the call was not run."
-        call = Call(id=f"call_{secrets.token_hex(8)}", name=name, arguments=arguments)
-        if (tool := self.box.tools.get(name)) is None:
-            cure = "Events arrive by themselves." if name == EVENT_TOOL else "Use one that you were offered."
-            return call, Plan(error=f"There is no tool named {name}. {cure}")
-        if isinstance(tool, BuiltinTool):
-            arguments = {key: value for key, value in arguments.items() if value is not None}
-        if not error and (problem := prepare(tool).check(arguments)):
-            error = f"Invalid arguments. {problem}"
-        if error or isinstance(tool, BuiltinTool):
-            return call, Plan(error=error, builtin=not error)
-        try:
-            return call, await self._consent(tool, name, arguments)
-        except Exception as failure:
-            return call, Plan(error=describe_failure(name, failure))
+        arguments = _parse_arguments(requested.arguments)
+        call = Call(id=f"call_{secrets.token_hex(8)}", name=alias(requested.name), arguments=arguments or {})
+        tool = self.toolbox.tools.get(call.name)
+        if tool is None:
+            cure = "Events arrive by themselves." if call.name == EVENT_TOOL else "Use one that you were offered."
+            return call, Plan(error=f"There is no tool named {call.name}. {cure}")
+        if arguments is None:
+            return call, Plan(error="The arguments were cut short or are not a JSON object, so the call was not run.")
+        return call, await self._plan_for(tool, call)
 
-    async def _consent(self, tool: Tool, name: str, arguments: Arguments) -> Plan:
-        durable = tool.durable or tool.is_passive or not self.engine.lasts
-        plan = Plan(passive=tool.is_passive, repeatable=tool.repeatable, durable=durable)
-        if (approval := await tool.approval(arguments)) is None:
+    async def _plan_for(self, tool: Tool, call: Call) -> Plan:
+        checker = prepare(tool).checker
+        mended = None
+        if problem := checker.problem(call.arguments):
+            mended = checker.mended(call.arguments)
+            if mended is None:
+                return Plan(error=f"Invalid arguments. {problem}")
+        if isinstance(tool, BuiltinTool):
+            return Plan(builtin=True, arguments=mended)
+        # In step mode no process holds a call, so none can be lost with one.
+        durable = tool.durable or tool.is_passive or not self.engine.is_long_lived
+        plan = Plan(passive=tool.is_passive, repeatable=tool.repeatable, durable=durable, arguments=mended)
+        try:
+            return await self._with_consent(plan, tool, call)
+        except Exception as error:
+            return Plan(error=describe_failure(call.name, error))
+
+    async def _with_consent(self, plan: Plan, tool: Tool, call: Call) -> Plan:
+        """Return the plan with a question for the user, if the call needs one that no rule or grant answers."""
+        arguments = call.arguments if plan.arguments is None else plan.arguments
+        approval = await tool.approval(arguments)
+        if approval is None:
             return plan
-        plan = replace(plan, arguments=clean(approval.arguments))
-        grant = name if approval.subject is None else clean(f"{name}({approval.subject})")
+        if approval.arguments is not None:
+            arguments = clean(approval.arguments)
+            plan = replace(plan, arguments=arguments)
+        grant = call.name if approval.subject is None else clean(f"{call.name}({approval.subject})")
         root = await self.engine.threads.state(session_of(self.thread_id))
-        if grant in root.grants or self.config.permissions.allows((tool.name, name), approval):
+        if grant in root.grants or self.config.permissions.allows((tool.name, call.name), approval):
             return plan
+        return replace(plan, question=_approval_question(tool, arguments, approval, grant), grant=grant)
+
+
+def _parse_arguments(text: str) -> Arguments | None:
+    try:
+        arguments = parse_json(text.strip() or "{}")
+        if isinstance(arguments, str):  # Some models encode the object twice.
+            arguments = parse_json(arguments)
+    except ValueError:
+        return None
+    if arguments is None:
+        return {}
+    return arguments if isinstance(arguments, dict) else None
+
+
+def _approval_question(tool: Tool, arguments: Arguments, approval: Approval, grant: str) -> Question:
+    """Return the question, which shows exactly what will run."""
+    if approval.is_command and list(arguments.values()) == [approval.subject]:
+        shown = f"this command:\n{approval.subject}"
+    else:
         shown = f"{tool.name} with {json.dumps(arguments, ensure_ascii=False, indent=2)}"
-        if approval.is_command and list(arguments.values()) == [approval.subject]:
-            shown = f"this command:\n{approval.subject}"
-        text = f"Run {shown}\n{approval.reason}".strip()
-        choices = ("Allow once", f"Allow {clip(grant, 80)} for this session", "Deny")
-        return replace(plan, question=Question(kind="approval", text=text, choices=choices, default=2), grant=grant)
+    choices = ("Allow once", f"Allow {clip(grant, 80)} for this session", "Deny")
+    return Question(kind="approval", text=f"Run {shown}\n{approval.reason}".strip(), choices=choices, default=2)

@@ -1,14 +1,17 @@
 """One round: check the session's limits, compact if need be, ask the model, and plan the calls of its reply."""
 
 import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 from infinity_daemon.core import compaction
+from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import parent_of, session_of
 from infinity_daemon.core.inputs import Stop
-from infinity_daemon.core.messages import Assistant, Reasoning
-from infinity_daemon.core.outcomes import Halted, ModelUnavailable, Replied, RoundOutcome, Summarised
+from infinity_daemon.core.messages import Assistant, Reasoning, Summary
+from infinity_daemon.core.outcomes import Halted, ModelRefused, ModelUnavailable, Replied, Rewritten, RoundOutcome
 from infinity_daemon.core.records import Held
-from infinity_daemon.core.spend import Spend, next_day
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage, clean
 from infinity_daemon.errors import BadInput, Damaged, InfinityError, Unavailable
@@ -21,118 +24,178 @@ from infinity_daemon.models.base import (
     ModelRequest,
     ProviderError,
     ProviderUnavailable,
+    Reply,
+    RequestRejected,
     ResolvedModel,
     complete,
 )
+from infinity_daemon.system.budget import SessionSpend
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.files import load_images
 from infinity_daemon.system.planning import Planner
+from infinity_daemon.system.rejections import RejectionSearch
 from infinity_daemon.system.summaries import summarise
-from infinity_daemon.system.threads import Loaded
+from infinity_daemon.system.thread_log import ThreadLog
+from infinity_daemon.system.toolbox import Toolbox
 from infinity_daemon.tools.config import ThreadConfig
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 MAX_CALLS_PER_REPLY = 128
+WAIT_FOR_REPAIR_SECONDS = 60
 
 
 class Round:
-    def __init__(self, engine: Engine, loaded: Loaded, cue: int) -> None:
-        self.engine, self.parts, self.loaded, self.id, self.cue = engine, engine.parts, loaded, loaded.id, cue
+    def __init__(self, engine: Engine, log: ThreadLog, request_seq: int) -> None:
+        self._engine = engine
+        self._log = log
+        self._id = log.id
+        self._request_seq = request_seq
         self.config: ThreadConfig | None = None
+        """The configuration that the round has used, once it has got that far."""
 
     async def run(self) -> RoundOutcome | Stop:
         try:
-            return Stop() if await self.engine.threads.is_cancelled(self.id) else await self._run()
-        except (ProviderUnavailable, Unavailable) as error:
-            seconds = getattr(error, "retry_after_seconds", None)
-            return ModelUnavailable(self.cue, clean(str(error)), seconds, isinstance(error, BrokenReply))
-        except BudgetSpent as error:
-            return Halted(self.cue, Held(why="paused", reason=str(error), until=error.until))
-        except InfinityError as error:
-            if isinstance(error, Damaged) and parent_of(self.id):  # A child that failed would be gone for good.
-                return ModelUnavailable(self.cue, str(error), 60, broken_reply=False)
-            hold = Held(why="failed", reason=clean(str(error)))
-            return Halted(self.cue, hold, whatever_is_asked=isinstance(error, AccessRefused | BadInput))
+            if await self._engine.threads.is_cancelled(self._id):
+                return Stop()
+            return await self._try_each_model()
         except Exception as error:
-            log.exception("A round of thread %s failed", self.id)
-            return Halted(self.cue, Held(why="failed", reason=clean(f"{type(error).__name__}: {error}")))
+            return self._outcome_of(error)
 
-    async def _run(self) -> RoundOutcome:
-        turn = await self._check_limits()
-        model = await self.parts.model.resolve(self.id)
-        self.config = await self.parts.config.resolve(self.id)
+    def _outcome_of(self, error: Exception) -> RoundOutcome:
+        seq = self._request_seq
+        reason = clean(str(error))
+        match error:
+            case ProviderUnavailable():
+                return ModelUnavailable(seq, reason, error.retry_after_seconds, isinstance(error, BrokenReply))
+            case Unavailable() | OSError() | MemoryError():  # The machine's trouble, such as too few descriptors.
+                return ModelUnavailable(seq, reason or "The machine is out of memory.")
+            case Damaged() if parent_of(self._id):  # A child that failed would be gone for good.
+                return ModelUnavailable(seq, reason, WAIT_FOR_REPAIR_SECONDS)
+            case BudgetSpent():
+                return Halted(seq, Held(why="paused", reason=reason, until=error.until))
+            case AccessRefused() | BadInput():
+                return ModelRefused(seq, reason)
+            case InfinityError():
+                return Halted(seq, Held(why="failed", reason=reason))
+        logger.error("A round of thread %s failed", self._id, exc_info=error)
+        return Halted(seq, Held(why="failed", reason=f"{type(error).__name__}: {reason}"))
+
+    async def _try_each_model(self) -> RoundOutcome:
+        parts = self._engine.parts
+        spend = await SessionSpend.read(self._engine.threads, session_of(self._id), parts.clock.now())
+        spend.check(parts.limits)
+        model = await parts.model.resolve(self._id)
+        config = self.config = await parts.config.resolve(self._id)
         while model.fallback:
             try:
-                return await self._use(model, self.config, turn)
+                return await self._use(model, config, spend.turn)
             except ProviderUnavailable as error:
-                log.warning("%s is unavailable, so %s takes this round: %s", model.name, model.fallback.name, error)
-                self.loaded.discard_draft(self.engine.hub)
+                logger.warning("%s is unavailable, so %s takes this round: %s", model.name, model.fallback.name, error)
+                self._log.discard_draft()
                 model = model.fallback
-        return await self._use(model, self.config, turn)
-
-    async def _session(self) -> tuple[Spend, float, int]:
-        """The whole tree's spend, its latest turn, and how many threads it has open."""
-        spend, turn, count = None, 0.0, 0
-        async for thread in self.engine.threads.tree(session_of(self.id)):
-            count += 1
-            if isinstance(thread, Thread):
-                spend, turn = spend + thread.spend if spend else thread.spend, max(turn, thread.turn)
-        spend = spend or Spend()
-        return spend, max(turn, spend.turn), count
-
-    async def _check_limits(self) -> float:
-        (spend, turn, _), limits, now = await self._session(), self.parts.limits, self.parts.clock.now()
-        if reason := spend.over_today(now, "session", limits.session_cost_per_day, limits.session_tokens_per_day):
-            raise BudgetSpent(reason, next_day(now))
-        if spend.turn == turn and spend.rounds >= limits.rounds_per_turn:
-            raise BudgetSpent(
-                f"This turn has taken {spend.rounds} rounds, which reaches limits.rounds_per_turn. "
-                "Send a message to go on."
-            )
-        return turn
+        return await self._use(model, config, spend.turn)
 
     async def _use(self, model: ResolvedModel, config: ThreadConfig, turn: float) -> RoundOutcome:
-        self.engine.providers[id(model.provider)] = model.provider
-        box, window = self.parts.toolbox(config, model.tools), model.context_window
-        thread, context = await self.engine.threads.context(self.loaded)
-        while context.unloaded:
-            await load_images(self.parts.conversations, self.id, context)
-            thread, context = await self.engine.threads.context(self.loaded)
-        tokens, least = context.tokens(box.tokens), compaction.LEAST_WORTH_SUMMARISING_TOKENS
-        if thread.wants_summary:
-            return Summarised(self.cue, await summarise(thread, context, model, window, least=1))
-        if tokens > window * compaction.THRESHOLD and (
-            summary := await summarise(thread, context, model, window, window // 8)
-        ):
-            return Summarised(self.cue, summary)
-        prefix = f"{box.digest}.{context.summary_seq}"
-        request = ModelRequest(self.id, model, box.system_prompt, context.for_request(), box.specs, prefix)
+        self._engine.providers[id(model.provider)] = model.provider
+        thread, context = await self._load_history()
+        request = _Request(thread, model, self._engine.parts.toolbox(config, model.tools), self._log.discard_draft)
         try:
-            reply = await complete(request, self._stream, tokens)
-        except ContextOverflow as error:
-            self.loaded.discard_draft(self.engine.hub)
-            if summary := await summarise(
-                *await self.engine.threads.context(self.loaded), model, min(window, tokens), least, must=True
-            ):
-                return Summarised(self.cue, summary)
-            raise ProviderError(
-                f"The system prompt and tools (about {box.tokens:,} tokens) leave no room in the window of "
-                f"{model.name}. Offer it fewer tools, or use a larger model. {error}"
-            ) from None
-        planner = Planner(self.engine, self.id, box, config)
+            answer = await request.make(context, self._stream)
+        except RequestRejected:
+            self._log.discard_draft()
+            search = RejectionSearch(thread, context, model, request.probe)
+            if not search.has_suspects and not thread.is_unattended:
+                raise
+            try:
+                answer = await request.make(context, self._stream)  # Some rejections pass.
+            except RequestRejected:
+                self._log.discard_draft()
+                set_aside = await search.run()
+                if set_aside is None:
+                    raise
+                return Rewritten(self._request_seq, set_aside)
+        if not isinstance(answer, Reply):
+            return Rewritten(self._request_seq, answer)
+        return await self._replied(answer, request, context, config, turn)
+
+    async def _load_history(self) -> tuple[Thread, Context]:
+        threads = self._engine.threads
+        thread, context = await threads.context(self._log)
+        while context.unloaded:  # More may arrive while these are read.
+            await load_images(threads.conversations, self._id, context)
+            thread, context = await threads.context(self._log)
+        return thread, context
+
+    def _stream(self, delta: Delta) -> None:
+        self._log.extend_draft(self._request_seq, Delta(clean(delta.text), delta.thinking))
+
+    async def _replied(
+        self, reply: Reply, request: "_Request", context: Context, config: ThreadConfig, turn: float
+    ) -> Replied:
+        model = request.model
+        planner = Planner(self._engine, self._id, request.toolbox, config)
         planned = [await planner.plan(call) for call in reply.calls[:MAX_CALLS_PER_REPLY]]
-        data = reply.reasoning
+        plans = [plan for _, plan in planned]
+        reasoning = None
+        if reply.reasoning is not None:
+            reasoning = Reasoning(model=model.name, prefix=request.prefix(context), data=clean(reply.reasoning))
+        usage = reply.usage or Usage()
         message = Assistant(
             text=clean(reply.text),
             calls=tuple(call for call, _ in planned),
             thinking=clean(reply.thinking),
-            reasoning=None if data is None else Reasoning(model=model.name, prefix=prefix, data=clean(data)),
+            reasoning=reasoning,
             model=model.name,
-            usage=reply.usage or Usage(),
+            usage=usage,
             turn=turn,
+            crowded=compaction.is_crowded(context, request.toolbox.tokens, usage, model.context_window),
         )
-        open_threads = (await self._session())[2] if any(plan.builtin for _, plan in planned) else 0
-        return Replied(self.cue, message, [plan for _, plan in planned], open_threads)
+        open_threads = 0
+        if any(plan.builtin for plan in plans):
+            open_threads = len([thread async for thread in self._engine.threads.tree(session_of(self._id))])
+        return Replied(self._request_seq, message, plans, open_threads)
 
-    def _stream(self, delta: Delta) -> None:
-        self.loaded.write(self.cue, Delta(clean(delta.text), delta.thinking), self.engine.hub)
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    """What one model is asked for a thread: a summary if one is due, and otherwise a reply."""
+
+    thread: Thread
+    model: ResolvedModel
+    toolbox: Toolbox
+    discard_draft: Callable[[], None]
+
+    def prefix(self, context: Context) -> str:
+        return f"{self.toolbox.digest}.{context.rewritten_at}"
+
+    async def make(self, context: Context, on_delta: Callable[[Delta], None]) -> Reply | Summary | None:
+        """Return None if a summary is wanted and there is nothing to summarise."""
+        window = self.model.context_window
+        tokens = context.tokens(self.toolbox.tokens)
+        compact = partial(summarise, self.thread, context, self.model)
+        if self.thread.wants_summary:
+            return await compact(window, least_tokens=1)
+        if tokens > window * compaction.THRESHOLD and (summary := await compact(window, least_tokens=window // 8)):
+            return summary
+        toolbox = self.toolbox
+        messages = context.for_request()
+        request = ModelRequest(
+            self.thread.id, self.model, toolbox.system_prompt, messages, toolbox.specs, self.prefix(context)
+        )
+        try:
+            return await complete(request, on_delta, tokens)
+        except ContextOverflow as error:
+            self.discard_draft()
+            # The provider has just shown that its window is no larger than this request.
+            summary = await compact(min(window, tokens), compaction.LEAST_WORTH_SUMMARISING_TOKENS, must=True)
+            if summary is None:
+                raise ProviderError(
+                    f"The system prompt and tools (about {toolbox.tokens:,} tokens) leave no room in the window of "
+                    f"{self.model.name}. Offer it fewer tools, or use a larger model. {error}"
+                ) from None
+            return summary
+
+    async def probe(self, context: Context) -> Usage:
+        """Make the request only to see whether it is rejected, and return what that has cost."""
+        answer = await self.make(context, lambda _: None)
+        return (answer and answer.usage) or Usage()

@@ -1,254 +1,160 @@
-"""The step, which both modes share: take inputs, decide, commit, and only then act; until nothing is left to do.
-
-What is to be done is always read off the thread's state, so resuming after a crash is the ordinary path.
-"""
+"""The step, which every kind of system shares: take inputs, commit, and only then act, until nothing is left to do."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal, NamedTuple
+from collections.abc import Callable
 
-from infinity_daemon.core import decide
-from infinity_daemon.core import records as r
-from infinity_daemon.core.calls import lose
+from infinity_daemon.core import calls, decide
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.inputs import CallLost, CallResult, Input, InputMessage, wake_up
-from infinity_daemon.core.outcomes import Outcome
+from infinity_daemon.core.effects import cut_off_calls
+from infinity_daemon.core.inputs import InputMessage, wake_up
+from infinity_daemon.core.outcomes import Halted, Replied, Rewritten
+from infinity_daemon.core.records import Held
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import InfinityError, Unavailable
-from infinity_daemon.system.effects import RESTARTED, Effects
+from infinity_daemon.errors import InfinityError, Unavailable, as_infinity_error
+from infinity_daemon.system.dispatch import RESTARTED
+from infinity_daemon.system.effects import Effects
 from infinity_daemon.system.engine import Engine
-from infinity_daemon.system.files import set_aside
-from infinity_daemon.system.rounds import Round
-from infinity_daemon.system.tasks import Tasks
-from infinity_daemon.system.threads import Loaded, ends_with
-from infinity_daemon.tools.config import ThreadConfig
+from infinity_daemon.system.files import move_to_files
+from infinity_daemon.system.mailbox import Mail, Mailbox
+from infinity_daemon.system.thread_log import ThreadLog
 
-log = logging.getLogger(__name__)
-Work = Callable[[], Awaitable[Input | Outcome]]
+logger = logging.getLogger(__name__)
 RETRY_SECONDS = 1
-CHECKPOINT_WHILE_RUNNING_RECORDS = 5_000
-
-
-class Key(NamedTuple):
-    """Names an effect, so that it is started once."""
-
-    kind: Literal["round", "dispatch", "resume", "outbox", "alarm"]
-    subject: str | float
-    repeats: int = 0
-
-
-@dataclass(slots=True, eq=False)
-class Posted:
-    """If its commit fails, one with an `ack` is refused, and any other is kept for the next try."""
-
-    item: InputMessage | Outcome | Exception
-    ack: asyncio.Future[None] | None = None
-    effect: Key | None = None
-    refusal: Exception | None = None
-    is_taken: bool = False
-
-    def settle(self, error: Exception | None) -> None:
-        if self.ack is None or self.ack.done():
-            return
-        if error is None:
-            self.ack.set_result(None)
-        else:
-            self.ack.set_exception(error)
 
 
 class Step:
-    def __init__(self, engine: Engine, thread_id: str) -> None:
-        self.engine, self.id = engine, thread_id
-        self.begun = asyncio.Event()
-        """Set once the thread is loaded and has taken its first inputs."""
-        self.lull = asyncio.Event()
-        """Set once the step has first been without need of the model."""
+    """The work of one thread, from its first input until it must wait."""
+
+    def __init__(self, engine: Engine, thread_id: str, admission: decide.Admission | None) -> None:
+        """`admission` is None if inputs have been admitted and acknowledged before they come here."""
+        self.id = thread_id
+        self.mailbox = Mailbox()
+        self.has_begun = asyncio.Event()
+        """Set once the first commit has been tried."""
+        self.model_is_idle = asyncio.Event()
+        """Set once the thread has first been without need of the model."""
         self.is_over = False
-        self._effects = Effects(engine, thread_id)
-        self._mailbox: list[Posted] = []
-        self._mail = asyncio.Event()
-        self._running: dict[Key | None, asyncio.Task[None]] = {}
-        """Effects by key, each from its start until its outcome is committed."""
-        self._tasks = Tasks()
-        self._config: ThreadConfig | None = None
-        self._round: Key | None = None
-        self._unannounced: list[r.Commit] = []
-        """The commit that is being stored, after any that seemed to fail and have turned up in the log."""
-        self._lost: list[tuple[str, int]] | None = None
+        self._engine = engine
+        self._admission = admission
+        self._effects = Effects(engine, thread_id, self.mailbox)
+        self._cut_off: dict[str, int] | None = None
+        """The calls that were cut off before this step began, with their repeats. None until the thread is loaded."""
+        self._batch_size: int | None = None
+        """The most items for one commit. After a bug it is first 0 and then 1, to find the item that meets it."""
 
-    def post(self, posted: Posted) -> None:
-        self._mailbox.append(posted)
-        self._mail.set()
-
-    async def run(self, loaded: Loaded, after_commit: Callable[[Thread], object] = lambda _: None) -> None:
+    async def run(self, log: ThreadLog, after_commit: Callable[[Thread], object] = lambda _: None) -> None:
         try:
-            while self._mailbox or self._running:
-                await self._mail.wait()
-                self._mail.clear()
-                try:
-                    async with loaded.lock:
-                        thread = await self._commit(loaded)
-                        self._act(loaded, thread)
-                        self.begun.set()
+            while self.mailbox.items or self._effects.are_running:
+                await self.mailbox.wait()
+                async with log.lock:
+                    if thread := await self._take_and_commit(log):
+                        self._act(log, thread)
                         after_commit(thread)
-                        await self.engine.threads.checkpoint(loaded, CHECKPOINT_WHILE_RUNNING_RECORDS)
-                except Unavailable as trouble:
-                    if not self.engine.lasts:
-                        raise
-                    self._try_later(trouble)
+                        await log.checkpoint(is_running=True)
         except Exception as error:
-            self.end(error)
+            self.end(as_infinity_error(error))
             raise
         finally:
             self.end()
-            loaded.discard_draft(self.engine.hub)
-            await self._tasks.cancel()
+            log.discard_draft()
+            await self._effects.cancel_all()
 
     def end(self, error: Exception | None = None) -> None:
+        """Let go of all who wait for this step."""
         self.is_over = True
-        self.begun.set()
-        self.lull.set()
-        for posted in self._mailbox:
-            posted.settle(error or Unavailable("The system is stopping. Send this again later, with the same id."))
+        self.has_begun.set()
+        self.model_is_idle.set()
+        if self.mailbox.items:
+            stopping = Unavailable("The system is stopping. Send this again later, with the same id.")
+            self.mailbox.turn_senders_away(error or stopping)
 
-    def _try_later(self, trouble: Unavailable) -> None:
-        log.warning("Thread %s could not be stored: %s", self.id, trouble)
-        kept: dict[object, Posted] = {}
-        for posted in self._mailbox:
-            posted.settle(trouble)
-            if posted.ack is None:
-                kept[posted] = posted
-            elif isinstance(posted.item, InputMessage) and isinstance(
-                end := posted.item.content, CallResult | CallLost
-            ):
-                kept.setdefault((end.kind, end.call), posted)  # Its sender may not try again, and a repeat is harmless.
-        # The commit may have stayed in the log all the same, and this step knows that it has started none of it.
-        self._mailbox = list(kept.values()) or [Posted(wake_up(self.id))]
-        clock = self.engine.parts.clock
-        clock.call_at(clock.now() + RETRY_SECONDS, self._mail.set)
-
-    async def _commit(self, loaded: Loaded) -> Thread:
-        engine, parts = self.engine, self.engine.parts
-        thread = await engine.threads.load(loaded)
-        batch = self._mailbox[: None if thread.seq else 1]  # A session has to exist before it can hold files.
-        if not loaded.synced:
-            self._find_place(thread)
-        if self._lost is None:
-            self._lost = self._find_lost(thread)
-        for posted in batch:
-            if isinstance(posted.item, Exception):
-                raise posted.item
-            if isinstance(posted.item, InputMessage):
-                try:
-                    posted.item = await set_aside(parts.conversations, thread, posted.item)
-                except InfinityError as error:
-                    if isinstance(error, Unavailable):
-                        raise
-                    posted.refusal = error
-        # From here until the append returns, the state is ahead of the log, and is kept only if all goes well.
-        context, loaded.thread, loaded.context = loaded.context, None, None
-        d = Decision(thread, parts.clock.now(), parts.limits, engine.host, admitted=engine.admitted)
-        decide.begin(d)
-        for posted in batch:
-            try:
-                if posted.refusal is None and not isinstance(posted.item, Exception):
-                    decide.take(d, posted.item)
-            except InfinityError as error:
-                posted.refusal = error
-        for call_id, repeats in self._lost:  # After the inputs, one of which may be the result.
-            if (call := thread.calls.get(call_id)) and call.is_running and call.state.repeats == repeats:
-                lose(d, call, RESTARTED)
-        unattended = parts.notices is not None and parts.notices.is_on and not engine.hub.is_watched(self.id)
-        if commit := decide.finish(d, unattended=unattended):
-            busy = thread.is_busy or thread.alarm.at is not None
-            loaded.indexed |= busy
-            self._unannounced.append(commit)
-            await parts.conversations.append(self.id, commit, busy=busy)
-        elif thread.seq and not loaded.synced:  # We are about to act on what we have only read.
-            await parts.conversations.sync(self.id)
-        loaded.thread, loaded.context, loaded.synced, self._lost = thread, context, True, []
-        for stored in self._unannounced:
-            loaded.follow(stored, engine.hub, with_context=stored is commit)
-            engine.hub.committed(thread, stored)
-        self._unannounced.clear()
-        del self._mailbox[: len(batch)]
-        if self._mailbox:
-            self._mail.set()
-        for posted in batch:
-            posted.is_taken = True
-            posted.settle(posted.refusal)
-            self._running.pop(posted.effect, None)
-        return thread
-
-    def _find_place(self, thread: Thread) -> None:
-        """The thread has been read from the store."""
-        if not ends_with(thread, self._unannounced[-1:]):
-            del self._unannounced[-1:]
-        if not ends_with(thread, self._unannounced[-1:]):
-            self._unannounced.clear()
-            for listener in self.engine.hub.of(self.id):
-                listener.loaded(thread)
-
-    def _find_lost(self, thread: Thread) -> list[tuple[str, int]]:
-        """A call that is being handed over has a task in a step. This step is new, so any such call was cut off."""
-        return [
-            (call.id, call.state.repeats)
-            for call in thread.calls.values()
-            if call.is_running and call.needs_host
-            if call.state.stage == "started" or call.state.host != self.engine.host
-        ]
-
-    def _act(self, loaded: Loaded, thread: Thread) -> None:
-        """Start each effect that is owed and not under way, and cancel those that are out of date."""
-        effects, host = self._effects, self.engine.host
-        effects.config, self._config = self._config, None
-        current = Key("round", thread.cue) if thread.needs_model else None
-        if self._round != current:
-            self._stop(self._round)
-        self._round = current
-        if current is None:
-            self.lull.set()
-        elif not self.engine.draining:
-            self._start(current, partial(self._ask, loaded, thread.cue))
-        for call in thread.calls.values():
-            state = call.state
-            if state.stage == "started" and state.host == host:
-                self._start(Key("dispatch", call.id, state.repeats), partial(effects.dispatch, call))
-            elif state.stage == "subscribed" and not state.durable and state.host != host:
-                self._start(Key("resume", call.id), partial(effects.resume, call))
-        lanes: dict[Key, dict[int, r.Owed]] = {}
-        for seq, owed in thread.outbox.items():
-            lane = owed.message.thread_id if isinstance(owed, r.Deliver) else seq
-            lanes.setdefault(Key("outbox", lane), {})[seq] = owed
-            if isinstance(owed, r.CancelCall):
-                for key in [key for key in self._running if key and key.subject == owed.call]:
-                    self._stop(key)
-        for lane_key, owed_in_lane in lanes.items():
-            self._start(lane_key, partial(effects.pay, owed_in_lane))
-        if not self.engine.lasts and thread.alarm.at is not None and not thread.alarm.armed:
-            self._start(Key("alarm", thread.alarm.at), partial(effects.arm, thread.alarm.at))
-
-    async def _ask(self, loaded: Loaded, cue: int) -> Input | Outcome:
-        round = Round(self.engine, loaded, cue)
-        outcome = await round.run()
-        self._config = round.config
-        return outcome
-
-    def _start(self, key: Key, work: Work) -> None:
-        if key not in self._running:
-            self._running[key] = self._tasks.start(self._perform(key, work))
-
-    def _stop(self, key: Key | None) -> None:
-        if task := self._running.pop(key, None):
-            task.cancel()
-
-    async def _perform(self, key: Key, work: Work) -> None:
+    async def _take_and_commit(self, log: ThreadLog) -> Thread | None:
+        """Return the thread's new state, or None if this has to be tried again."""
+        batch: list[Mail] = []
         try:
-            done = await work()
-            item = done if isinstance(done, Outcome) else InputMessage(thread_id=self.id, content=done, id=None)
-            self.post(Posted(item, effect=key))
+            batch = await self._take(await log.load())
+            async with log.deciding(self._engine.boot_id) as d:
+                self._decide(d, batch)
+        except Unavailable as error:
+            if not self._engine.is_long_lived:
+                raise
+            self._try_later(error)
+            return None
+        except InfinityError:
+            raise
         except Exception as error:
-            self.post(Posted(error, effect=key))
+            if not self._contain(error, batch):
+                raise
+            return None
+        self._cut_off = {}
+        if self._batch_size == 0:
+            self._batch_size = 1
+        self._effects.note_committed(batch)
+        self.mailbox.acknowledge(batch)
+        return d.thread
+
+    async def _take(self, thread: Thread) -> list[Mail]:
+        """Return the mail for the next commit, with what is too large for a log moved to files."""
+        if self._cut_off is None:
+            self._cut_off = {call.id: call.state.repeats for call in cut_off_calls(thread, self._engine.boot_id)}
+        batch = self.mailbox.items[: self._batch_size]
+        if not thread.seq:
+            del batch[1:]  # A session has to exist before it can hold files, so its first input is committed alone.
+        for mail in batch:
+            if isinstance(mail.item, InputMessage):
+                try:
+                    mail.item = await move_to_files(self._engine.parts.conversations, thread, mail.item)
+                except Unavailable:
+                    raise
+                except InfinityError as error:
+                    mail.refusal = error
+        return batch
+
+    def _decide(self, d: Decision, batch: list[Mail]) -> None:
+        for mail in batch:
+            if mail.refusal is None:
+                try:
+                    decide.take(d, mail.item, self._admission)
+                except InfinityError as error:
+                    mail.refusal = error
+        # This comes after the inputs, one of which may be the result.
+        for call_id, repeats in (self._cut_off or {}).items():
+            call = d.thread.calls.get(call_id)
+            if call and call.is_running and call.state.repeats == repeats:
+                calls.lose(d, call, RESTARTED)
+
+    def _act(self, log: ThreadLog, thread: Thread) -> None:
+        self._effects.perform_owed(log, thread)
+        self.has_begun.set()
+        if not thread.needs_model:
+            self.model_is_idle.set()
+
+    # When a commit fails
+
+    def _try_later(self, error: Unavailable) -> None:
+        logger.warning("Thread %s could not be stored: %s", self.id, error)
+        self.mailbox.turn_senders_away(error)
+        if not self.mailbox.items:
+            # The commit may have stayed in the log all the same, and only this step knows that none of it has started.
+            self.mailbox.items.append(Mail(wake_up(self.id)))
+        self.has_begun.set()  # Other threads that are due must not wait for this one.
+        clock = self._engine.parts.clock
+        clock.call_at(clock.now() + RETRY_SECONDS, self.mailbox.ring)
+
+    def _contain(self, bug: Exception, batch: list[Mail]) -> bool:
+        """Have the one item that meets a bug of ours fail alone. Returns False if the step cannot go on."""
+        if self._batch_size is None:
+            self._batch_size = 0  # The bug may lie in the thread's own state, and then no item is to blame.
+        elif not batch or batch[0].refusal:
+            return False
+        elif isinstance(outcome := batch[0].item, Replied | Rewritten):
+            logger.error("A reply for thread %s could not be taken", self.id, exc_info=bug)
+            batch[0].item = Halted(outcome.request_seq, Held(why="failed", reason=str(as_infinity_error(bug))))
+        elif batch[0].effect:
+            return False  # Without its outcome, the effect would run again.
+        else:
+            logger.error("An input for thread %s could not be taken", self.id, exc_info=bug)
+            batch[0].refusal = as_infinity_error(bug)
+        self.mailbox.ring()
+        return True

@@ -3,9 +3,8 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from infinity_daemon.core.builtins import Builtin
 from infinity_daemon.core.context import estimate
@@ -13,8 +12,9 @@ from infinity_daemon.core.messages import EVENT_TOOL
 from infinity_daemon.core.values import clean, clip
 from infinity_daemon.errors import BadInput
 from infinity_daemon.models.base import ToolSpec
+from infinity_daemon.tools.arguments import ArgumentChecker
 from infinity_daemon.tools.base import Tool
-from infinity_daemon.tools.schema import alias, checker, portable
+from infinity_daemon.tools.schema import alias, portable
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class BuiltinTool(Tool):
 @dataclass(frozen=True, slots=True)
 class Prepared:
     spec: ToolSpec
-    check: Callable[[Any], str | None]
+    checker: ArgumentChecker
     text: str
 
 
@@ -47,11 +47,12 @@ def prepare(tool: Tool) -> Prepared:
     try:
         if tool.name == EVENT_TOOL:
             raise ValueError("that name is reserved")
-        check = checker(schema := clean(tool.parameters))
+        schema = clean(tool.parameters)
+        checker = ArgumentChecker(schema)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"The tool {tool.name} cannot be used: {error}") from None
     offered = alias(tool.name), clip(clean(tool.description), LONGEST_DESCRIPTION), portable(schema)
-    prepared = vars(tool)["_prepared"] = Prepared(ToolSpec(*offered), check, json.dumps(offered))
+    prepared = vars(tool)["_prepared"] = Prepared(ToolSpec(*offered), checker, json.dumps(offered))
     return prepared
 
 

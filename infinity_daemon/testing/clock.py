@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 
+from infinity_daemon.core.thread import CLOCK_SLACK_SECONDS
 from infinity_daemon.system.clock import Clock
 
 PATIENCE_SECONDS = 0.3
@@ -14,7 +15,8 @@ PATIENCE_SECONDS = 0.3
 class FakeClock(Clock):
     """Give it to the builder's `clock`. It starts on Monday 2030-01-07 at 00:00 UTC unless told otherwise."""
 
-    def __init__(self, start: datetime = datetime(2030, 1, 7, tzinfo=UTC)) -> None:
+    def __init__(self, start: datetime = datetime(2030, 1, 7, tzinfo=UTC), timezone: str = "UTC") -> None:
+        self.timezone = timezone
         self._now = start.timestamp()
         self._order = itertools.count()
         self._times: list[tuple[float, int]] = []
@@ -46,8 +48,11 @@ class FakeClock(Clock):
         self._now = end
 
     def jump(self, seconds: float = 0, **more: float) -> None:
-        """Move the time with no timer going off on the way, as when a machine is suspended or switched off."""
-        self._now += timedelta(seconds=seconds, **more).total_seconds()
+        """Move the time with no timer going off on the way, as when a machine is suspended or its clock is set."""
+        moved = timedelta(seconds=seconds, **more).total_seconds()
+        self._now += moved
+        if moved < -CLOCK_SLACK_SECONDS:  # As on the real clock, every timer then goes off early.
+            self._times = sorted((self._now, key) for _, key in self._times)
 
     def _ring(self, key: int) -> None:
         if callback := self._callbacks.pop(key, None):

@@ -131,8 +131,8 @@ async def test_turns_stream_and_end_as_they_do_for_run(editor, infinity, model):
     assert (await editor.say("At once"), await turn) == ("end_turn", "cancelled") and editor.text().endswith("\nok")
 
     await editor.agent.cancel(session_id=editor.session)  # One that comes late strikes no later prompt.
-    model.queue(Call("sleep", seconds=0.2), "Rested.")
-    assert (await editor.say("Nap"), editor.text()) == ("end_turn", "Rested.")
+    model.queue(Call("sleep", seconds=0.2), "ReplyWaived.")
+    assert (await editor.say("Nap"), editor.text()) == ("end_turn", "ReplyWaived.")
 
     model.queue(Call("sleep", seconds=7200), "Awake.")
     assert (await editor.say("Sleep"), editor.text()) == ("end_turn", "*The session waits for a timer in 2h.*\n\n")

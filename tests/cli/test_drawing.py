@@ -20,7 +20,8 @@ def drawn(lines):
 
 def thread(id, status="waiting", *waits):
     waits = [{"kind": kind, "id": "x", "name": "tool", "until": until} for kind, until in waits]
-    return {"id": id, "parent": id.rpartition(".")[0] or None, "status": status, "error": None, "waits": waits}
+    parent = id.rpartition(".")[0] or None
+    return {"id": id, "parent": parent, "status": status, "error": None, "waits": waits, "backlogs": []}
 
 
 def test_escaping_spells_out_controls_and_keeps_all_scripts():

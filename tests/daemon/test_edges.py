@@ -26,14 +26,17 @@ def handled(model, text):
     return sum(request.last.endswith(text) for request in model.requests)
 
 
-async def test_events_wait_while_the_key_is_refused(world, model):
+async def test_events_wait_while_the_key_is_refused(world, model, clock):
     session, feed = await subscribed(world, model)
     model.default = Fail(401, "expired key")
     for number in range(12):
         await call_back(feed, "subscription_event", text=f"invoice {number}.")
-    assert "expired key" in (await session.becomes("failed"))["error"]
+    await until(lambda: len(model.requests) >= 10)
+    await clock.advance(minutes=2)
+    assert "expired key" in (await session.becomes("waiting"))["error"]
     model.default, model.requests[:] = "filed", []
-    await session.say("The key is fixed.")
+    await clock.advance(minutes=3)
+    await until(lambda: handled(model, "invoice 11."))
     await session.becomes("waiting")
     assert [handled(model, f"invoice {number}.") for number in range(12)] == [1] * 12
 

@@ -104,7 +104,9 @@ async def test_a_session_moves_with_its_children_files_and_timers_and_runs_nothi
         (lambda data: data.rpartition(b'{"end"')[0], "cut short"),
         (lambda data: data.replace(b'"kind":"user"', b'"kind":"what"'), "damaged at line 4"),
         (lambda data: data.replace(b'{"thread": "', b'{"thread": "../'), "not a new thread"),
-        (lambda data: data.replace(b'"cwd":"', b'"cwd":"/nowhere'), "--folder"),
+        (lambda data: data.replace(b'"cwd":"', b'"cwd":"/nowhere'), "checksum"),
+        (lambda data: re.sub(rb',"crc":"\w+"', b"", data).replace(b'"cwd":"', b'"cwd":"/nowhere'), "--folder"),
+        (lambda data: data.replace(b'"format": 2', b'"format": 99'), "Upgrade"),
     ],
 )
 async def test_a_bad_export_is_refused_whole(world, elsewhere, spoil, words):

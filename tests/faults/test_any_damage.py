@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from infinity_daemon import JsonStores, inputs
-from infinity_daemon.core.records import Commit
 from infinity_daemon.daemon.repair import check_stores
+from infinity_daemon.stores.lines import decode_line
 from tests.fixtures.write import FOLDER, Story
 
 SEEDS = int(os.environ.get("DAMAGE_SEEDS", "30"))
@@ -47,7 +47,7 @@ async def test_a_repaired_session_goes_on(tmp_path, seed):
     for log, lines in after.items():
         (copy,) = list(log.parent.glob(f"{log.name}.damaged-*")) or [log]
         assert copy.read_bytes() == b"".join(lines)
-        spared = [Commit.model_validate_json(line) for line in before[log] if line in lines]
+        spared = [decode_line(line) for line in before[log] if line in lines]
         saved = await JsonStores(data).conversations.read(log.stem)
         assert [commit.seq for commit in spared if commit not in saved] == []
 

@@ -116,3 +116,17 @@ async def test_usage_that_could_not_be_written_down_is_written_later(world, mode
     folder.unlink()
     await session.ask("two")
     assert (await spent(world))["total"]["input_tokens"] == 2_000
+
+
+@pytest.mark.parametrize("scope", ["session", "daemon"])
+async def test_a_days_budget_outlasts_a_clock_that_was_a_year_ahead_for_one_round(world, model, clock, limit, scope):
+    limit(f"{scope}_tokens_per_day = 5_000")
+    model.default = costing(3_000)
+    session = await world.session()
+    await session.ask("before")
+    clock.jump(days=365)
+    await session.ask("ahead")
+    clock.jump(days=-365)
+    await session.ask("after")
+    await session.say("too much")
+    assert f"limits.{scope}_tokens_per_day" in (await session.becomes("paused"))["error"]

@@ -84,6 +84,7 @@ DAMAGE = {
     "zeros": ("beta", lambda line: bytes(len(line)), ["beta"]),
     "deleted line": ("beta", lambda line: b"", ["beta"]),
     "bad byte in a text": ("beta", lambda line: line.replace(b"beta", b"bet\xff"), ["beta"]),
+    "changed letter": ("beta", lambda line: line.replace(b"beta", b"zeta"), ["beta"]),
 }
 
 
@@ -113,8 +114,7 @@ async def test_damage_fails_one_thread_and_repair_lets_it_go_on(world, model, cl
     else:
         await session.says("awake")
     kept = [text for text in ("alpha", "beta", "nap") if text not in lost]
-    assert [text for text in await session.texts("user") if text != "bet\ufffd"] == kept
-    assert ("bet\ufffd" in await session.texts("user")) == (kind == "bad byte in a text")
+    assert await session.texts("user") == kept
     assert "alpha" in (await session.ask("still there?")).text
     folder = world.home / "recovered" / session.id if kind == "first line deleted" else world.project
     assert (await session.info())["cwd"] == str(folder.resolve()) and folder.is_dir()
@@ -273,7 +273,7 @@ async def test_an_emptied_small_file_is_never_used_as_it_is(world, name):
 async def test_repair_leaves_a_newer_format_alone(world):
     session = await sleeper(world)
     await world.stop()
-    spoil(path := log_of(world, session.id), '"created"', lambda line: line.replace(b'"format":1', b'"format":2'))
+    spoil(path := log_of(world, session.id), '"created"', lambda line: line.replace(b'"format":2', b'"format":99'))
     spoil(path, "asleep")
     newer = path.read_bytes()
     report = await check_stores(JsonStores(world.paths.data), None, mend=True)

@@ -40,7 +40,7 @@ def samples(body):
 
 async def work(world, model):
     world.use(tool_server())
-    model.queue([Call("echo", text="private argument"), Call("made_up")], "private answer", Fail(400, "private error"))
+    model.queue([Call("echo", text="private argument"), Call("made_up")], "private answer", Fail(401, "private error"))
     session = await world.session()
     await session.ask("private question")
     await session.say("again")

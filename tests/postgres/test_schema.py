@@ -7,6 +7,7 @@ import pytest
 from infinity_daemon import AgentSystemBuilder, Damaged, UserMessage, addressed
 from infinity_daemon.errors import NewerFormat
 from infinity_daemon.postgres import PostgresStores
+from infinity_daemon.postgres.database import SCHEMA_VERSION
 from infinity_daemon.testing import ScriptedModel, calls
 from tests.postgres.cluster import has
 
@@ -16,7 +17,7 @@ async def test_nodes_that_start_together_make_the_schema_once_and_touch_nothing_
     cluster.sql("create table public.threads as select 'mine' as id")
     nodes = await asyncio.gather(*(cluster.node(name) for name in "abcde"))
     assert await (await nodes[0].launch()).ask("Who?") in "abcde"
-    assert cluster.sql("select version from version") == [1]
+    assert cluster.sql("select version from version") == [SCHEMA_VERSION]
     assert cluster.sql("select relname from pg_class where relnamespace = 'public'::regnamespace") == ["threads"]
     assert cluster.sql("select id from public.threads") == ["mine"]
 

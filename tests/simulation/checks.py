@@ -8,12 +8,18 @@ from infinity_daemon.core import records as r
 from infinity_daemon.core.ids import lineage, parent_of, session_of
 from infinity_daemon.core.messages import Assistant, Event, Result, Summary, User
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.system import keeper
+from infinity_daemon.system import scheduler
 from infinity_daemon.system.threads import entries_of
-from tests.simulation.model import REFUSAL, TAG
+from tests.simulation.model import KEY_REFUSED, REFUSAL, REJECTED, TAG, is_poison
+from tests.simulation.world import START, YEAR
 
 SLACK_SECONDS = 60
 """What slow storage and retries may add to anything."""
+
+
+def real_time(at):
+    """The time, less the year by which the clock may have been ahead."""
+    return at - YEAR if at > START + YEAR else at
 
 
 class Log:
@@ -25,8 +31,8 @@ class Log:
         for commit in commits:
             self.thread.replay(commit)
             for seq, record in commit.numbered():
-                self.by_kind[type(record)].append((seq, commit.at, record))
-        self.taken = {id: commit.at for commit in commits for id in commit.inputs}
+                self.by_kind[type(record)].append((seq, real_time(commit.at), record))
+        self.taken = {id: real_time(commit.at) for commit in commits for id in commit.inputs}
         self.halts = [at for _, at, held in self.by_kind[r.Held] if held.why in ("stopped", "closing")]
         self.cancelled = {record.call: at for _, at, record in reversed(self.by_kind[r.CancelCall])}
         self.disowned = {child.id: at for _, at, child in self.by_kind[r.Child] if child.cancelled}
@@ -43,7 +49,9 @@ class Log:
 
 
 class Audit:
-    def __init__(self, world, logs):
+    def __init__(self, world, plan, logs):
+        self.plan = plan
+        self.clock_was_ahead = world.counts["fault: clock ahead"] > 0
         self.world, self.facts, self.require, self.logs = world, world.facts, world.require, logs
         self.heard = defaultdict(list)
         """Where each tag has entered a history: the thread, the record's number and its time."""
@@ -54,10 +62,11 @@ class Audit:
 
     def run(self):
         for tag, places in self.heard.items():
-            self.require(len(places) == 1, "an input takes effect once", tag, places)
-        events = [event for log in self.logs.values() for event in log.all(Event)]
+            lasting = [place for place in places if not self._has_failed(place[0])]
+            self.require(len(lasting) <= 1, "an input takes effect once", tag, places)
+        events = [event for log in self.logs.values() if not self._has_failed(log.id) for event in log.all(Event)]
         due = Counter((event.call, event.text[:60]) for event in events if event.tool == "schedule")
-        self.require(set(due.values()) <= {1}, "a schedule runs once for each time", due)
+        self.require(set(due.values()) <= {1} or self.clock_was_ahead, "a schedule runs once for each time", due)
         for id, entries in self.facts.followed.items():
             if log := self.logs.get(id):
                 stored = [entry for commit in log.commits for entry in entries_of(commit)]
@@ -68,8 +77,35 @@ class Audit:
         for log in self.logs.values():
             twice = [id for id, n in Counter(id for c in log.commits for id in c.inputs).items() if n > 1]
             self.require(not twice, "an input takes effect once", log.id, twice)
-            for check in (self.calls, self.children, self.replies, self.not_stuck, self.punctual):
+            for check in (self.calls, self.children, self.replies, self.events, self.not_stuck, self.punctual):
                 check(log)
+
+    def _has_failed(self, thread_id):
+        """Whether it is an event's thread that has failed, so that its event may be run again."""
+        thread = self.logs[thread_id].thread
+        return thread.handles_event and thread.is_closed and thread.hold.error
+
+    def events(self, log):
+        """An acknowledged event is handled, or is kept and notified. A schedule has one run at a time."""
+        kept = {queued.message.thread for queued in log.all(r.Queued) if queued.lane == "failed"}
+        told = {notice.id.split()[0] for id, notice in self.facts.notices if id == log.id and notice.about == "failed"}
+        links = {child.id: child for child in log.all(r.Child)}
+        for ending in log.all(r.ChildEnded):
+            link = links[ending.id]
+            if link.for_event and not link.cancelled and self._has_failed(ending.id):
+                self.require(ending.id in kept, "a failed event is kept", ending.id)
+                self.require(link.call in told, "a failed event is notified", ending.id)
+                self.require(
+                    KEY_REFUSED not in ending.error or self._was_written_to(ending.id), "a refusal is outlasted"
+                )
+        schedules = {state.call for state in log.all(r.CallState) if state.schedule}
+        thread = Thread(log.id)
+        for commit in log.commits if schedules else ():
+            thread.replay(commit)
+            self.require(max(map(thread.event_threads_of, schedules)) <= 1, "a schedule has one run at a time", log.id)
+
+    def _was_written_to(self, thread_id):
+        return bool(self.logs[thread_id].all(User))
 
     def inputs(self):
         places, settings = {}, {}
@@ -87,7 +123,8 @@ class Audit:
                         TAG.search(content.text)[0],
                         any(h >= log.taken.get(message.id, inf) for h in log.halts),
                     )
-                    self.require(all(p[2] >= at for p in self.heard.get(tag, ())), "no timer is early", tag)
+                    on_time = all(p[2] >= at for p in self.heard.get(tag, ()))
+                    self.require(on_time or self.clock_was_ahead, "no timer is early", tag)
                 case "call_result" | "call_event":
                     tag = TAG.search(content.result.text)[0]
                     excused = log.gave_up(content.call)
@@ -158,7 +195,7 @@ class Audit:
             self.require(results[call] == (call not in waiting), "a call has one result", call, results[call])
         ended = {result.call: at for _, at, result in log.by_kind[Result] if "sleep is over" in result.text}
         for _, at, state in log.by_kind[r.CallState]:
-            if state.stage == "asleep" and state.call in ended:
+            if state.stage == "asleep" and state.call in ended and not self.clock_was_ahead:
                 self.require(ended[state.call] >= state.due, "no timer is early", state.call)
             if state.stage == "unknown" and not self.world.transport and state.call not in self.facts.unconfirmed:
                 crashed = any(log.opened[state.call] - SLACK_SECONDS <= death <= at for death in self.facts.deaths)
@@ -178,6 +215,7 @@ class Audit:
             text = getattr(sent.content, "text", None) or getattr(sent.content, "report", None)
             if text and (target := self.logs.get(sent.thread_id)):
                 excused = log.id in target.disowned or target.thread.is_closed
+                excused = excused or (sent.content.kind == "ended" and self._has_failed(log.id))  # Its event is kept.
                 waiting = [queued.message for queue in target.thread.queues.values() for queued in queue.values()]
                 told = any(getattr(event, "text", None) == text for event in [*target.all(Event), *waiting])
                 self.require(told or excused, "what a thread sends arrives", sent.id, text)
@@ -185,18 +223,24 @@ class Audit:
     def replies(self, log):
         """Whatever came before a reply was shown to a model, if only for a summary."""
         last = max((seq for seq, _, _ in log.by_kind[Assistant]), default=0)
+        set_aside = {seq for record in log.all(r.SetAside) for seq in record.messages}
         for seq, _, message in (*log.by_kind[User], *log.by_kind[Result], *log.by_kind[Event]):
-            for tag in TAG.findall(message.text) if seq < last else ():
+            for tag in TAG.findall(message.text) if seq < last and seq not in set_aside else ():
                 self.require((log.id, tag) in self.facts.shown, "the model is shown every input", log.id, tag)
         if not self.world.transport:
             for _, at, _ in log.by_kind[Assistant]:
                 self._must_be_wanted(log, None, at)
         for held in log.all(r.Held):
             if held.why == "failed" or (held.reason or "").startswith("The thread failed"):
-                caused = REFUSAL in held.reason or "times in a row" in held.reason
+                caused = REFUSAL in held.reason or KEY_REFUSED in held.reason or "times in a row" in held.reason
+                # An event cannot be handled without its own payload. All else that is rejected can be left out.
+                has_poisoned_event = any(is_poison(self.plan, tag) for tag in TAG.findall(log.thread.opening))
+                caused |= REJECTED in held.reason and has_poisoned_event
                 caused |= "no progress" in held.reason and len(self.facts.deaths) >= 10
                 self.require(caused, "no input ruins a thread", log.id, held.reason)
-        usage = sum(message.usage.input_tokens for message in (*log.all(Assistant), *log.all(Summary)))
+        usage = sum(
+            message.usage.input_tokens for message in (*log.all(Assistant), *log.all(Summary), *log.all(r.SetAside))
+        )
         usage += sum(ending.spend.usage.input_tokens for ending in log.all(r.ChildEnded))
         self.require(log.thread.spend.usage.input_tokens == usage, "usage is counted once", log.id)
 
@@ -206,25 +250,42 @@ class Audit:
         streams = {call for id, call, process in self.facts.streams if id == log.id and process is world.process}
         hosted = {call.id for call in thread.calls_at("subscribed") if not call.state.durable}
         asking = [call for call in thread.calls.values() if call.state.prompt]
-        handlers = sum(child.for_event for child in thread.children.values())
+        waiting = [(next(iter(queue.values())), name) for name, queue in thread.queues.items()]
+        share = self.plan.limits.get("event_threads", 8)
+        starved = [n for q, n in waiting if q.lane == "thread" and thread.event_threads_of(q.message.call) < share]
+        schedules = [call for call in thread.calls.values() if call.state.schedule]
         held_up = why in ("paused", "parked", "failed") or (thread.will_close and asking)
+        # The index's audit walks only open threads. All that such a child still owes is a repeat, or a courtesy.
+        was_cleaned = world.counts["fault: index cleaned"]
+        has_told_parent = thread.is_closed and log.id not in self.logs[parent_of(log.id)].thread.children
         problems = {
             "owes a round": thread.needs_model,
-            "owes a send": thread.outbox,
+            "owes a send": thread.outbox and not (was_cleaned and has_told_parent),
             "missed its deadline": (thread.alarm.at or inf) < world.loop.now - SLACK_SECONDS,
             "waits for a call": [c.id for c in thread.calls.values() if c.is_running and not c.state.prompt],
             "has a stream and no subscription, or the reverse": streams ^ hosted,
             "has a prompt that was answered": [c.id for c in asking if self._answered(c.state.prompt)],
             "leaves a message unread": "user" in thread.queues and not thread.will_close and why != "parked",
             "leaves an event unread": "event" in thread.queues and not held_up,
-            "leaves an event unhandled": "thread" in thread.queues and not held_up and not handlers,
+            "leaves an event unhandled": starved
+            and why != "paused"
+            and not (thread.will_close or thread.wants_summary),
+            "has a schedule that does not run": [
+                call.id
+                for call in schedules
+                if call.state.due < world.loop.now - SLACK_SECONDS
+                and not thread.event_threads_of(call.id)
+                and not held_up
+            ],
+            "has a deadline from a wrong clock": (thread.alarm.at or 0) > START + YEAR
+            and thread.updated > START + YEAR,
             "has an event that waits for nothing": any(
-                queued.message.call not in thread.calls for queued in thread.queues.get("early", {}).values()
+                q.lane == "early" and q.message.call not in thread.calls for q, _ in waiting
             ),
             "does not finish closing": why == "closing" or (thread.will_close and not why and not asking),
             "is closed with work open": why in ("closed", "stopped") and (thread.calls or thread.children),
             "is a child with nothing to wait for": (
-                thread.is_child and not (why or thread.calls or thread.children or thread.timers)
+                thread.is_child and not (why or thread.calls or thread.children or thread.timers or thread.queues)
             ),
         }
         for problem, found in problems.items():
@@ -238,14 +299,14 @@ class Audit:
         due, since = None, 0
         for commit in log.commits:
             if due is not None and not self.world.transport:
-                late = commit.at - max(due, since, self.world.calm_since)
+                late = real_time(commit.at) - max(due, since, self.world.calm_since)
                 # With room for one woken thread, each waits for the rounds of those before it.
                 self.require(
-                    late < SLACK_SECONDS * (10 if keeper.WOKEN_AT_ONCE == 1 else 1),
+                    late < SLACK_SECONDS * (10 if scheduler.WOKEN_AT_ONCE == 1 else 1),
                     "a deadline is kept",
                     log.id,
                     f"{late:.0f} s late",
                 )
-            since = commit.at
+            since = real_time(commit.at)
             for record in commit.records:
                 due = record.at if isinstance(record, r.Alarm) else due

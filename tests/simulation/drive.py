@@ -3,13 +3,14 @@
 import errno
 import io
 import os
-from asyncio import CancelledError
+from asyncio import CancelledError, Future
 from collections import deque
-from functools import partial
+from dataclasses import dataclass
 from itertools import takewhile
 from operator import eq
 
 from infinity_daemon.stores.disk import Disk
+from infinity_daemon.stores.group_commit import Job, run_batch
 
 FOLDER = "/home/data"
 
@@ -41,6 +42,8 @@ class File:
     def sync(self):
         self.synced = zeroed(self.now, self.forgotten) if self.forgotten else self.now
 
+    sync_all = sync
+
     def fail_to_sync(self):
         self.forgotten = self.forgotten or range(len(self.synced), len(self.now))
 
@@ -67,6 +70,19 @@ class Folder:
 
     def fail_to_sync(self):
         pass
+
+    def remove_empty_files(self):
+        for name, node in list(self.now.items()):
+            if isinstance(node, Folder):
+                node.remove_empty_files()
+            elif not node.now and not name.endswith((".jsonl", ".draft")):  # Those are empty only for a moment.
+                del self.now[name]
+                self.synced.pop(name, None)
+
+    def sync_all(self):
+        self.sync()
+        for node in self.now.values():
+            node.sync_all()
 
     def lose_power(self, rng):
         """Each name that was made, replaced or removed since the last sync may or may not have reached the drive."""
@@ -101,59 +117,93 @@ class Drive:
         return node.synced
 
 
+@dataclass(eq=False, kw_only=True)
+class Queued(Job):
+    key: str
+    is_brief: bool
+    done: Future
+
+
 class SimulatedDisk(Disk):
-    """Work with one key runs in order, and other work in any order. An append may also cut into work under way."""
+    """Work with one key runs in order, and other work in any order.
+
+    Brief work that is ready together goes through the real group commit. It may also cut into other work under way.
+    """
 
     def __init__(self, world, process):
         self.world, self.process, self.drive = world, process, world.drive
         self._queues, self._working = {}, []
 
     async def run(self, key, work):
-        self.process.must_live()
-        queue = self._queues.setdefault(key, deque())
-        queue.append((work, done := self.world.loop.create_future()))
-        if len(queue) == 1:
-            self._schedule(key)
-        return (await done)()
+        def whole():
+            yield from ()
+            return work()
+
+        return await self._enqueue(key, whole(), is_brief=False)
 
     async def run_together(self, key, work):
-        def append():
-            return self.perform(work)
+        return await self._enqueue(key, work, is_brief=True)
 
-        return await self.run(key, append)
+    async def _enqueue(self, key, work, is_brief):
+        self.process.must_live()
+        job = Queued(work, self, key=key, is_brief=is_brief, done=self.world.loop.create_future())
+        queue = self._queues.setdefault(key, deque())
+        queue.append(job)
+        if len(queue) == 1:
+            self._schedule(job)
+        await job.done
+        if job.error:
+            raise job.error
+        return job.result
 
-    def _schedule(self, key):
-        self.world.loop.call_later(self.world.latency(), self._work, key, self._queues[key][0])
+    def _schedule(self, job):
+        self.world.loop.call_later(self.world.latency(), self._work, job)
 
-    def _work(self, key, job):
-        queue, (work, done) = self._queues[key], job
+    def _ready_brief_work(self):
+        heads = [queue[0] for queue in self._queues.values() if queue]
+        return [job for job in heads if job.is_brief and not any(job in batch for batch in self._working)]
+
+    def _work(self, job):
+        queue = self._queues[job.key]
         if self.process.dead or not queue or queue[0] is not job:
             return
-        self._working.append(key)
+        batch = self._ready_brief_work() if job.is_brief else [job]
+        self._working.append(batch)
         try:
-            if not done.cancelled() or self.world.chance(0.5):  # Work that has begun cannot be cancelled.
-                self._finish(done, partial(_give, work()))
-        except Exception as error:
-            self._finish(done, partial(_throw, error))
+            run_batch(batch, self._finish)
         except CancelledError:
             return
         self._working.pop()
+
+    def _finish(self, job):
+        queue = self._queues[job.key]
         queue.popleft()
         if queue:
-            self._schedule(key)
-
-    def _finish(self, done, outcome):
-        self.world.loop.call_later(self.world.latency(), lambda: done.done() or done.set_result(outcome))
+            self._schedule(queue[0])
+        self.world.loop.call_later(self.world.latency(), lambda: job.done.done() or job.done.set_result(None))
 
     def _point(self, what, path):
         self.process.point(what, path)
-        if len(self._working) == 1 and self.world.chance(0.2):
-            for key, queue in self._queues.items():
-                if queue and key not in self._working and _takes_no_lock(queue[0][0]):
-                    self.world.counts["disk: work cut into"] += 1
-                    self._work(key, queue[0])
-                    return self.process.must_live()
-        return None
+        if len(self._working) == 1 and self.world.chance(0.2) and (ready := self._ready_brief_work()):
+            self.world.counts["disk: work cut into"] += 1
+            self._work(ready[0])
+            self.process.must_live()
+
+    def sync_together(self, targets):
+        """A syncfs: all is synced, or it is refused, or it fails after the files have been marked clean."""
+        self._point("sync", "the file system")
+        if self.world.chance(0.2):
+            return False
+        if self.drive.failing_syncs:
+            self.drive.failing_syncs -= 1
+            self.world.note("disk: shared sync failed")
+            for target in targets:
+                if not isinstance(target, str):
+                    target[0].fail_to_sync()
+            raise os_error(errno.EIO)
+        self.world.counts["disk: shared sync"] += 1
+        self.drive.root.sync_all()
+        return True
 
     def _is_full(self):
         full = self.world.loop.now < self.drive.full_until
@@ -254,15 +304,3 @@ class SimulatedDisk(Disk):
             names.pop(name, None)
 
     remove_folder = remove
-
-
-def _give(value):
-    return value
-
-
-def _throw(error):
-    raise error
-
-
-def _takes_no_lock(work):
-    return getattr(work, "__name__", None) == "append"

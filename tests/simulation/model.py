@@ -2,11 +2,14 @@
 
 import json
 import re
+import zlib
 from datetime import UTC, datetime
+from itertools import pairwise
 
 from infinity_daemon.core.compaction import SYSTEM
 from infinity_daemon.core.values import Usage
 from infinity_daemon.models.base import (
+    AccessRefused,
     BrokenReply,
     BudgetSpent,
     ContextOverflow,
@@ -15,13 +18,20 @@ from infinity_daemon.models.base import (
     ProviderUnavailable,
     Reply,
     RequestedCall,
+    RequestRejected,
     ResolvedModel,
 )
 from tests.simulation.loop import OWNER
 
 TAG = re.compile(r"<[a-z]+:\w+>")
 REFUSAL = "The provider refused."
+KEY_REFUSED = "The key is refused."
+REJECTED = "The content is rejected."
 TRUE_WINDOWS = {"large": 200_000, "small": 2_500, "overrated": 2_500}
+
+
+def is_poison(plan, tag):
+    return tag.startswith(("<result", "<event")) and zlib.crc32(tag.encode()) % 100 < 100 * plan.poison
 
 
 class Provider:
@@ -53,13 +63,14 @@ class Provider:
         world.note("model: summary" if summary else "model: round", request.thread_id, request.model.model_id)
         problem = invalid(request.messages)
         world.require(not problem, "every request is valid", request.thread_id, problem)
-        if not summary:
+        if not summary and not self.plan.poison:  # The search for what is rejected leaves messages out.
             self._must_extend(request)
         tokens = sum(len(m.text) // 4 + 20 * len(m.calls) for m in request.messages) + 50 * len(request.tools)
         await world.pause(*self.plan.pace)
         if tokens > TRUE_WINDOWS[request.model.model_id]:
             world.note("provider: overflow", request.thread_id, tokens)
             raise ContextOverflow("Too long.")
+        self._refuse_in_spells(request)
         on_delta(Delta("Well"))
         if world.trouble(self.plan.provider_trouble):
             errors = [ProviderUnavailable("Busy."), ProviderUnavailable("Quota.", 700), BrokenReply("Cut off.")]
@@ -70,6 +81,18 @@ class Provider:
         OWNER.get().point("take the reply for", request.thread_id)
         usage = Usage(input_tokens=tokens, output_tokens=20)
         return Reply("A summary.", usage=usage) if summary else self.reply(request, usage)
+
+    def _refuse_in_spells(self, request):
+        world = self.world
+        if world.loop.now < world.outage_until:
+            world.note("provider: outage", request.thread_id)
+            raise ProviderUnavailable("Overloaded.")
+        if world.loop.now < world.refusal_until:
+            world.note("provider: key refused", request.thread_id)
+            raise AccessRefused(KEY_REFUSED)
+        if any(is_poison(self.plan, tag) for message in request.messages for tag in TAG.findall(message.text)):
+            world.note("provider: rejected", request.thread_id)
+            raise RequestRejected(REJECTED)
 
     def _read(self, request, summary):
         id, texts = request.thread_id, [message.text for message in request.messages]
@@ -126,6 +149,8 @@ def invalid(messages):
     if not messages or messages[0].role != "user" or messages[-1].role == "assistant":
         return "it does not start with the user, or ends with the assistant"
     owed, seen = set(), set()
+    if any(one.role == other.role == "assistant" for one, other in pairwise(messages)):
+        return "it has two assistant messages in a row"
     for message in messages:
         if not message.text.strip() and not message.calls:
             return f"a {message.role} message is blank"

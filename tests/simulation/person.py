@@ -95,6 +95,10 @@ class Person:
         if calls := [wait.id for wait in thread.waits if wait.id.startswith("call")]:
             await self._send(i.Cancel(call=self.world.rng.choice(calls)), thread.id)
 
+    async def resume(self):
+        await self._send(i.Resume())
+        await self._send(i.SettleFailedEvents(action="retry"))
+
     async def compact(self):
         await self._send(i.Compact())
 

@@ -14,10 +14,13 @@ from infinity_daemon.core.messages import Event, Result, User
 from infinity_daemon.errors import InfinityError, NotFound
 from infinity_daemon.models.base import Reply, RequestedCall
 from infinity_daemon.stores import log as log_files
+from infinity_daemon.stores.base import Due
+from infinity_daemon.stores.index_audit import IndexAudit
 from infinity_daemon.stores.json_files import JsonStores
-from infinity_daemon.system import cache, keeper, step
+from infinity_daemon.system import cache, scheduler, thread_log
 from infinity_daemon.system.builder import AgentSystemBuilder
-from infinity_daemon.system.engine import Engine, Parts
+from infinity_daemon.system.dependencies import Dependencies
+from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.threads import Threads
 from tests.simulation import tools
 from tests.simulation.checks import Audit, Log
@@ -30,9 +33,11 @@ from tests.simulation.transport import Transport
 from tests.simulation.world import Process, World
 
 FAULTS = ("kill -9", "power loss", "power loss", "clean stop", "full disk", "failed sync", "no file handles")
+SPELLS = ("provider outage", "key refused", "clock ahead", "index cleaned")
+"""The faults of an ordinary month, which no crash goes with."""
 HABITS = (
     *("picture", "message_later", "message_any_thread", "interrupt", "stop", "disturb_any_thread"),
-    *("cancel", "compact", "switch_model", "pull_the_plug"),
+    *("cancel", "compact", "switch_model", "pull_the_plug", "resume"),
 )
 FAMILY = ("spawn_thread", "spawn_thread", "spawn_thread", "send_message_to_child", "sleep")
 BUILTINS = ("spawn_thread", "cancel_subscription", "sleep", "sleep_until", "sleep_until_event_or_input", "schedule")
@@ -62,22 +67,33 @@ class Plan:
     aftermath_seconds: float = 0
     followed: bool = False
     deletes: bool = False
+    ignores_prompts: bool = False
+    poison: float = 0
+    """The share of results and events that the provider always rejects."""
+    audits_index: bool = False
+    """Mostly off, since the audit would mend an index that is not kept durably, and so hide that fault."""
+
+    def has_fault(self, fault):
+        return any(kind == fault for _, kind in self.faults)
 
     @property
     def answers(self):
-        return any(name.endswith(("destructive", "choice")) for name in self.tools)
+        return not self.ignores_prompts and any(name.endswith(("destructive", "choice")) for name in self.tools)
 
     @classmethod
     def draw(cls, rng):
         pick, step_mode = rng.choice, rng.random() < 0.2
         names = [tool.name for tool in tools.ANYWHERE + (() if step_mode else tools.LOCAL_ONLY)]
         kinds, faults, point = rng.sample(FAULTS, rng.randint(1, 4)), [], 15
+        unattended = rng.random() < 0.35
+        if unattended:
+            kinds += rng.sample(SPELLS[:2] if step_mode else SPELLS, 2)
         length, family = pick((1, 1, 1, 1, 1, 1, 2, 4)), rng.random() < 0.3
         for _ in range(pick((0, 1, 2, 3, 4, 6, 8)) * length):
             faults.append((point := point + rng.randint(1, pick((4, 30, 80, 80, 200))), pick(kinds)))
         limits = {"event_threads": 1, "thread_depth": 1, "open_threads": 2, "subscriptions": 1, "rounds_per_turn": 3}
         limits |= {"session_tokens_per_day": 8_000} | ({} if step_mode else {"queued_inputs": 2})
-        return cls(
+        plan = cls(
             step_mode=step_mode,
             sessions=pick((1, 1, 1, 2)),
             actions=rng.randint(1, 7) * length,
@@ -96,7 +112,17 @@ class Plan:
             aftermath_seconds=pick((0, 60, 1_000, 4_000)),
             followed=rng.random() < 0.25,
             deletes=rng.random() < 0.06,
+            ignores_prompts=rng.random() < 0.2,
+            poison=pick((0, 0, 0, 0.3)),
+            audits_index="index cleaned" in kinds or "clock ahead" in kinds or rng.random() < 0.1,
         )
+        if unattended:
+            plan.tools += ("subscription", "subscription", "schedule")
+        return plan
+
+
+async def _no_audit(audit, now):
+    return Due([], None)
 
 
 class OneCall(Provider):
@@ -113,6 +139,7 @@ class Run:
         self.plan = plan or Plan.draw(world.rng)
         self.provider, self.logs = provider(world, self.plan), {}
         world.faults.extend(self.plan.faults)
+        world.clock_may_jump = self.plan.has_fault("clock ahead")
         world.transport = Transport(world) if self.plan.step_mode else None
         world.note("mode: step" if self.plan.step_mode else "mode: local")
         with self._patched():
@@ -149,14 +176,15 @@ class Run:
                 (logger, "handlers", [handler]),
                 (logger, "propagate", False),
                 (cache, "CACHED_THREADS", plan.cached_threads),
-                (keeper, "WOKEN_AT_ONCE", plan.woken_at_once),
-                (keeper, "DUE_AT_ONCE", plan.woken_at_once),
-                (step, "CHECKPOINT_WHILE_RUNNING_RECORDS", plan.checkpoint_records * 3),
+                (scheduler, "WOKEN_AT_ONCE", plan.woken_at_once),
+                (scheduler, "DUE_AT_ONCE", plan.woken_at_once),
+                (thread_log, "CHECKPOINT_RECORDS", plan.checkpoint_records),
+                (thread_log, "CHECKPOINT_WHILE_RUNNING_RECORDS", plan.checkpoint_records * 3),
                 (log_files, "BLOCK_BYTES", 1_024),
             ]:
                 patches.enter_context(patch.object(owner, name, value))
-            patches.callback(setattr, Threads.checkpoint, "__defaults__", Threads.checkpoint.__defaults__)
-            Threads.checkpoint.__defaults__ = (plan.checkpoint_records,)
+            if not plan.audits_index:
+                patches.enter_context(patch.object(IndexAudit, "next_batch", _no_audit))
             yield
 
     def _logged(self, record):
@@ -171,7 +199,7 @@ class Run:
         builder = AgentSystemBuilder.new(*parts, transport) if transport else AgentSystemBuilder.new_local(*parts)
         builder.tools(tool for tool in tools.ANYWHERE + tools.LOCAL_ONLY if tool.name in self.plan.tools)
         builder.callback_url(CALLBACK_URL)
-        builder.with_schedule_tool().with_sleep_tools().clock(process).limits(**self.plan.limits)
+        builder.with_schedule_tool().with_sleep_tools().clock(process).notices(self.world).limits(**self.plan.limits)
         return builder.build() if transport else builder.build_local()
 
     async def _main(self):
@@ -196,7 +224,7 @@ class Run:
             while (left := world.active_until + QUIET_SECONDS - world.loop.now) > 0:
                 await asyncio.sleep(left + 1)
             retrying = "queued_inputs" in self.plan.limits and world.process.system.engine.streams
-            if world.transport or retrying or not world.process.system.engine.threads.loaded:
+            if world.transport or retrying or not world.process.system.engine.threads.logs:
                 return
             await asyncio.sleep(cache.CACHED_SECONDS + 10)
         world.require(False, "a waiting thread holds no memory")
@@ -211,6 +239,7 @@ class Run:
             world.facts.forget(session)
             sessions.remove(session)
         conversations, ids = stores.conversations, list(sessions)
+        parts = Dependencies(conversations, stores.state, None, callback_url=CALLBACK_URL)
         for id in ids:
             try:
                 self.logs[id] = log = Log(id, await conversations.read(id))
@@ -220,22 +249,31 @@ class Run:
                 world.require(False, "a log can be read", error)
                 return
             ids += [f"{id}.{n + 1}" for n in range(log.thread.spawned)]
-            loaded = await Threads(conversations, stores.state).state(id)
+            loaded = await Threads(parts).state(id)
             world.require(loaded == log.thread, "a checkpoint and its tail equal the whole log", loaded, log.thread)
             for message in (*log.all(User), *log.all(Result), *log.all(Event)):
                 for name in filter(None, (getattr(message, "file", None), *(image.file for image in message.images))):
                     data = await conversations.get_file(session_of(id), name)
                     world.require(sha256(data).hexdigest().startswith(name), "acknowledged means stored", name)
-        Audit(world, self.logs).run()
-        engine = Engine(Parts(conversations, stores.state, None, callback_url=CALLBACK_URL), None, None)
+        Audit(world, self.plan, self.logs).run()
+        engine = Engine(parts, None, None)
         for (thread_id, call), url in world.facts.urls.items():
-            world.require(url == (await engine.context(thread_id, call)).callback_url, "a call keeps its URL", call)
+            world.require(
+                url == (await engine.tool_context(thread_id, call)).callback_url, "a call keeps its URL", call
+            )
+        if self.plan.has_fault("index cleaned"):
+            await self._restart_on(conversations)
         listed = [session.id for session in await conversations.sessions(100)]
         world.require(sorted(listed) == sessions, "each session is listed once", listed)
         waiting = [log.thread for log in self.logs.values() if log.thread.alarm.at or log.thread.is_busy]
         for thread in sorted(waiting, key=lambda thread: thread.alarm.at or 0) if not world.transport else ():
             await conversations.take_due((thread.alarm.at or 0) + 1, 100)
             world.require(thread.id in await conversations.busy(), "a restart finds all work", thread.id)
+
+    async def _restart_on(self, conversations):
+        """Do what a start does about an index that a cleaner has been at."""
+        async with conversations.claim():
+            await conversations.take_due(self.world.loop.now, 0)
 
 
 def one_turn(tool, fault=None, point=0, *, seed=0, step_mode=False):

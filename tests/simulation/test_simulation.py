@@ -8,13 +8,15 @@ from dataclasses import replace
 
 import pytest
 
+from infinity_daemon.core import calls, children, schedules
 from infinity_daemon.core.messages import Assistant
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.stores import json_files
-from infinity_daemon.system import step
+from infinity_daemon.system.scheduler import Scheduler
+from infinity_daemon.system.step import Step
 from infinity_daemon.tools.permissions import Permissions
 from tests.simulation.drive import SimulatedDisk
-from tests.simulation.runs import FAULTS, Run, one_turn
+from tests.simulation.runs import FAULTS, SPELLS, Run, one_turn
 
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # Killed processes leave those.
 
@@ -41,12 +43,13 @@ def test_every_promise_holds_in_seeds_that_meet_every_fault_and_feature():
     for seed in range(200):
         must_hold(run := Run(seed))
         counts += run.counts
-    expected = [f"fault: {fault}" for fault in FAULTS]
+    expected = [f"fault: {fault}" for fault in FAULTS + SPELLS]
     expected += [f"call: {stage}" for stage in ("approval", "accepted", "asleep", "subscribed", "unknown")]
     expected += [f"held: {why}" for why in ("retry", "parked", "paused", "failed", "stopped", "closed")]
-    expected += [f"queued: {lane}" for lane in ("user", "event", "thread", "early")]
+    expected += [f"queued: {lane}" for lane in ("user", "event", "thread", "early", "failed")]
     expected += ["child: spawned", "child: for an event", "child: cancelled", "event: from a schedule"]
     expected += ["model: summary", "provider: overflow", "checkpoint: written", "step: delivered again"]
+    expected += ["disk: shared sync", "provider: rejected", "provider: key refused", "provider: outage"]
     assert [name for name in expected if not counts[name]] == []
 
 
@@ -84,29 +87,42 @@ def test_it_catches_inputs_that_are_not_deduplicated(monkeypatch):
     must_be_caught("an input takes effect once")
 
 
+def test_it_catches_a_shared_sync_that_does_nothing(monkeypatch):
+    monkeypatch.setattr(SimulatedDisk, "sync_together", lambda disk, targets: True)
+    must_be_caught("acknowledged means stored")
+
+
 def test_it_catches_calls_that_are_dispatched_before_their_commit(monkeypatch):
-    steps, commit, finish = {}, step.Step._commit, step.decide.finish
+    decide = Step._decide
 
-    async def noting_the_step(self, *args):
-        steps[self.id] = self
-        return await commit(self, *args)
+    def acting_at_once(step, decision, batch):
+        decide(step, decision, batch)
+        if decision.thread.calls_at("started"):
+            step._effects.perform_owed(None, replace(decision.thread, outbox={}))
 
-    def dispatching(decision, **options):
-        made, current = finish(decision, **options), steps[decision.thread.id]
-        for call in decision.thread.calls_at("started"):
-            current._start((call.id, call.state.repeats), lambda call=call: current._effects.dispatch(call))
-        return made
-
-    monkeypatch.setattr(step.Step, "_commit", noting_the_step)
-    monkeypatch.setattr(step.decide, "finish", dispatching)
+    monkeypatch.setattr(Step, "_decide", acting_at_once)
     must_be_caught("a call is stored before it runs")
 
 
+def test_it_catches_a_failed_event_that_is_dropped(monkeypatch):
+    take_ending = children.take_ending
+    monkeypatch.setattr(children, "take_ending", lambda d, end: take_ending(d, end.model_copy(update={"error": None})))
+    must_be_caught("a failed event is kept")
+
+
+def test_it_catches_runs_of_a_schedule_that_overlap(monkeypatch):
+    monkeypatch.setattr(schedules, "is_run_open", lambda d, call: False)
+    must_be_caught("a schedule has one run at a time")
+
+
+def test_it_catches_deadlines_that_stay_wrong_after_the_clock_is_set_back(monkeypatch):
+    monkeypatch.setattr(Scheduler, "_check_clock", lambda scheduler: None)
+    must_be_caught("no thread is stuck: it has a deadline from a wrong clock")
+
+
 def test_it_catches_an_unsafe_call_that_is_repeated(monkeypatch):
-    open_call = step.decide.calls.open_call
-    monkeypatch.setattr(
-        step.decide.calls, "open_call", lambda d, call, plan: open_call(d, call, replace(plan, repeatable=True))
-    )
+    open_call = calls.open_call
+    monkeypatch.setattr(calls, "open_call", lambda d, call, plan: open_call(d, call, replace(plan, repeatable=True)))
     must_be_caught("no unsafe call runs twice")
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from infinity_daemon.core import records as r
 from infinity_daemon.core.inputs import InputMessage
 from infinity_daemon.core.messages import Assistant, Event
+from infinity_daemon.stores.lines import decode_line
 
 
 def render(world):
@@ -18,7 +19,7 @@ def render(world):
 def _show(detail):
     match detail:
         case bytes():
-            commit = r.Commit.model_validate_json(detail)
+            commit = decode_line(detail)
             records = "".join(f"\n{'':14}{seq:4} {_brief(record)}" for seq, record in commit.numbered())
             return " ".join(commit.inputs) + records
         case InputMessage():

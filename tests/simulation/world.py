@@ -13,10 +13,13 @@ from tests.simulation.drive import Drive, SimulatedDisk, log_path
 from tests.simulation.loop import OWNER, Loop
 
 START = 1_893_974_400.0 + 22 * 3_600  # Two hours before a midnight, when daily budgets lift.
+YEAR = 365 * 86_400
 
 
 class Process(Clock):
     """One run of the program, and its clock. Once it is dead, nothing that it does reaches the world."""
+
+    timezone = "UTC"
 
     def __init__(self, world):
         self.world, self.dead, self.system = world, False, None
@@ -24,10 +27,16 @@ class Process(Clock):
         self.stopping, self.over = asyncio.Event(), asyncio.Event()
 
     def now(self):
-        return self.world.loop.now
+        world = self.world
+        return world.loop.now + (YEAR if world.loop.now < world.clock_ahead_until else 0)
 
     def call_at(self, when, callback):
-        return self.world.loop.call_at(when, lambda: self.dead or self.frozen or callback()).cancel
+        def ring():
+            return self.dead or self.frozen or callback()
+
+        if self.world.clock_may_jump:  # The real one looks at the time again and again, which makes a run slow.
+            return super().call_at(when, ring)
+        return self.world.loop.call_at(when, ring).cancel
 
     def start(self, work):
         context = contextvars.Context()
@@ -72,6 +81,7 @@ class Facts:
     followed: dict = field(default_factory=dict)
     """The messages that a reader of each session's events was given."""
     deleted: set = field(default_factory=set)
+    notices: list = field(default_factory=list)
 
     def forget(self, session):
         self.acknowledged = [item for item in self.acknowledged if session_of(item[0].thread_id) != session]
@@ -90,6 +100,14 @@ class World:
         self.active_until = self.loop.now
         self.trace, self.counts, self.violations = [], Counter(), []
         self._tags = 0
+        self.outage_until = self.refusal_until = self.clock_ahead_until = 0
+        self.clock_may_jump = False
+
+    is_on = True
+
+    async def store(self, thread_id, notice):
+        """With `is_on`, this makes it the sink for notices."""
+        self.facts.notices.append((thread_id, notice))
 
     def chance(self, share):
         return self.rng.random() < share
@@ -163,10 +181,19 @@ class World:
                 self.drive.failing_syncs = self.rng.randint(1, 3)
             case "no file handles":
                 self.drive.failing_opens = self.rng.randint(1, 4)
+            case "provider outage":
+                self.outage_until = self.loop.now + self.rng.choice((45, 700, 9_000))
+            case "key refused":
+                self.refusal_until = self.loop.now + self.rng.choice((1, 45, 700))
+            case "clock ahead":
+                self.clock_ahead_until = self.loop.now + self.rng.choice((0.01, 2, 45, 700))
+            case "index cleaned":
+                self.drive.root.remove_empty_files()
 
     def calm(self):
         self.faults.clear()
         self.drive.full_until = self.drive.failing_syncs = self.drive.failing_opens = 0
+        self.outage_until = self.refusal_until = self.clock_ahead_until = 0
         self.calm_since = self.loop.now
         self.note("faults end")
 

@@ -5,6 +5,7 @@ import io
 import json
 import random
 import shutil
+from unittest.mock import ANY
 
 import pytest
 
@@ -31,8 +32,8 @@ async def log(tmp_path, reopen):
 
 async def test_a_log_is_a_line_of_json_for_each_commit_and_for_its_owner_only(log):
     assert [json.loads(line) for line in log.read_bytes().splitlines()[:2]] == [
-        {"seq": 1, "at": 0, "records": [{"kind": "created", "format": 1}]},
-        {"seq": 2, "at": 0, "records": [{"kind": "user", "text": "two", "at": 0}]},
+        {"seq": 1, "at": 0, "records": [{"kind": "created", "format": 2}], "crc": ANY},
+        {"seq": 2, "at": 0, "records": [{"kind": "user", "text": "two", "at": 0}], "crc": ANY},
     ]
     assert (log.stat().st_mode & 0o777, log.parent.stat().st_mode & 0o777) == (0o600, 0o700)
 
@@ -108,15 +109,15 @@ async def test_nothing_is_added_after_a_damaged_last_line(log, reopen):
 
 @pytest.mark.parametrize("kind", [b'"user"', b'"hologram"'], ids=["known records", "new records"])
 async def test_a_log_of_a_newer_format_is_refused_untouched(log, reopen, kind):
-    log.write_bytes(newer := log.read_bytes().replace(b'"format":1', b'"format":2').replace(b'"user"', kind))
+    log.write_bytes(newer := log.read_bytes().replace(b'"format":2', b'"format":99').replace(b'"user"', kind))
     for attempt in (reopen().read, lambda id: reopen().read(id, 3), lambda id: fill(reopen(), id, said(4, "four"))):
-        with pytest.raises(Damaged, match=r"has format 2.*Upgrade"):
+        with pytest.raises(Damaged, match=r"has format 99.*Upgrade"):
             await attempt("a")
     assert log.read_bytes() == newer
 
 
 async def test_a_folder_of_a_newer_format_is_refused_untouched(tmp_path, reopen):
-    (tmp_path / "format.json").write_text('{"format": 2}')
+    (tmp_path / "format.json").write_text('{"format": 99}')
     with pytest.raises(Damaged, match="Upgrade"):
         await fill(reopen(), "a", created())
     assert [path.name for path in tmp_path.iterdir()] == ["format.json"]

@@ -8,12 +8,12 @@ import threading
 import pytest
 
 from infinity_daemon import JsonStores, Unavailable
-from infinity_daemon.core.records import FORMAT, Commit, Created, Rested
-from infinity_daemon.stores import volume, workers
+from infinity_daemon.core.records import FORMAT, Commit, Created, ReplyWaived
+from infinity_daemon.stores import disk_threads, syncfs
 from infinity_daemon.stores.disk import Disk
 
 IDS = [f"t{number}" for number in range(20)]
-FIRST, SECOND = Commit(seq=1, at=1, records=(Created(format=FORMAT),)), Commit(seq=2, at=1, records=(Rested(),))
+FIRST, SECOND = Commit(seq=1, at=1, records=(Created(format=FORMAT),)), Commit(seq=2, at=1, records=(ReplyWaived(),))
 
 
 class Watched(Disk):
@@ -21,6 +21,7 @@ class Watched(Disk):
 
     def __init__(self):
         self.paths, self.unsynced, self.syncs, self.failing = {}, set(), 0, None
+        self.shared_sync, self.shared_syncs = lambda targets: True, 0
 
     def open(self, path, **options):
         self.paths[fd := super().open(path, **options)] = os.path.basename(path)
@@ -37,20 +38,22 @@ class Watched(Disk):
             raise OSError(errno.EIO, "I/O error")
         self.unsynced.discard(self.paths[fd])
 
-    def sync_volume(self, files):
-        self.syncs += 1
+    def sync_together(self, targets):
+        if not self.shared_sync(targets):
+            return False
+        self.shared_syncs += 1
         self.unsynced.clear()
         return True
 
 
 @pytest.fixture
 async def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "APART_SECONDS", 0)
-    workers._workers()[0].apart_until = 0
+    monkeypatch.setattr(disk_threads, "UNBATCHED_SECONDS", 0)
+    disk_threads._workers().batching.unbatched_until = 0
     store = JsonStores(tmp_path, disk=Watched()).conversations
     await asyncio.gather(*(store.append(id, FIRST, busy=True) for id in IDS))
     store._disk.unsynced.clear()
-    store._disk.syncs = 0
+    store._disk.syncs = store._disk.shared_syncs = 0
     return store
 
 
@@ -75,26 +78,44 @@ async def append_together(store):
     return (await asyncio.gather(*tasks, return_exceptions=True))[1:]
 
 
-async def test_one_sync_serves_them_all(store, monkeypatch):
-    monkeypatch.setattr(workers, "sync_volume", store._disk.sync_volume)
+async def test_one_sync_serves_them_all(store):
     assert await append_together(store) == [None] * len(IDS)
-    assert store._disk.syncs < 5
+    assert (store._disk.shared_syncs, store._disk.syncs) == (1, 0)
 
 
-async def test_where_it_cannot_each_gets_its_own_and_a_failure_is_only_its_own(store, monkeypatch):
-    monkeypatch.setattr(workers, "sync_volume", lambda files: False)
+def test_the_real_shared_sync_works_where_the_file_system_is_trusted(tmp_path, monkeypatch):
+    if not syncfs.is_trusted(os.stat(tmp_path).st_dev):
+        pytest.skip("This needs ext4 or XFS on Linux.")
+    monkeypatch.setattr(syncfs, "MOST_DIRTY_KB", float("inf"))
+    with open(tmp_path / "log", "wb") as file:
+        assert syncfs.sync_file_system([file.fileno(), str(tmp_path)])
+
+
+async def test_where_it_cannot_each_gets_its_own_and_a_failure_is_only_its_own(store):
+    store._disk.shared_sync = lambda targets: False
     store._disk.failing = "t7.jsonl"
     failures = {id: type(outcome) for id, outcome in zip(IDS, await append_together(store), strict=True) if outcome}
     assert failures == {"t7": Unavailable}
     assert await store.read("t7") == [FIRST]
 
 
-async def test_a_log_that_another_process_has_locked_is_waited_for(store):
+async def test_a_log_that_another_process_has_locked_is_waited_for_and_holds_up_no_other(store):
     held = Disk().open(store._folder.log("t3"))
     appending = asyncio.ensure_future(store.append("t3", SECOND, busy=True))
     assert not (await asyncio.wait([appending], timeout=0.05))[0]
+    assert await asyncio.gather(*(store.append(id, SECOND, busy=True) for id in IDS[4:])) == [None] * len(IDS[4:])
+    assert not appending.done()
     os.close(held)
     await appending
+
+
+async def test_a_log_that_stays_locked_is_passing_trouble(store, monkeypatch):
+    monkeypatch.setattr("infinity_daemon.stores.folder.LOCK_PAUSES_SECONDS", (0, 0))
+    held = Disk().open(store._folder.log("t3"))
+    with pytest.raises(Unavailable, match="locked"):
+        await store.append("t3", SECOND, busy=True)
+    os.close(held)
+    await store.append("t3", SECOND, busy=True)
 
 
 async def test_a_read_comes_after_an_append_that_was_begun_before_it(store):
@@ -103,16 +124,16 @@ async def test_a_read_comes_after_an_append_that_was_begun_before_it(store):
 
 
 def test_the_volume_is_not_synced_as_a_whole_across_devices_or_behind_other_programs_writes(tmp_path, monkeypatch):
-    assert not volume.sync_volume([str(tmp_path), "/dev"])
-    monkeypatch.setattr(volume, "MOST_DIRTY_KB", -1)
-    assert not volume.sync_volume([str(tmp_path)])
+    assert not syncfs.sync_file_system([str(tmp_path), "/dev"])
+    monkeypatch.setattr(syncfs, "MOST_DIRTY_KB", -1)
+    assert not syncfs.sync_file_system([str(tmp_path)])
 
 
-async def test_a_shared_sync_that_fails_acknowledges_nothing(store, monkeypatch):
+async def test_a_shared_sync_that_fails_acknowledges_nothing(store):
     def fail(files):
         raise OSError(errno.EIO, "I/O error")
 
-    monkeypatch.setattr(workers, "sync_volume", fail)
+    store._disk.shared_sync = fail
     assert {type(outcome) for outcome in await append_together(store)} == {Unavailable}
     assert await store.read("t7") == [FIRST]
 

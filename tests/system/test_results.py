@@ -173,7 +173,7 @@ async def test_each_thread_gets_its_own_configuration_and_only_when_it_runs(worl
         assert request.system.endswith(f"You are {thread}.") and (request.tools[-1].name == "job") == (thread == CHILD)
 
     asked.clear()
-    await world.restart(days=1)
+    await world.restart(hours=1)
     await world.post(inputs.SetMetadata(values={"title": "Pears"}))
     assert asked == []
     await job.finish("built")

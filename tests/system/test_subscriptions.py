@@ -113,13 +113,6 @@ async def test_one_failed_round_does_not_end_a_subscription(world, feed):
     assert await world.replies() == ["OK.", "Seen."]
 
 
-async def test_an_event_thread_that_fails_says_so(world, feed):
-    await world.start(WATCH, OK, OK, child=[ProviderError("Refused.")], tools=[feed])
-    await world.say("Go.")
-    await feed.emit("rain", associative=False)
-    assert await world.texts("event") == ["The thread failed: Refused."]
-
-
 @local_only
 async def test_a_full_queue_refuses_events_but_not_results(world, feed, job):
     await world.start(WATCH, calls("job"), OK, tools=[feed, job], build=lambda b: b.limits(queued_inputs=1))

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections import defaultdict
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -29,6 +30,7 @@ def check_messages(messages):
     assert messages[0].role == "user" and messages[-1].role != "assistant"
     ids, owed = [call.id for message in messages for call in message.calls], set()
     assert len(ids) == len(set(ids)) and all(re.fullmatch(r"[\w-]{1,40}", id, re.ASCII) for id in ids)
+    assert not any(one.role == other.role == "assistant" for one, other in pairwise(messages)), "two replies in a row"
     for message in messages:
         assert message.text.strip() or (message.calls and not message.text), "blank text"
         assert all(re.fullmatch(r"[\w-]{1,64}", call.name, re.ASCII) for call in message.calls)
@@ -61,7 +63,7 @@ class Strict:
         world = self.world
         try:
             check_messages(request.messages)
-            if (last := world.last_request(request.thread_id)) and request.prefix == last.prefix:
+            if (last := world.last_request(request.thread_id)) and request.prefix == last.prefix and world.only_extends:
                 assert plain(request.messages[: len(last.messages)]) == plain(last.messages), "the prefix changed"
             if len(text_of(request)) // 4 > (world.true_window or request.model.context_window):
                 raise ContextOverflow("The prompt is too long.")
@@ -78,6 +80,8 @@ class World:
         self.folder, self.clock = folder, FakeClock()
         self.requests, self.summaries, self.faults = [], [], []
         self.true_window = self.observer = None
+        self.only_extends = True
+        """Off for a story in which requests are tried with content left out."""
 
     async def start(self, *script, child=(), tools=(), build=lambda builder: builder, model=None, **options):
         """The root walks `script`, and each other thread walks `child`."""

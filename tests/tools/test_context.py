@@ -39,7 +39,7 @@ def logs(draw):
             records.append(Result(call=f"c{reply}_{n}", text=text))
         elif kind == "event":
             records.append(Event(source="subscription", call="c", tool="t", text=text, at=0))
-        elif kind == "summary" and (cut := choose_cut(fold(records), Thread("s"), 10 * 4**n, least=1)):
+        elif kind == "summary" and (cut := choose_cut(fold(records), Thread("s"), 10 * 4**n, least_tokens=1)):
             records.append(Summary(keep_from=cut.keep_from, **made))
         else:
             records.append(User(text=text, at=0))

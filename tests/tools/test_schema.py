@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infinity_daemon.core.values import parse_json
-from infinity_daemon.tools.schema import alias, checker, portable
+from infinity_daemon.tools.arguments import ArgumentChecker
+from infinity_daemon.tools.schema import alias, portable
 from tests.tools.seeded import seeded
 
 any_text = st.text(st.characters(exclude_categories=()) | st.sampled_from("a1_-.\n\ud83d"), max_size=80)
@@ -37,7 +38,7 @@ def test_aliases_are_readable_stable_and_distinct():
 
 
 def test_wrong_arguments_are_described_briefly_with_their_place():
-    check = checker(shape(["to"], sizes={"type": "array", "items": {"type": "integer"}}))
+    check = ArgumentChecker(shape(["to"], sizes={"type": "array", "items": {"type": "integer"}})).problem
     assert check({"to": 1, "sizes": [1]}) is None
     assert '"to" is a required property' in check({}) and "sizes.1: " in check({"to": 1, "sizes": [1, "x"]})
     assert len(check({"sizes": ["x" * 10_000] * 1_000})) < 2_000
@@ -46,13 +47,13 @@ def test_wrong_arguments_are_described_briefly_with_their_place():
 @pytest.mark.parametrize("schema", [{"type": "thing"}, {"properties": 3}, {"$ref": "#/$defs/missing"}])
 def test_an_invalid_schema_is_refused(schema):
     with pytest.raises(ValueError, match="its schema is invalid"):
-        checker(schema)
+        ArgumentChecker(schema)
 
 
 def test_a_schema_cannot_refer_to_a_file(tmp_path):
     (other := tmp_path / "other.json").write_text("{}")
     with pytest.raises(ValueError, match="its schema is invalid"):
-        checker({"$ref": other.as_uri()})
+        ArgumentChecker({"$ref": other.as_uri()})
 
 
 def test_arrays_get_items_and_a_root_reference_is_followed():
@@ -67,7 +68,7 @@ def test_a_union_at_the_root_still_offers_every_branch(combiner):
     branches = [shape(["kind", key], kind={"const": key}, **{key: {"type": "integer"}}) for key in ("radius", "side")]
     offered = portable({combiner: branches})
     assert offered["type"] == "object" and combiner not in offered
-    assert [checker(offered)({"kind": key, key: 1}) for key in ("radius", "side")] == [None, None]
+    assert [ArgumentChecker(offered).problem({"kind": key, key: 1}) for key in ("radius", "side")] == [None, None]
 
 
 @seeded

@@ -16,7 +16,7 @@ from infinity_daemon.cli.attachments import Attachment
 from infinity_daemon.cli.layout import fields
 from infinity_daemon.cli.listing import session_table
 from infinity_daemon.cli.requests import compact_and_wait
-from infinity_daemon.cli.sessions import thread_tree
+from infinity_daemon.cli.sessions import can_resume, describe_resume, thread_tree
 from infinity_daemon.cli.terminal import Line, clip
 from infinity_daemon.client import Client
 from infinity_daemon.errors import BadInput, InfinityError
@@ -99,7 +99,10 @@ async def _stop(chat: "Chat", _: str) -> None:
 
 
 async def _resume(chat: "Chat", _: str) -> None:
-    await asyncio.to_thread(chat.client.resume, _session(chat))
+    before = await asyncio.to_thread(chat.client.session, _session(chat))
+    if not can_resume(before):
+        raise BadInput(describe_resume(before))
+    await asyncio.to_thread(chat.client.resume, before["id"])
 
 
 async def _attach(chat: "Chat", text: str) -> None:

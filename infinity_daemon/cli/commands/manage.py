@@ -1,7 +1,5 @@
 """The commands that change a session without talking to it."""
 
-from collections.abc import Callable
-
 import click
 
 from infinity_daemon.cli.asking import confirm
@@ -9,9 +7,11 @@ from infinity_daemon.cli.commands import json_option, session_argument, sessions
 from infinity_daemon.cli.exits import Exit
 from infinity_daemon.cli.finding import find_session, find_thread
 from infinity_daemon.cli.requests import compact_and_wait
+from infinity_daemon.cli.sessions import can_resume, count_failed_events, describe_resume
 from infinity_daemon.cli.terminal import clip, err, out
 from infinity_daemon.cli.words import count
 from infinity_daemon.client import Client
+from infinity_daemon.client.types import Session
 from infinity_daemon.errors import BadInput
 
 
@@ -80,26 +80,46 @@ def stop(names: tuple[str, ...], as_json: bool) -> None:
 
     Cancels their calls, timers, subscriptions and child threads. A message resumes a stopped session.
     """
-    _apply(Client.stop, "stopped", names, as_json)
+    client = Client()
+    sessions = _find_each(client, names)
+    for session_id in sessions:
+        client.stop(session_id)
+        if not as_json:
+            err.line(f"Stopped {session_id}.")
+    if as_json:
+        out.json({"stopped": list(sessions)})
 
 
 @click.command()
 @sessions_argument
+@click.option("--discard-failed", is_flag=True, help="Give up the events that have failed.")
 @json_option
-def resume(names: tuple[str, ...], as_json: bool) -> None:
-    """Let paused or failed sessions go on, without a message. One that is still over a limit pauses again."""
-    _apply(Client.resume, "resumed", names, as_json)
+def resume(names: tuple[str, ...], discard_failed: bool, as_json: bool) -> None:
+    """Let paused or failed sessions go on, without a message.
 
-
-def _apply(action: Callable[[Client, str], None], done: str, names: tuple[str, ...], as_json: bool) -> None:
+    Events that have failed are run again. A session that is still over a limit pauses again.
+    """
     client = Client()
-    sessions = list({find_session(client, name)["id"]: None for name in names})
-    for session in sessions:
-        action(client, session)
+    resumed = []
+    for session_id, session in _find_each(client, names).items():
+        if discard_failed and (discarded := count_failed_events(session)):
+            client.discard_failed_events(session_id)
+            session = client.session(session_id)
+            if not as_json:
+                err.line(f"Discarded {count(discarded, 'failed event')} of {session_id}.")
+        client.resume(session_id)
+        if can_resume(session):
+            resumed.append(session_id)
         if not as_json:
-            err.line(f"{done.capitalize()} {session}.")
+            err.line(describe_resume(session))
     if as_json:
-        out.json({done: sessions})
+        out.json({"resumed": resumed})
+
+
+def _find_each(client: Client, names: tuple[str, ...]) -> dict[str, Session]:
+    """Return the sessions by id. All are found before any is changed, so that a wrong name changes nothing."""
+    found = [find_session(client, name) for name in names]
+    return {session["id"]: session for session in found}
 
 
 @click.command()
@@ -121,7 +141,7 @@ def prune(days: int, as_json: bool) -> None:
 def rm(names: tuple[str, ...], yes: bool, as_json: bool) -> Exit:
     """Stop sessions, and delete all that they stored."""
     client = Client()
-    sessions = {session["id"]: session for session in (find_session(client, name) for name in names)}
+    sessions = _find_each(client, names)
     if not yes:
         titles = "".join(f"{id}  {clip(session['title'] or '', 60)}\n" for id, session in sessions.items())
         question = f"{titles}Delete {count(len(sessions), 'session')} for good?"

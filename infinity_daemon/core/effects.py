@@ -1,0 +1,95 @@
+"""The effects that a thread owes. They are read off its state alone, so a restart needs no code of its own."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from infinity_daemon.core import records as r
+from infinity_daemon.core.thread import OpenCall, Thread
+
+
+class EffectKey(NamedTuple):
+    """The name of an effect. One is started only if none of its name is under way."""
+
+    kind: Literal["round", "dispatch", "resume", "outbox", "alarm"]
+    subject: str | float
+    repeats: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class AskModel:
+    request_seq: int
+
+
+@dataclass(frozen=True, slots=True)
+class DispatchCall:
+    call: OpenCall
+
+
+@dataclass(frozen=True, slots=True)
+class ResumeSubscription:
+    """Have the tool take up a subscription that an earlier start of the system held."""
+
+    call: OpenCall
+
+
+@dataclass(frozen=True, slots=True)
+class SendOutbox:
+    items: dict[int, r.OutboxItem]
+    """The items to send, in order, by record number."""
+
+
+@dataclass(frozen=True, slots=True)
+class ArmTimer:
+    """Have the transport wake the thread at its deadline."""
+
+    at: float
+
+
+Effect = AskModel | DispatchCall | ResumeSubscription | SendOutbox | ArmTimer
+
+
+def effects_owed(thread: Thread, boot_id: str | None) -> dict[EffectKey, Effect]:
+    """Return all that the thread owes. With no `boot_id`, no system outlives the step to keep its deadline."""
+    effects: dict[EffectKey, Effect] = {}
+    if thread.needs_model:
+        effects[EffectKey("round", thread.request_seq)] = AskModel(thread.request_seq)
+    for call in thread.calls.values():
+        state = call.state
+        if state.stage == "started" and state.host == boot_id:
+            effects[EffectKey("dispatch", call.id, state.repeats)] = DispatchCall(call)
+        elif state.stage == "subscribed" and not state.durable and state.host != boot_id:
+            effects[EffectKey("resume", call.id)] = ResumeSubscription(call)
+    if thread.outbox:
+        effects |= _outbox_effects(thread)
+    if boot_id is None and thread.alarm.at is not None and not thread.alarm.armed:
+        effects[EffectKey("alarm", thread.alarm.at)] = ArmTimer(thread.alarm.at)
+    return effects
+
+
+def _outbox_effects(thread: Thread) -> dict[EffectKey, SendOutbox]:
+    """Return one effect for the inputs to each thread, which keep their order, and one for each other item."""
+    effects: dict[EffectKey, SendOutbox] = {}
+    for seq, item in thread.outbox.items():
+        subject = item.message.thread_id if isinstance(item, r.Deliver) else seq
+        effect = effects.setdefault(EffectKey("outbox", subject), SendOutbox({}))
+        effect.items[seq] = item
+    return effects
+
+
+def is_obsolete(key: EffectKey, thread: Thread) -> bool:
+    """Return whether an effect that is under way should be cut off.
+
+    One that is merely no longer owed runs on. For instance, a result can arrive before its hand-over has returned.
+    """
+    if key.kind == "round":
+        return not thread.needs_model or key.subject != thread.request_seq
+    return any(isinstance(item, r.CancelCall) and item.call == key.subject for item in thread.outbox.values())
+
+
+def cut_off_calls(thread: Thread, boot_id: str | None) -> list[OpenCall]:
+    """Return the calls whose work has been lost, as seen by a step that has only just begun.
+
+    A call that is being handed over has a task in a step, so a new step knows that any such call was cut off.
+    """
+    at_risk = [call for call in thread.calls.values() if call.is_running and call.needs_process]
+    return [call for call in at_risk if call.stage == "started" or call.state.host != boot_id]

@@ -1,0 +1,61 @@
+"""The events of subscriptions: where each waits, when it gets a thread, and what becomes of one that fails."""
+
+from infinity_daemon.core import children
+from infinity_daemon.core import records as r
+from infinity_daemon.core.decision import Decision
+from infinity_daemon.core.inputs import SettleFailedEvents
+from infinity_daemon.core.messages import Event
+from infinity_daemon.core.stages import STAGES
+from infinity_daemon.core.thread import OpenCall
+
+
+def why_no_more(d: Decision) -> str | None:
+    """Return why the thread can have no further subscription, if so."""
+    if len(d.thread.calls_at("subscribed")) < d.limits.subscriptions:
+        return None
+    return f"This thread has {d.limits.subscriptions} subscriptions (limits.subscriptions). Cancel one first."
+
+
+def take_event(d: Decision, call: OpenCall, event: Event, *, associative: bool, final: bool) -> None:
+    if STAGES[call.stage].takes_result:
+        d.arrive("early", event, associative=associative, final=final)
+    elif call.stage == "subscribed":
+        gets_thread = not associative and children.may_spawn(d)
+        d.arrive("thread" if gets_thread else "event", event)
+        if final:
+            d.forget(call)
+        d.lift_hold(by="event")
+
+
+def take_early_events(d: Decision, call: OpenCall) -> None:
+    """Take the events that came before the result which has just made this call a subscription."""
+    for early in d.take(r.queue_name("early", call.id)):
+        has_ended = call.id not in d.thread.calls
+        if isinstance(early.message, Event) and not has_ended:
+            take_event(d, call, early.message, associative=early.associative, final=early.final)
+
+
+def start_event_threads(d: Decision) -> None:
+    """Give waiting events their threads, as far as each subscription's own share allows."""
+    thread = d.thread
+    for call_id in d.subscriptions_in("thread"):
+        room = d.limits.event_threads - thread.event_threads_of(call_id)
+        if room <= 0:
+            continue
+        if thread.is_crowded and thread.hold is None:
+            # Each event's thread inherits this history, and would otherwise have to summarise it for itself.
+            d.record(r.SummaryWanted(wanted=True))
+            return
+        for event in d.take_events("thread", call_id, room):
+            children.spawn(d, event.model_copy(update={"thread": children.next_child(d)}), base=thread.seq)
+
+
+def settle_failed_events(d: Decision, request: SettleFailedEvents) -> None:
+    for call_id in d.subscriptions_in("failed"):
+        if request.call in (None, call_id):
+            events = d.take_events("failed", call_id)
+            if request.action == "retry":
+                for event in events:
+                    d.arrive("thread", event)
+    if request.call is None:
+        children.send_to_children(d, request)

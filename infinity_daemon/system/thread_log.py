@@ -1,0 +1,166 @@
+"""`ThreadLog`: one thread in memory, and the only way in which a commit gets into its log."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from infinity_daemon.core import decide
+from infinity_daemon.core.context import Context
+from infinity_daemon.core.decision import Decision
+from infinity_daemon.core.ids import parent_of
+from infinity_daemon.core.messages import Assistant
+from infinity_daemon.core.notices import Audience
+from infinity_daemon.core.records import Commit
+from infinity_daemon.core.thread import Thread
+from infinity_daemon.errors import Unavailable
+from infinity_daemon.models.base import Delta
+from infinity_daemon.stores.checkpoints import is_last_commit, load_thread
+from infinity_daemon.system.dependencies import Dependencies
+from infinity_daemon.system.hub import Discarded, Hub
+
+CHECKPOINT_RECORDS = 100
+"""A thread that leaves memory with this many records since its last checkpoint gets a new one."""
+CHECKPOINT_WHILE_RUNNING_RECORDS = 5_000
+
+
+class ThreadLog:
+    """Hold `lock` around each async method: the state is out of use while it is loaded, or is ahead of its log."""
+
+    def __init__(self, thread_id: str, parts: Dependencies, hub: Hub) -> None:
+        self.id = thread_id
+        self._parts = parts
+        self._hub = hub
+        self.lock = asyncio.Lock()
+        self.users = 0
+        """How many are using it. With none, it may leave memory."""
+        self.thread: Thread | None = None
+        """The state as of the latest commit, if that is in memory."""
+        self.context: Context | None = None
+        """The model's view as of the same commit, if that is in memory."""
+        self.is_synced = False
+        """True once all that the state was folded from is known to be durable."""
+        self.may_be_indexed = False
+        """True if the store may list the thread as busy."""
+        self.draft: list[Delta] = []
+        """The reply that is being written."""
+        self.draft_request_seq = 0
+        """The request that `draft` replies to."""
+        self._checkpoint_seq = 0
+        self._doubtful: list[Commit] = []
+        """Commits whose append seemed to fail, which may be in the log all the same. Nobody has been told of them."""
+
+    # Loading
+
+    async def load(self) -> Thread:
+        """Return the state. A thread that has no log yet has no records."""
+        if self.thread is None:
+            self.is_synced = False
+            loaded = await load_thread(self._parts.conversations, self._parts.states, self.id)
+            self._hold(loaded.thread, loaded.checkpoint_seq)
+            return loaded.thread
+        return self.thread
+
+    def assume_new(self) -> None:
+        """Take the thread to have no log, without a look. If it has one, the next commit raises Conflict."""
+        self._hold(Thread(self.id), checkpoint_seq=0)
+        self.is_synced = True
+
+    def _hold(self, thread: Thread, checkpoint_seq: int) -> None:
+        self.thread = thread
+        self._checkpoint_seq = checkpoint_seq
+        is_new_root = not thread.seq and parent_of(self.id) is None
+        self.context = Context() if is_new_root else None
+
+    def unload(self) -> None:
+        self.thread = None
+        self.context = None
+
+    async def checkpoint(self, *, is_running: bool = False) -> None:
+        """Save the state, if enough has happened since the last time."""
+        thread = self.thread
+        least = CHECKPOINT_WHILE_RUNNING_RECORDS if is_running else CHECKPOINT_RECORDS
+        if thread and thread.seq - max(self._checkpoint_seq, thread.base) >= least:
+            self._checkpoint_seq = thread.seq
+            with suppress(Unavailable):  # A checkpoint only saves time.
+                await self._parts.states.save(thread)
+
+    # Committing
+
+    @asynccontextmanager
+    async def deciding(self, boot_id: str | None) -> AsyncIterator[Decision]:
+        """Give a decision to take inputs with. On leaving, its commit is stored and the listeners are told.
+
+        A decision changes the state as it goes. If anything fails, that state is dropped and is loaded again.
+        """
+        parts = self._parts
+        thread = await self.load()
+        if not self.is_synced:
+            self.announce_reload(thread)
+        context = self.context
+        self.unload()
+        d = Decision(thread, parts.clock.now(), parts.limits, boot_id=boot_id, timezone=lambda: parts.clock.timezone)
+        decide.begin(d)
+        yield d
+        commit = decide.finish(d, self._audience())
+        if commit:
+            await self._append(thread, commit)
+        elif thread.seq and not self.is_synced:
+            await parts.conversations.sync(self.id)  # The step is about to act on what it has only read.
+        self.thread = thread
+        self.context = context
+        self.is_synced = True
+        if commit:
+            self.follow(commit)
+        for stored in self._doubtful:
+            self._hub.committed(thread, stored)
+        self._doubtful = []
+
+    def _audience(self) -> Audience:
+        notices = self._parts.notices
+        if notices is None or not notices.is_on:
+            return "nobody"
+        return "watching" if self._hub.is_watched(self.id) else "away"
+
+    async def _append(self, thread: Thread, commit: Commit) -> None:
+        is_busy = thread.is_busy or thread.alarm.at is not None
+        self.may_be_indexed |= is_busy
+        self._doubtful.append(commit)
+        await self._parts.conversations.append(self.id, commit, busy=is_busy)
+
+    def announce_reload(self, thread: Thread) -> None:
+        """Tell the listeners that the log has been read anew, unless all that is new in it is our doubtful commits."""
+        if self._doubtful and not is_last_commit(thread, self._doubtful[-1]):
+            self._doubtful.pop()
+        if self._doubtful and is_last_commit(thread, self._doubtful[-1]):
+            for commit in self._doubtful:
+                self._end_draft(commit)
+        else:
+            self._doubtful = []
+            self._hub.reloaded(thread)
+
+    def follow(self, commit: Commit) -> None:
+        """Bring the context and the draft up to a commit that the state has applied."""
+        if self.context:
+            for seq, record in commit.numbered():
+                self.context.apply(seq, commit.at, record)
+        if self.draft:
+            self._end_draft(commit)
+
+    # The reply that is being written
+
+    def extend_draft(self, request_seq: int, delta: Delta) -> None:
+        self.draft_request_seq = request_seq
+        self.draft.append(delta)
+        self._hub.streamed(self.id, delta)
+
+    def discard_draft(self) -> None:
+        if self.draft:
+            self.draft.clear()
+            self._hub.streamed(self.id, Discarded())
+
+    def _end_draft(self, commit: Commit) -> None:
+        """Drop the draft if the commit has made a message of it, or has made its request stale."""
+        if any(isinstance(record, Assistant) for record in commit.records):
+            self.draft.clear()
+        elif self.thread and (self.draft_request_seq != self.thread.request_seq or not self.thread.needs_model):
+            self.discard_draft()
