@@ -3,9 +3,9 @@
 import hashlib
 import logging
 import secrets
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 from infinity_daemon.core.inputs import CallEvent, CallResult, Input, InputMessage, ToolResult
 from infinity_daemon.core.values import as_bad_input
@@ -79,6 +79,13 @@ def as_result(result: ToolResult | str) -> ToolResult:
     return ToolResult(text=result) if isinstance(result, str) else result
 
 
+class Span(NamedTuple):
+    """A stretch of a text, as the indexes of a slice."""
+
+    start: int
+    end: int
+
+
 @dataclass(frozen=True, slots=True)
 class Approval:
     """Says that a call needs the user's consent."""
@@ -91,6 +98,8 @@ class Approval:
     """Shown with the question."""
     arguments: Arguments | None = None
     """What the call runs with once it is allowed, if not the arguments that the model gave."""
+    accepts_stars: Callable[[list[Span]], bool] | None = field(default=None, compare=False)
+    """The tool's veto of a rule that matches. It gets the stretches of the subject that the rule's stars stand for."""
 
 
 class Tool:

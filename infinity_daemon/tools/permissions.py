@@ -1,79 +1,154 @@
-"""Which calls need no approval: rules such as `github__*` and `run_command(git status*)`."""
+"""`Permissions`: the rules that spare a call its approval, such as `github__*` and `run_command(git status*)`."""
 
 import os
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from infinity_daemon.errors import BadInput
-from infinity_daemon.tools.base import Approval
+from infinity_daemon.tools.base import Approval, Span
 
-# In a command, `*` stands for further arguments only. These could run, chain, substitute or redirect something else.
-_SPECIAL = r";&|<>`$(){}\\\x00-\x08\x0a-\x1f"
+_RULE = re.compile(r"(?P<tool>[^()]+?)\s*(?:\((?P<subject>.+)\))?", re.DOTALL)
+
+# In a command, a star stands for further arguments only. These characters could run, chain, substitute or redirect
+# something else, so no star matches them.
+_SHELL_SPECIAL = r";&|<>`$(){}\\\x00-\x08\x0a-\x1f"
 # A star opens no quote that it does not close and starts no comment, so the rest of the pattern keeps its meaning.
-_PIECE = rf"""(?:[^{_SPECIAL}'"#]|(?<=\w)#|'[^{_SPECIAL}']*+'|"[^{_SPECIAL}"]*+")"""
-_CLOSED = re.compile(r"""(?:[^'"\\]|\\.|'[^']*'|"(?:\\.|[^"\\])*+")*+""", re.DOTALL)
+_ARGUMENT_PIECE = "|".join(
+    [
+        rf"""[^{_SHELL_SPECIAL}'"#]""",
+        r"(?<=\w)#",
+        rf"'[^{_SHELL_SPECIAL}']*+'",
+        rf'"[^{_SHELL_SPECIAL}"]*+"',
+    ]
+)
+_NOT_UPWARDS = r"(?!\.[.?*])"
+"""A look-ahead that refuses `..`, and the globs that match it."""
+
+# What a star may stand for, by where it stands. Each matches as little as it can.
+_ANY_TEXT = ".*?"
+_ANY_ARGUMENTS = rf"(?:{_ARGUMENT_PIECE})*?"
+_FURTHER_ARGUMENTS = rf"(?:[ \t]{_ANY_ARGUMENTS})??"
+_REST_OF_VALUE = rf"(?:(?![ \t])(?:{_ARGUMENT_PIECE}))*?"
+_REST_OF_PATH = rf"""(?:{_NOT_UPWARDS}[^{_SHELL_SPECIAL}'" \t\[])*?"""
+
+_ENDS_IN_PROGRAM_NAME = re.compile(r"(^|[;&|]\s*)(\w+=\S*\s+)*[^\s;&|]+$")
+_WITH_QUOTES_CLOSED = re.compile(r"""(?:[^'"\\]|\\.|'[^']*'|"(?:\\.|[^"\\])*+")*+""", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class _Rule:
+    tool_pattern: str
+    subject_pattern: str | None
+    """None allows every call of the tool."""
 
 
 class Permissions:
+    """A list of rules. Raises BadInput for one that is malformed."""
+
     def __init__(self, allow: Iterable[str] = ()) -> None:
-        self._rules = [_parse(rule) for rule in allow]
+        self._rules = [_parse_rule(text) for text in allow]
 
     def allows(self, names: Iterable[str], approval: Approval) -> bool:
-        """`names` are the tool's own name and its alias."""
-        return any(
-            _matches(tool, name) and (subject is None or _covers(subject, approval))
-            for name in names
-            for tool, subject in self._rules
-        )
+        """Return whether a rule allows this call. `names` are the tool's own name and its alias."""
+        names = list(names)
+        for rule in self._rules:
+            if all(_match(rule.tool_pattern, name) is None for name in names):
+                continue
+            if rule.subject_pattern is None or _covers(rule.subject_pattern, approval):
+                return True
+        return False
 
 
-def _parse(rule: str) -> tuple[str, str | None]:
-    if (found := re.fullmatch(r"([^()]+?)\s*(?:\((.+)\))?", rule.strip(), re.DOTALL)) is None:
-        raise BadInput(f"{rule!r} is not a rule. Write a tool's name, or a name and a pattern: run_command(git log*)")
-    return found[1], found[2]
+def _parse_rule(text: str) -> _Rule:
+    found = _RULE.fullmatch(text.strip())
+    if found is None:
+        raise BadInput(f"{text!r} is not a rule. Write a tool's name, or a name and a pattern: run_command(git log*)")
+    return _Rule(found["tool"], found["subject"])
 
 
 def _covers(pattern: str, approval: Approval) -> bool:
-    if (subject := approval.subject) is None:
+    if approval.subject is None:
         return False
-    if approval.is_command:
-        return _matches(pattern, subject.strip(" \n"), _star_in_command)
-    if pattern.startswith("~/") and subject.startswith("/"):
-        pattern = os.path.realpath(os.path.expanduser("~")).rstrip("/") + pattern[1:]
-    if "/../" in f"/{subject}/" and "*" in pattern:
+    match_subject = _match_command if approval.is_command else _match_path
+    stars = match_subject(pattern, approval.subject)
+    if stars is None:
         return False
-    return _matches(pattern, subject) or pattern == f"{subject}/*"
+    return approval.accepts_stars is None or approval.accepts_stars(stars)
+
+
+def _match_path(pattern: str, path: str) -> list[Span] | None:
+    if pattern.startswith("~/") and path.startswith("/"):
+        home = os.path.realpath(os.path.expanduser("~"))
+        pattern = home.rstrip("/") + pattern.removeprefix("~")
+    if "*" in pattern and ".." in path.split("/"):
+        return None
+    if pattern == f"{path}/*":
+        return []  # A rule for what is in a folder also covers the folder.
+    return _match(pattern, path)
+
+
+def _match_command(pattern: str, command: str) -> list[Span] | None:
+    stars = _match(pattern, command.strip(" \n"), _star_in_command)
+    if stars is None:
+        return None
+    indent = len(command) - len(command.lstrip(" \n"))
+    return [Span(star.start + indent, star.end + indent) for star in stars]
 
 
 def _star_in_command(before: str) -> str:
-    """What a star may stand for after this much of a command's pattern."""
-    if (quote := open_quote(before)) == "\\":
-        return r"\*{1}"
-    if before.endswith("/"):  # The rest of one path, which cannot climb out by `..` or by a glob that matches it.
-        return rf"(?:(?!\.[.?*])[^{_SPECIAL}{quote}])*" if quote else rf"""(?:(?!\.[.?*])[^{_SPECIAL}'" \t\[])*"""
+    """Return the expression for a star that follows this much of a command's pattern."""
+    quote = open_quote(before)
+    if quote == "\\":
+        return r"\*"
+    if quote and before.endswith("/"):
+        return f"(?:{_NOT_UPWARDS}[^{_SHELL_SPECIAL}{quote}])*?"
     if quote:
-        return f"[^{_SPECIAL}{quote}]*"
+        return f"[^{_SHELL_SPECIAL}{quote}]*?"
+    if before.endswith("/"):
+        return _REST_OF_PATH
     if before.endswith("="):
-        return rf"(?:(?![ \t]){_PIECE})*"
-    if re.search(r"(^|[;&|]\s*)(\w+=\S*\s+)*[^\s;&|]+$", before):
-        # It ends the program's name. `make=1 rm x` and `make/../rm x` both start with `make`, and both run rm.
-        return rf"(?=[\w.+-]*(?:[ \t]|\Z)){_PIECE}*"
-    return f"{_PIECE}*"
+        return _REST_OF_VALUE
+    if _ends_in_name(before):
+        return _FURTHER_ARGUMENTS  # `git diff*` does not mean `git difftool`, nor `make*` `makepkg`.
+    return _ANY_ARGUMENTS
+
+
+def _ends_in_name(before: str) -> bool:
+    """Return whether the text ends in a word that may be the name of a program or a subcommand."""
+    if _ENDS_IN_PROGRAM_NAME.search(before):
+        return True
+    word = re.split(r"[\s;&|]", before)[-1]
+    is_option_value_or_path = word.startswith("-") or "=" in word or "/" in word
+    is_plainly_unfinished = word.endswith(("-", "_", ".", ":"))  # As in `npm run test:*`.
+    return bool(word) and not is_option_value_or_path and not is_plainly_unfinished
 
 
 def open_quote(line: str) -> str:
-    """The quote that is open at the end of a shell line, if any, or a backslash if the next character is escaped."""
-    rest = line[_CLOSED.match(line).end() :]  # type: ignore[union-attr]
-    escapes = not rest.startswith("'") and (len(rest) - len(rest.rstrip("\\"))) % 2
-    return "\\" if escapes else rest[:1]
+    """Return the quote that is open at the end of a shell line, or a backslash if the next character is escaped."""
+    closed_part = _WITH_QUOTES_CLOSED.match(line)
+    assert closed_part  # The expression also matches nothing at all.
+    rest = line[closed_part.end() :]
+    if rest.startswith("'"):
+        return "'"  # A backslash means nothing in single quotes.
+    trailing_backslashes = len(rest) - len(rest.rstrip("\\"))
+    if trailing_backslashes % 2 == 1:
+        return "\\"
+    return rest[:1]
 
 
-def _matches(pattern: str, text: str, star_after: Callable[[str], str] = lambda _: ".*") -> bool:
-    before, *parts = pattern.split("*")
+def _match(pattern: str, text: str, star_after: Callable[[str], str] = lambda _: _ANY_TEXT) -> list[Span] | None:
+    """Return the stretches of the text that the pattern's stars stand for, or None if it does not match."""
+    before, *literals = re.split(r"\*+", pattern)
     expression = re.escape(before)
-    for number, part in enumerate(parts, 1):
-        star, literal = star_after(before), re.escape(part)
-        # Atomic groups take each middle part where it first fits, so the time stays linear.
-        expression += star + literal if number == len(parts) else f"(?>{star}?{literal})"
-        before += f"*{part}"
-    return re.fullmatch(expression, text, re.DOTALL) is not None
+    for number, literal in enumerate(literals, 1):
+        part = f"({star_after(before)}){re.escape(literal)}"
+        if number < len(literals):
+            # An atomic group takes a middle part where it first fits, so the time stays linear.
+            part = f"(?>{part})"
+        expression += part
+        before += f"*{literal}"
+    found = re.fullmatch(expression, text, re.DOTALL)
+    if found is None:
+        return None
+    return [Span(*found.span(number)) for number in range(1, len(literals) + 1)]

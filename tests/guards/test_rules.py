@@ -21,6 +21,12 @@ def allows(pattern, subject, is_command=True):
     [
         ("git log*", "git log -1 --grep='fix #1'", ["git log; x", "git log $(x)", "git log\nx", "git log >x"]),
         ("make*", "make -j2 CC=cc", ["make=1 other", "make+=1 other", "make/../other", 'make" "/../other']),
+        ("make*", "make", ["makepkg", "make.sh", "make''pkg"]),
+        ("./run*", "./run all", ["./run-other", "./run/other"]),
+        ("git diff*", "git diff\t--stat", ["git difftool -x other", "git diff-tree", "git diff'tool'"]),
+        ("uv run pytest*", "uv run pytest -q", ["uv run pytest-other"]),
+        ("npm run test:*", "npm run test:unit", ["npm run tester"]),
+        ("pytest tests/unit* -j*", "pytest tests/unit_a.py -j4", ["pytest other -j4"]),
         ("cd app && make*", "cd app && make all", ["cd app && make=1 other"]),
         ("MODE=* make", "MODE='a b' make", ["MODE=1 other make"]),
         ("git push * --dry-run", "git push origin main --dry-run", ["git push origin # --dry-run"]),

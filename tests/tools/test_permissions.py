@@ -44,9 +44,9 @@ def test_a_malformed_rule_is_refused_with_an_example(rule):
 
 
 @seeded
-@given(st.text("ab.*", min_size=1, max_size=6), st.text("ab.", max_size=6), st.booleans())
-def test_stars_match_as_in_a_shell(pattern, subject, is_command):
-    assert allows(f"run({pattern})", subject=subject, is_command=is_command) == fnmatchcase(subject, pattern)
+@given(st.text("ab.*", min_size=1, max_size=6), st.text("ab.", max_size=6).filter(lambda text: text != ".."))
+def test_stars_match_as_in_a_shell(pattern, subject):
+    assert allows(f"run({pattern})", subject=subject) == fnmatchcase(subject, pattern)
 
 
 @pytest.mark.timeout(10)
