@@ -15,7 +15,7 @@ from infinity_daemon.rap.command import CommandServer
 from infinity_daemon.rap.protocol import Invocation
 from infinity_daemon.tools.base import Approval, Arguments, ToolContext
 from infinity_daemon.triggers.own_changes import OwnChanges
-from infinity_daemon.workspace import policy
+from infinity_daemon.workspace import approvals, policy
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class WorkspaceServer(CommandServer):
     async def invoke(self, invocation: Invocation, context: ToolContext) -> None:
         await super().invoke(invocation, context)
         session, args = context.thread_stack[0], invocation.arguments
-        if invocation.operation in policy.WRITING_TOOLS and "\0" not in args["path"]:
+        if invocation.operation in approvals.WRITING_TOOLS and "\0" not in args["path"]:
             self._own_changes.wrote(session, os.path.join(self._workspace.folder, os.path.expanduser(args["path"])))
         elif "command" in args:
             self._own_changes.ran(session, args["command"])
@@ -57,7 +57,8 @@ class WorkspaceServer(CommandServer):
 
     async def approval(self, tool: RapTool, args: Arguments) -> Approval | None:
         w = self._workspace
-        return policy.approval(w.folder, tool.name, args, protected=w.protected, sandboxed=w.sandboxed, hidden=w.hidden)
+        boundary = policy.Boundary(w.folder, w.protected, w.hidden)
+        return approvals.approval(boundary, tool.name, args, sandboxed=w.sandboxed)
 
     async def resume(self, call_id: str, context: ToolContext) -> bool:
         """Its only subscriptions are running commands, which died with it."""

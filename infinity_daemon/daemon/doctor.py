@@ -22,7 +22,7 @@ from infinity_daemon.daemon.user_files import read_text
 from infinity_daemon.errors import BadInput, InfinityError
 from infinity_daemon.paths import Paths
 from infinity_daemon.system.base import System
-from infinity_daemon.workspace.policy import find_program, sandbox_works
+from infinity_daemon.workspace.programs import find_program, sandbox_works
 
 if TYPE_CHECKING:
     from infinity_daemon.daemon.main import Daemon

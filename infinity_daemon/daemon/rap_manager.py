@@ -33,7 +33,8 @@ from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.permissions import Permissions
 from infinity_daemon.triggers.own_changes import OwnChanges
 from infinity_daemon.triggers.watch import WatchFiles
-from infinity_daemon.workspace.policy import Boundary, sandbox_works
+from infinity_daemon.workspace.policy import Boundary
+from infinity_daemon.workspace.programs import sandbox_works
 
 LOOK_AGAIN_SECONDS = 1
 FIRST_LOOK_SECONDS = 2

@@ -5,6 +5,7 @@ import os
 
 from infinity_daemon.rap.server import serve_tools
 from infinity_daemon.workspace.policy import Boundary
+from infinity_daemon.workspace.seen_versions import SeenVersions
 from infinity_daemon.workspace.toolset import workspace_tools
 
 
@@ -14,10 +15,13 @@ def main() -> None:
     parser.add_argument("--sandbox", action="store_true", help="run commands in bubblewrap")
     parser.add_argument("--hide", action="append", default=[], metavar="PATH", help="keep this out of sight")
     parser.add_argument("--protect", action="append", default=[], metavar="PATH", help="write here only if approved")
-    given = parser.parse_args()
-    if not os.path.isdir(given.folder):
-        raise SystemExit(f"{given.folder} is not a folder. Create it, or name another.")
-    serve_tools("workspace", workspace_tools(Boundary(given.folder, given.protect, given.hide), sandbox=given.sandbox))
+    parser.add_argument("--seen", metavar="FOLDER", help="record here what each thread has read, and not in memory")
+    options = parser.parse_args()
+    if not os.path.isdir(options.folder):
+        raise SystemExit(f"{options.folder} is not a folder. Create it, or name another.")
+    boundary = Boundary(options.folder, options.protect, options.hide)
+    tools = workspace_tools(boundary, sandbox=options.sandbox, seen=SeenVersions(options.seen))
+    serve_tools("workspace", tools)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""From a path that a model gave to an open file. `reach` checks it, and a `Place` opens only what was checked."""
+"""From a path that a model gave to an open file. `reach` checks the path, and a `CheckedPath` opens only that."""
 
 import errno
 import os
@@ -12,21 +12,24 @@ from infinity_daemon.core.values import clip
 from infinity_daemon.tools.base import ToolError
 from infinity_daemon.workspace.policy import Boundary, within
 
-MAX_OUTPUT_CHARACTERS = 24_000
-HANDLE_ONLY = getattr(os, "O_PATH", os.O_RDONLY) | os.O_NOFOLLOW
+OPEN_AS_HANDLE = getattr(os, "O_PATH", os.O_RDONLY) | os.O_NOFOLLOW
 
 
 @contextmanager
-def parent_of(real: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
-    """A real path's open folder and its name there. No link is followed: any on the way is newer than the check."""
-    *folders, name = real.split("/")[1:]
-    descriptor = os.open("/", HANDLE_ONLY)
+def open_parent(real_path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+    """Yield a descriptor of the folder that holds a real path, and the path's name in it.
+
+    No link is followed: a real path has none, so any on the way has appeared since the path was checked.
+    """
+    *folders, name = real_path.split("/")[1:]
+    descriptor = os.open("/", OPEN_AS_HANDLE)
     try:
         for folder in folders:
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(folder, dir_fd=descriptor)
-            outer, descriptor = descriptor, os.open(folder, HANDLE_ONLY | os.O_DIRECTORY, dir_fd=descriptor)
+            outer = descriptor
+            descriptor = os.open(folder, OPEN_AS_HANDLE | os.O_DIRECTORY, dir_fd=outer)
             os.close(outer)
         yield descriptor, name or "."
     finally:
@@ -34,41 +37,55 @@ def parent_of(real: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class CheckedPath:
+    """A path that a tool may use."""
+
     real: str
     shown: str
-    """Relative to the folder, if it is inside."""
+    """The path as results name it: relative to the session's folder, if it is inside."""
 
     def is_folder(self) -> bool:
-        """False for a regular file. Anything else is refused unopened, since opening a pipe or a device has effects."""
-        with parent_of(self.real) as (parent, name):
+        """Return True for a folder, and False for a regular file.
+
+        Anything else is refused unopened, since opening a pipe or a device has effects.
+        """
+        with open_parent(self.real) as (parent, name):
             mode = os.lstat(name, dir_fd=parent).st_mode
         if stat.S_ISLNK(mode):
-            raise OSError(
-                errno.ELOOP, "it is a link that goes in a circle, or that appeared after the path was checked"
-            )
+            cause = "it is a link that goes in a circle, or that appeared after the path was checked"
+            raise OSError(errno.ELOOP, cause)
         if not stat.S_ISDIR(mode) and not stat.S_ISREG(mode):
             raise ToolError(f"{self.shown} is a pipe, socket or device, and not a file.")
         return stat.S_ISDIR(mode)
 
     def open(self) -> BinaryIO:
+        """Open the file for reading."""
         if self.is_folder():
             raise ToolError(f"{self.shown} is a folder. list_files shows what is in it.")
-        with parent_of(self.real) as (parent, name):
-            return open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent), "rb")
+        with open_parent(self.real) as (parent, name):
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+        return open(descriptor, "rb")
 
 
 @contextmanager
-def reach(boundary: Boundary, path: str, approved_path: str, *, writing: bool = False) -> Iterator[Place]:
-    """The place that the user approved, or else `path` if it needs no consent. OS errors become plain words."""
-    named = clip(path, 300)
-    if "\0" in path + approved_path:
+def reach(boundary: Boundary, path: str, approved_path: str, *, writing: bool = False) -> Iterator[CheckedPath]:
+    """Yield the path that the user approved, or else `path` if it needs no consent.
+
+    Raises ToolError if it does need consent, and in place of any OSError from the block.
+    """
+    if "\0" in path or "\0" in approved_path:
         raise ToolError("A path cannot have a NUL character in it.")
-    real, objection = (approved_path, None) if approved_path else boundary.check(path, writing=writing)
-    if objection:
-        raise ToolError(f"{named} {objection}, and the user has not approved this call.")
+    named = clip(path, 300)
+    real_path = approved_path
+    if not approved_path:
+        real_path, objection = boundary.check(path, writing=writing)
+        if objection:
+            raise ToolError(f"{named} {objection}, and the user has not approved this call.")
+    shown = real_path
+    if within(real_path, boundary.folder):
+        shown = os.path.relpath(real_path, boundary.folder)
     try:
-        yield Place(real, os.path.relpath(real, boundary.folder) if within(real, boundary.folder) else real)
+        yield CheckedPath(real_path, shown)
     except FileNotFoundError:
         raise ToolError(f"{named} does not exist. list_files shows what does.") from None
     except OSError as error:

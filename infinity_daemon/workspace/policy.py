@@ -1,133 +1,159 @@
-"""What needs the user's consent. The daemon asks by `approval`, and the server refuses by the same `Boundary`."""
+"""`Boundary`: which paths need the user's consent. The daemon asks by it, and the server refuses by it."""
 
 import os
-import shutil
-import subprocess
-import sys
 import unicodedata
-from collections.abc import Collection
-from functools import cache
-from typing import Any
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
-from infinity_daemon.tools.base import Approval
+from infinity_daemon.workspace import sensitive
+from infinity_daemon.workspace.programs import own_code_folders, program_folders
 
-READING_TOOLS = ("read_file", "list_files", "grep")
-WRITING_TOOLS = ("write_file", "edit_file")
-PROTECTED_NAMES = (".git", ".infinity", ".mcp.json")
 APPROVED_PATH = "approved_path"
 """The argument that carries the real path which the user allowed. No schema offers it, so no model can give it."""
 
-ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--ro-bind", "/", "/")
-OWN_DEVICES_AND_PROCESSES = ("--dev", "/dev", "--proc", "/proc")
+OUTSIDE = "is outside the session's folder"
+PRIVATE = "is private to the daemon"
+SECRET = "may hold keys or credentials"
+EXECUTABLE = "can make programs run"
 
 
 def folded(path: str) -> str:
-    """One spelling for all that a file system may take as the same: macOS ignores case and some invisible marks."""
+    """Return one spelling for all that a file system may take as the same.
+
+    macOS ignores case, the way in which accents are composed, and some invisible characters.
+    """
     if path.isascii():
         return path.lower()
-    return "".join(c for c in unicodedata.normalize("NFD", path).casefold() if unicodedata.category(c) != "Cf")
+    characters = unicodedata.normalize("NFD", path).casefold()
+    return "".join(character for character in characters if unicodedata.category(character) != "Cf")
 
 
 def within(path: str, folder: str) -> bool:
+    """Return whether a path is that folder or lies below it."""
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def within_any(path: str, folders: Collection[str]) -> bool:
-    """In any spelling, so this is for refusing and never for allowing."""
+def within_any(path: str, folders: Iterable[str]) -> bool:
+    """Return whether a path is within one of the folders, in any spelling. Use it to refuse, and never to allow."""
     return any(within(folded(path), folded(folder)) for folder in folders)
 
 
-@cache
-def _program_folders() -> list[str]:
-    return [os.path.realpath(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What a boundary says of one path."""
 
-
-@cache
-def find_program(name: str) -> str | None:
-    """Looked up once, and never in the working folder."""
-    return shutil.which(name, path=os.pathsep.join(_program_folders()))
-
-
-@cache
-def _own_programs() -> list[str]:
-    """What the server runs unasked and outside any sandbox. A project's virtual environment may hold all of it."""
-    found_first = [os.path.join(folder, name) for folder in _program_folders() for name in ("bwrap", "rg")]
-    return [os.path.realpath(sys.prefix), os.path.realpath(f"{__file__}/../.."), *found_first]
+    real_path: str
+    objection: str | None = None
+    """Why the path needs consent, as the end of a sentence about it. None if it needs none."""
+    guarded_path: str | None = None
+    """The private, secret or executable path that `real_path` is, or lies in. A rule must spell this out."""
 
 
 class Boundary:
-    """A folder, without its `hidden` paths, and with its `protected` ones for reading only."""
+    """A session's folder, less the paths in it that need consent.
+
+    `protected` names the files that configured commands run, and `hidden` the daemon's own. The places that need
+    consent in every session are listed in `sensitive`.
+    """
 
     def __init__(self, folder: str, protected: Collection[str] = (), hidden: Collection[str] = ()) -> None:
         self.folder = os.path.realpath(folder)
-        self.protected = [*map(os.path.abspath, protected), *(os.path.join(self.folder, n) for n in PROTECTED_NAMES)]
-        self.protected += [path for path in _own_programs() if within(path, self.folder) and path != self.folder]
-        self.hidden = [os.path.realpath(path) for path in hidden]
-        self.hidden_inside = [path for path in self.hidden if within_any(path, [self.folder])]
+        self.private = [os.path.realpath(path) for path in hidden]
+        self.executable = [os.path.abspath(path) for path in protected]
+        self.executable += [os.path.join(self.folder, name) for name in sensitive.EXECUTABLE_NAMES]
+        for path in own_code_folders():
+            # A project's virtual environment may hold the code that runs unasked and outside any sandbox.
+            if within(path, self.folder) and path != self.folder:
+                self.executable.append(path)
+
+    @property
+    def hidden(self) -> set[str]:
+        """The real paths that searches, watches and sandboxed commands must not see."""
+        return {*self.private, *sensitive.locate(sensitive.SECRET_PATHS)}
 
     def check(self, path: str, *, writing: bool) -> tuple[str, str | None]:
-        """The real path, and why it needs consent if it does. Raises ValueError if no file can have that name."""
-        given = os.path.join(self.folder, os.path.expanduser(path))
-        real = os.path.realpath(given)
-        if not within(real, self.folder):
-            return real, "is outside the session's folder"
-        if within_any(real, self.hidden_inside):
-            return real, "is private to the daemon"
-        if writing and (self._makes_programs_run(real) or self._makes_programs_run(os.path.normpath(given))):
-            return real, "can make programs run"
-        return real, None
-
-    def _makes_programs_run(self, path: str) -> bool:
-        named = any(name in PROTECTED_NAMES for name in folded(path).split("/"))
-        return named or within_any(path, [os.path.realpath(protected) for protected in self.protected])
+        """Return the real path, and why it needs consent if it does. Raises ValueError if no file can have the name."""
+        verdict = PathJudge(self).judge(path, writing=writing)
+        return verdict.real_path, verdict.objection
 
 
-def approval(
-    folder: str,
-    tool: str,
-    args: dict[str, Any],
-    *,
-    protected: Collection[str],
-    sandboxed: bool,
-    hidden: Collection[str] = (),
-) -> Approval | None:
-    """What to ask before this call, if anything. `protected` and `hidden` are the server's --protect and --hide."""
-    if tool == "run_command":
-        return None if sandboxed else Approval(subject=str(args.get("command", "")), is_command=True)
-    if tool not in READING_TOOLS + WRITING_TOOLS:
+class PathJudge:
+    """Judges paths for one call. It looks up where links lead only once, so it must not be kept for longer."""
+
+    def __init__(self, boundary: Boundary) -> None:
+        self._boundary = boundary
+        self._home = os.path.realpath(os.path.expanduser("~"))
+
+    def judge(self, path: str, *, writing: bool) -> Verdict:
+        """Judge a path as a model gave it. Raises ValueError if no file can have that name."""
+        given_path = os.path.join(self._boundary.folder, os.path.expanduser(path))
+        real_path = os.path.realpath(given_path)
+        verdict = self._find_guard(real_path, writing)
+        if verdict is None and os.path.normpath(given_path) != real_path:
+            # A link such as `.git/config` or `.env` is as sensitive as its name says, wherever it leads.
+            by_name = self._find_guard(os.path.normpath(given_path), writing)
+            if by_name:
+                verdict = Verdict(real_path, by_name.objection, guarded_path=real_path)
+        if not within(real_path, self._boundary.folder):
+            guarded_path = verdict.guarded_path if verdict else None
+            return Verdict(real_path, OUTSIDE, guarded_path)
+        return verdict or Verdict(real_path)
+
+    def contains_hidden(self, real_path: str) -> bool:
+        """Return whether a private or secret path lies below this one, so that a walk from here could reach it."""
+        folder = folded(real_path)
+        return any(within(path, folder) and path != folder for path in self._private | self._secret)
+
+    def _find_guard(self, path: str, writing: bool) -> Verdict | None:
+        """Look for the innermost guarded path that this one is, or lies in."""
+        verdict = None
+        candidate = path
+        while candidate != os.path.dirname(candidate):
+            objection = self._objection_to(candidate, writing)
+            # Among secrets the outermost counts instead, since a rule for all of `.ssh` is meant for its keys too.
+            if objection and (verdict is None or objection == verdict.objection == SECRET):
+                verdict = Verdict(path, objection, guarded_path=candidate)
+            candidate = os.path.dirname(candidate)
+        if verdict is None and writing and folded(os.path.dirname(path)) in self._program_folders:
+            return Verdict(path, EXECUTABLE, guarded_path=os.path.dirname(path))
+        return verdict
+
+    def _objection_to(self, path: str, writing: bool) -> str | None:
+        """Say why exactly this path is guarded, without regard to the folders above it."""
+        spelling = folded(path)
+        parent, name = os.path.split(spelling)
+        if spelling in self._private:
+            return PRIVATE
+        if spelling in self._secret or name in sensitive.SECRET_NAMES:
+            return SECRET
+        if name in sensitive.SECRET_FILE_NAMES and not os.path.isdir(path):
+            return SECRET
+        if not writing:
+            return None
+        if spelling in self._executable or name in sensitive.EXECUTABLE_NAMES:
+            return EXECUTABLE
+        # Projects are also kept in places such as ~/.cache, and must not have to ask for every file.
+        is_home_settings = parent == folded(self._home) and sensitive.is_home_settings_name(name)
+        if is_home_settings and not within(self._boundary.folder, path):
+            return EXECUTABLE
         return None
-    path = str(args.get("path", "."))
-    try:
-        real, objection = Boundary(folder, protected, hidden).check(path, writing=tool in WRITING_TOOLS)
-    except ValueError:
-        real, objection = path, None  # The server refuses it, and says why.
-    if objection is None and APPROVED_PATH not in args:
-        return None
-    reason = f"{real} {objection}." if objection else ""
-    return Approval(subject=real, reason=reason, arguments=args | {APPROVED_PATH: real})
 
+    @cached_property
+    def _private(self) -> set[str]:
+        """The private paths. One that holds the session's folder is left out, or nothing there could be used."""
+        folder = self._boundary.folder
+        return {folded(path) for path in self._boundary.private if path == folder or not within(folder, path)}
 
-@cache
-def sandbox_works() -> bool:
-    """Whether bubblewrap is installed, new enough, and allowed to make namespaces. The first call runs it."""
-    if not (bubblewrap := find_program("bwrap")):
-        return False
-    try:
-        root = os.open("/", os.O_RDONLY)
-        try:
-            probe = [
-                bubblewrap,
-                *ISOLATION,
-                "--ro-bind-fd",
-                str(root),
-                "/",
-                *OWN_DEVICES_AND_PROCESSES,
-                "/bin/sh",
-                "-c",
-                "",
-            ]
-            return subprocess.run(probe, capture_output=True, pass_fds=[root], timeout=10).returncode == 0
-        finally:
-            os.close(root)
-    except (OSError, subprocess.TimeoutExpired):
-        return False
+    @cached_property
+    def _secret(self) -> set[str]:
+        return set(map(folded, sensitive.locate(sensitive.SECRET_PATHS)))
+
+    @cached_property
+    def _executable(self) -> set[str]:
+        paths = sensitive.locate([*sensitive.EXECUTABLE_PATHS, *self._boundary.executable])
+        return set(map(folded, paths))
+
+    @cached_property
+    def _program_folders(self) -> set[str]:
+        return set(map(folded, program_folders()))

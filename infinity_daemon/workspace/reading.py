@@ -4,66 +4,116 @@ import base64
 import io
 import os
 import re
-from typing import Annotated, TextIO
+from typing import Annotated, BinaryIO, TextIO
 
 from pydantic import Field
 
 from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.core.values import Image
-from infinity_daemon.tools.base import ToolError
-from infinity_daemon.workspace.access import MAX_OUTPUT_CHARACTERS, reach
+from infinity_daemon.tools.base import ToolContext, ToolError
+from infinity_daemon.workspace.access import CheckedPath, reach
+from infinity_daemon.workspace.output import MAX_OUTPUT_CHARACTERS
 from infinity_daemon.workspace.policy import Boundary
+from infinity_daemon.workspace.seen_versions import SeenVersions, Viewer, version_of
+from infinity_daemon.workspace.text import MAX_TEXT_BYTES, not_utf8
 
 MAX_IMAGE_BYTES = 20 * 2**20
 SNIFF_BYTES = 8192
 SKIP_CHARACTERS = 2**20
-IMAGE = re.compile(rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.DOTALL)
+
+_IMAGE_SIGNATURE = re.compile(
+    rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)",
+    re.DOTALL,
+)
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+"""What the error handler "surrogateescape" leaves in place of a byte that is not UTF-8."""
 
 
 def read_file(
     boundary: Boundary,
+    seen: SeenVersions,
+    call: ToolContext,
     path: str,
     offset: Annotated[int, Field(ge=0, description="First line")] = 1,
     limit: Annotated[int, Field(ge=1, description="Most lines")] = 2000,
     column: Annotated[int, Field(ge=0)] = 1,
     approved_path: str = "",
+    children_spawned: int = 0,
 ) -> ToolResult | str:
     """Read a file."""
-    with reach(boundary, path, approved_path) as place, place.open() as file:
-        size, start = os.fstat(file.fileno()).st_size, file.read(SNIFF_BYTES)
+    with reach(boundary, path, approved_path) as target, target.open() as file:
+        size = os.fstat(file.fileno()).st_size
+        start = file.read(SNIFF_BYTES)
         file.seek(0)
-        if not start:
-            return f"[{place.shown} is empty.]"
-        if kind := IMAGE.match(start):
-            if size > MAX_IMAGE_BYTES:
-                raise ToolError(f"{place.shown} is an image of over {MAX_IMAGE_BYTES // 2**20} MiB. Scale it down.")
-            image = Image(media_type=f"image/{kind.lastgroup}", data=base64.b64encode(file.read(size)).decode())
-            return ToolResult(text=f"The image {place.shown}", images=(image,))
+        signature = _IMAGE_SIGNATURE.match(start)
+        if signature:
+            return _read_image(target, file, size, f"image/{signature.lastgroup}")
         if b"\0" in start:
-            raise ToolError(f"{place.shown} is a binary file of {size} bytes. Only UTF-8 text and images can be read.")
-        with io.TextIOWrapper(file, "utf-8-sig", "replace", newline="\n") as text:
-            return _page(text, max(offset, 1), max(column, 1), limit)
+            raise ToolError(f"{target.shown} is a binary file of {size} bytes. Only UTF-8 text and images can be read.")
+
+        # The version is taken before the page, so that an edit in between counts as unseen.
+        version = None
+        if size <= MAX_TEXT_BYTES:
+            version = version_of(file.read(MAX_TEXT_BYTES))
+            file.seek(0)
+        page = f"[{target.shown} is empty.]"
+        if start:
+            page = _read_text(target, file, max(offset, 1), max(column, 1), limit)
+    if version:
+        seen.remember(Viewer(call.thread_id, children_spawned), target.real, version)
+    return page
 
 
-def _page(text: TextIO, first: int, column: int, limit: int) -> str:
-    _skip_to(text, first, column)
-    ahead = text.read(MAX_OUTPUT_CHARACTERS + 1)
+def _read_image(target: CheckedPath, file: BinaryIO, size: int, media_type: str) -> ToolResult:
+    if size > MAX_IMAGE_BYTES:
+        raise ToolError(f"{target.shown} is an image of over {MAX_IMAGE_BYTES // 2**20} MiB. Scale it down.")
+    image = Image(media_type=media_type, data=base64.b64encode(file.read(size)).decode())
+    return ToolResult(text=f"The image {target.shown}", images=(image,))
+
+
+def _read_text(target: CheckedPath, file: BinaryIO, first_line: int, column: int, max_lines: int) -> str:
+    # Only the page must be UTF-8, so that one stray byte does not make all of a long log unreadable.
+    with io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="\n") as text:
+        _skip_to(text, first_line, column)
+        ahead = text.read(MAX_OUTPUT_CHARACTERS + 1)
     if not ahead:
         raise ToolError("The file ends before that. Use a smaller offset.")
-    *whole, rest = ahead[:MAX_OUTPUT_CHARACTERS].split("\n")
-    if len(ahead) <= MAX_OUTPUT_CHARACTERS and len(whole) + bool(rest) <= limit:
+    page = _cut_page(ahead, first_line, column, max_lines)
+    undecoded = _UNDECODED_BYTE.search(page)
+    if undecoded:
+        raise not_utf8(target.shown, line=first_line + page.count("\n", 0, undecoded.start()))
+    return page
+
+
+def _cut_page(ahead: str, first_line: int, column: int, max_lines: int) -> str:
+    """Return as much of the text ahead as one result holds. If there is more, a last line says how to read on."""
+    *whole_lines, unfinished_line = ahead[:MAX_OUTPUT_CHARACTERS].split("\n")
+    line_count = len(whole_lines)
+    if unfinished_line:
+        line_count += 1
+    if len(ahead) <= MAX_OUTPUT_CHARACTERS and line_count <= max_lines:
         return ahead
-    if not whole:
-        return f"{rest}\n[Line {first} goes on. Read on with offset={first}, column={column + len(rest)}.]"
-    after = first + min(limit, len(whole))
-    return "\n".join([*whole[:limit], f"[Lines {first} to {after - 1}. Read on with offset={after}.]"])
+    if not whole_lines:
+        next_column = column + len(unfinished_line)
+        note = f"[Line {first_line} goes on. Read on with offset={first_line}, column={next_column}.]"
+        return f"{unfinished_line}\n{note}"
+    shown_lines = whole_lines[:max_lines]
+    next_line = first_line + len(shown_lines)
+    return "\n".join([*shown_lines, f"[Lines {first_line} to {next_line - 1}. Read on with offset={next_line}.]"])
 
 
 def _skip_to(text: TextIO, line: int, column: int) -> None:
     # In pieces, since one line may be larger than memory.
-    while line > 1 and (piece := text.readline(SKIP_CHARACTERS)):
-        line -= piece.endswith("\n")
-    while column > 1 and (piece := text.readline(min(column - 1, SKIP_CHARACTERS))):
+    while line > 1:
+        piece = text.readline(SKIP_CHARACTERS)
+        if not piece:
+            return
+        if piece.endswith("\n"):
+            line -= 1
+    while column > 1:
+        piece = text.readline(min(column - 1, SKIP_CHARACTERS))
+        if not piece:
+            return
         if piece.endswith("\n"):
             raise ToolError("The line ends before that. Use a smaller column.")
         column -= len(piece)

@@ -8,63 +8,78 @@ from typing import Self
 
 from infinity_daemon.tools.base import ToolError, new_id
 from infinity_daemon.tools.function import call_without_blocking
-from infinity_daemon.workspace.access import HANDLE_ONLY, parent_of
-from infinity_daemon.workspace.policy import (
-    ISOLATION,
-    OWN_DEVICES_AND_PROCESSES,
-    PROTECTED_NAMES,
-    Boundary,
+from infinity_daemon.workspace import sensitive
+from infinity_daemon.workspace.access import OPEN_AS_HANDLE, open_parent
+from infinity_daemon.workspace.policy import Boundary, folded, within
+from infinity_daemon.workspace.programs import (
+    BUBBLEWRAP_DEVICES_AND_PROCESSES,
+    BUBBLEWRAP_ISOLATION,
     find_program,
-    folded,
+    program_folders,
     sandbox_works,
-    within,
 )
 
-SCRATCH = ("/run", "/var/run", "/tmp", "/var/tmp")
-"""Where other programs keep their sockets. Each command gets empty ones."""
+SCRATCH_FOLDERS = ("/run", "/var/run", "/tmp", "/var/tmp")
+"""The folders where other programs keep their sockets. Each command gets empty ones."""
 
 
 class Sandbox:
-    """Once entered, a program that is run after `prefix`, with `descriptors` open, is confined.
+    """A context in which a program that is run after `command_prefix`, with `descriptors` open, is confined.
 
     A mount can guard only what exists. So a protected path that has appeared by the time of leaving is renamed to
     one that means nothing to any program, and `notes` says so.
     """
 
     def __init__(self, boundary: Boundary) -> None:
-        self.prefix: list[str] = []
+        self.command_prefix: list[str] = []
         self.descriptors: list[int] = []
         self.notes: list[str] = []
-        self._boundary, self._folder = boundary, boundary.folder
-        self._open = ExitStack()
+        self._boundary = boundary
+        self._folder = boundary.folder
+        self._private_inside = [path for path in boundary.private if within(path, boundary.folder)]
+        self._open_descriptors = ExitStack()
+        self._protected: list[str] = []
+        """The paths that the command must not write, whether or not they exist."""
+        self._found_before: dict[str, str | None] = {}
 
     async def __aenter__(self) -> Self:
         if not await call_without_blocking(sandbox_works):
             raise ToolError("The sandbox does not work here. The user must install bubblewrap, or turn it off.")
-        self._before: dict[str, str | None] = await call_without_blocking(self._protected_paths)
-        with self._open:
-            self._prepare()
-            self._open = self._open.pop_all()
+        self._protected = await call_without_blocking(_list_protected_paths, self._boundary)
+        self._found_before = await call_without_blocking(self._find_protected_paths)
+        try:
+            self._build_command_prefix()
+        except BaseException:
+            self._open_descriptors.close()
+            raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._open.close()
+        self._open_descriptors.close()
         await call_without_blocking(self._set_aside_new_paths)
 
-    def _is_inside(self, path: str) -> bool:
-        return within(path, self._folder) and not any(within(path, hidden) for hidden in self._boundary.hidden_inside)
+    # Finding what to protect
 
-    def _protected_paths(self) -> dict[str, str | None]:
-        """Those that exist in the folder, and where each leads if it is a link."""
-        found = set(self._search())
-        for path in map(Path, self._boundary.protected):
-            steps = (os.path.join(os.path.realpath(step.parent), step.name) for step in (path, *path.parents))
-            found |= {os.path.realpath(path), *filter(os.path.islink, steps)}
-        links = {path: os.path.realpath(path) for path in found if os.path.islink(path)}
-        return {p: links.get(p) for p in {*found, *links.values()} if self._is_inside(p) and os.path.lexists(p)}
+    def _is_reachable(self, path: str) -> bool:
+        """Return whether the command could write a path, were it not protected."""
+        is_private = any(within(path, private) for private in self._private_inside)
+        return within(path, self._folder) and not is_private
 
-    def _search(self) -> Iterator[str]:
-        """The paths with protected names, and the folders that cannot be searched for them."""
+    def _find_protected_paths(self) -> dict[str, str | None]:
+        """Return the protected paths that exist in the folder. Each maps to where it leads if it is a link."""
+        found = set(self._search_for_protected_names())
+        for path in map(Path, self._protected):
+            found.add(os.path.realpath(path))
+            # A link on the way is protected too, or the command could point it at a file of its own.
+            for step in (path, *path.parents):
+                if os.path.islink(step):
+                    found.add(os.path.join(os.path.realpath(step.parent), step.name))
+        link_targets = {path: os.path.realpath(path) for path in found if os.path.islink(path)}
+        found.update(link_targets.values())
+        return {path: link_targets.get(path) for path in found if self._is_reachable(path) and os.path.lexists(path)}
+
+    def _search_for_protected_names(self) -> Iterator[str]:
+        """Yield the paths with protected names, and the folders that cannot be searched for them."""
         folders = [self._folder]
         while folders:
             folder = folders.pop()
@@ -72,67 +87,106 @@ class Sandbox:
                 os.stat(f"{folder}/.")  # Fails if it can be listed but not entered.
                 with os.scandir(folder) as entries:
                     for entry in entries:
-                        if folded(entry.name) in PROTECTED_NAMES:
+                        if folded(entry.name) in sensitive.EXECUTABLE_NAMES:
                             yield entry.path
-                        elif entry.is_dir(follow_symlinks=False) and self._is_inside(entry.path):
+                        elif entry.is_dir(follow_symlinks=False) and self._is_reachable(entry.path):
                             folders.append(entry.path)
             except PermissionError:
                 yield folder
             except OSError:
                 continue  # Removed in the meantime, or too deep for any program to name.
 
-    def _prepare(self) -> None:
+    # The command line
+
+    def _build_command_prefix(self) -> None:
+        """Write out the mounts. A later one lies on top of an earlier one, so their order matters."""
         folder = self._folder
-        scratch = {os.path.realpath(path) for path in SCRATCH} - {folder}
-        covers = [path for path in {*scratch, *self._boundary.hidden} if os.path.exists(path)]
-        inner = _outermost(path for path in covers if within(path, folder))
-        outer = _outermost(path for path in covers if not within(path, folder))
-        read_only = _outermost(path for path, link in self._before.items() if link is None)
-        # A mount point cannot be renamed. So the folders above are mounted too, or all could be moved out of the way.
-        above = {str(parent) for path in (*read_only, *inner) for parent in Path(path).parents}
-        pinned = [p for p in sorted(above | {folder}) if within(p, folder) and not any(within(p, r) for r in read_only)]
-        frozen = any(within(folder, os.path.realpath(path)) for path in self._boundary.protected)
-        self.prefix = [str(find_program("bwrap")), *ISOLATION]
-        self._cover(outer)
-        self._mount("--ro-bind-fd" if frozen else "--bind-fd", pinned)
-        self._mount("--ro-bind-fd", read_only)
-        self._cover(inner)
-        for path in (*outer, *inner):
+        scratch = {os.path.realpath(path) for path in SCRATCH_FOLDERS} - {folder}
+        hidden = self._boundary.hidden - {"/proc"}  # The command gets a /proc of its own.
+        covered = [path for path in scratch | hidden if os.path.exists(path)]
+        covered_inside = _outermost(path for path in covered if within(path, folder))
+        covered_outside = _outermost(path for path in covered if not within(path, folder))
+        read_only = _outermost(path for path, link_target in self._found_before.items() if link_target is None)
+
+        # There is no --die-with-parent, so that what the command leaves running can be named before it is ended.
+        # The sandbox is in the command's process group, and ends with that.
+        self.command_prefix = [str(find_program("bwrap")), *BUBBLEWRAP_ISOLATION]
+        self._cover(covered_outside)
+        folder_is_protected = any(within(folder, os.path.realpath(path)) for path in self._protected)
+        self._mount(self._folders_to_pin(read_only, covered_inside), writable=not folder_is_protected)
+        self._mount(read_only, writable=False)
+        self._cover(covered_inside)
+        for path in (*covered_outside, *covered_inside):
             if path not in scratch and os.path.isdir(path):
-                self.prefix += ["--remount-ro", path]
-        self.prefix += [*OWN_DEVICES_AND_PROCESSES, "--setenv", "TMPDIR", "/tmp", "--chdir", folder, "--"]
+                self.command_prefix += ["--remount-ro", path]
+        self.command_prefix += BUBBLEWRAP_DEVICES_AND_PROCESSES
+        self.command_prefix += ["--setenv", "TMPDIR", "/tmp", "--chdir", folder, "--"]
+
+    def _folders_to_pin(self, read_only: list[str], covered: list[str]) -> list[str]:
+        """Return the session's folder, and those between it and a guarded path, outermost first.
+
+        A mount point cannot be renamed. Without mounts of their own, these could be moved out of the way.
+        """
+        folders = {self._folder}
+        for path in (*read_only, *covered):
+            folders.update(str(parent) for parent in Path(path).parents)
+        inside = [folder for folder in sorted(folders) if within(folder, self._folder)]
+        return [folder for folder in inside if not any(within(folder, path) for path in read_only)]
 
     def _cover(self, paths: Iterable[str]) -> None:
         for path in paths:
-            self.prefix += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
+            if os.path.isdir(path):
+                self.command_prefix += ["--tmpfs", path]
+            else:
+                self.command_prefix += ["--ro-bind", os.devnull, path]
 
-    def _mount(self, option: str, paths: Iterable[str]) -> None:
+    def _mount(self, paths: Iterable[str], *, writable: bool) -> None:
         # By descriptor, since another command could swap a path for a link before bubblewrap looks it up.
+        option = "--bind-fd" if writable else "--ro-bind-fd"
         for path in paths:
-            with parent_of(path) as (parent, name):
-                descriptor = os.open(name, HANDLE_ONLY, dir_fd=parent)
-            self._open.callback(os.close, descriptor)
+            with open_parent(path) as (parent, name):
+                descriptor = os.open(name, OPEN_AS_HANDLE, dir_fd=parent)
+            self._open_descriptors.callback(os.close, descriptor)
             self.descriptors.append(descriptor)
-            self.prefix += [option, str(descriptor), path]
+            self.command_prefix += [option, str(descriptor), path]
+
+    # After the command
 
     def _set_aside_new_paths(self) -> None:
-        for path, link in sorted(self._protected_paths().items()):
-            if (path, link) in self._before.items() or path == self._folder:
-                continue
-            shown, suffix = os.path.relpath(path, self._folder), f".blocked-{new_id()[:6]}"
-            try:
-                with parent_of(path) as (parent, name):
-                    with suppress(OSError):  # The command may have made its folder read-only.
-                        os.chmod(f"/proc/self/fd/{parent}", os.fstat(parent).st_mode | 0o700)
-                    os.rename(name, name + suffix, src_dir_fd=parent, dst_dir_fd=parent)
-                self.notes.append(f"[The sandbox may not create {shown}, so it is now {shown}{suffix}.]")
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                self.notes.append(f"[{shown} appeared and cannot be renamed: {error.strerror}. Tell the user.]")
+        for path, link_target in sorted(self._find_protected_paths().items()):
+            is_new = (path, link_target) not in self._found_before.items()
+            if is_new and path != self._folder:
+                self._set_aside(path)
+
+    def _set_aside(self, path: str) -> None:
+        shown = os.path.relpath(path, self._folder)
+        suffix = f".blocked-{new_id()[:6]}"
+        try:
+            with open_parent(path) as (parent, name):
+                with suppress(OSError):  # The command may have made its folder read-only.
+                    os.chmod(f"/proc/self/fd/{parent}", os.fstat(parent).st_mode | 0o700)
+                os.rename(name, name + suffix, src_dir_fd=parent, dst_dir_fd=parent)
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            self.notes.append(f"[{shown} appeared and cannot be renamed: {error.strerror}. Tell the user.]")
+            return
+        self.notes.append(f"[The sandbox may not create {shown}, so it is now {shown}{suffix}.]")
+
+
+def _list_protected_paths(boundary: Boundary) -> list[str]:
+    """Return the paths that need consent to be written, apart from those that are known by their names alone."""
+    paths = [*boundary.executable, *sensitive.expand([*sensitive.EXECUTABLE_PATHS, *sensitive.SECRET_PATHS])]
+    paths += [folder for folder in program_folders() if within(folder, boundary.folder)]
+    home = os.path.realpath(os.path.expanduser("~"))
+    if within(home, boundary.folder):
+        with suppress(OSError):
+            paths += [f"{home}/{name}" for name in os.listdir(home) if sensitive.is_home_settings_name(folded(name))]
+    return paths
 
 
 def _outermost(paths: Iterable[str]) -> list[str]:
+    """Return the paths that do not lie within another of them."""
     kept: list[str] = []
     for path in sorted(paths):
         if not any(within(path, outer) for outer in kept):

@@ -1,131 +1,116 @@
-"""`write_file` and `edit_file`. A file is replaced whole or not at all, and keeps its mode, line ends and BOM."""
+"""`write_file` and `edit_file`. Neither changes a file that has changed since the calling thread read it."""
 
-import difflib
-import os
 import re
-import stat
 import threading
-from contextlib import suppress
 from typing import Annotated
 
 from pydantic import Field
 
 from infinity_daemon.core.inputs import ToolResult
-from infinity_daemon.core.values import clip
-from infinity_daemon.tools.base import ToolError, new_id
-from infinity_daemon.workspace.access import Place, parent_of, reach
+from infinity_daemon.tools.base import ToolContext, ToolError
+from infinity_daemon.workspace.access import CheckedPath, reach
+from infinity_daemon.workspace.diffs import diff_display
 from infinity_daemon.workspace.policy import Boundary
-
-BOM = "\ufeff"
-MAX_EDIT_BYTES = 16 * 2**20
-MAX_DIFF_LINES = 5000
-MAX_DIFF_CHARACTERS = 100_000
-DIFF_CONTEXT_LINES = 3
+from infinity_daemon.workspace.replacing import StoredFile, check_replaceable, load_file, replace_file
+from infinity_daemon.workspace.seen_versions import SeenVersions, Viewer, version_of
+from infinity_daemon.workspace.text import decode_text, in_format_of, with_line_ends_of
 
 _one_at_a_time = threading.Lock()  # The calls of one reply run at once, and often change the same file.
 
 
-def write_file(boundary: Boundary, path: str, content: str, approved_path: str = "") -> ToolResult:
-    """Create a file, or replace all of it."""
+def write_file(
+    boundary: Boundary,
+    seen: SeenVersions,
+    call: ToolContext,
+    path: str,
+    content: str,
+    approved_path: str = "",
+    children_spawned: int = 0,
+) -> ToolResult:
+    """Create a file, or replace all of one that you have read."""
     if path.endswith("/"):
         raise ToolError("That path names a folder. Add the file's name.")
-    with _one_at_a_time, reach(boundary, path, approved_path, writing=True) as place:
+    viewer = Viewer(call.thread_id, children_spawned)
+    with _one_at_a_time, reach(boundary, path, approved_path, writing=True) as target:
         try:
-            old, whole = _read(place)
+            old = load_file(target)
         except FileNotFoundError:
-            old, whole = "", True
-        new = BOM * old.startswith(BOM) + _with_line_ends_of(old, content.removeprefix(BOM)) if old else content
-        size = _replace(place, new)
-    display = _diff(place, old, new) if whole and "\0" not in old else ()
-    return ToolResult(text=f"Wrote {size} bytes to {place.shown}.", display=display)
+            old = None
+        old_text = _text_to_replace(target, old, content)
+        new_text = in_format_of(old_text, content)
+        new_content = new_text.encode()
+        if old is None:
+            replace_file(target, new_content, old)
+        elif new_content != old.content:  # If they are the same, this call may be a repeat after a crash.
+            check_replaceable(target, old)
+            was_read = _check_unchanged(target, old, seen.last_seen(viewer, target.real))
+            if old.content and not was_read:
+                raise ToolError(f"{target.shown} exists, and you have not read it. Read it before you replace it.")
+            replace_file(target, new_content, old)
+        seen.remember(viewer, target.real, version_of(new_content))
+    summary = f"Wrote {len(new_content)} bytes to {target.shown}."
+    return ToolResult(text=summary, display=diff_display(target.shown, old_text, new_text))
+
+
+def _text_to_replace(target: CheckedPath, old: StoredFile | None, content: str) -> str:
+    if old is None:
+        return ""
+    if old.content == content.encode():
+        return content  # A repeat must succeed even if what it wrote has NUL characters.
+    return decode_text(old.content, target.shown)
 
 
 def edit_file(
     boundary: Boundary,
+    seen: SeenVersions,
+    call: ToolContext,
     path: str,
     old_text: Annotated[str, Field(min_length=1)],
     new_text: str,
     replace_all: bool = False,
     approved_path: str = "",
+    children_spawned: int = 0,
 ) -> ToolResult:
     """Replace exact text in a file."""
-    with _one_at_a_time, reach(boundary, path, approved_path, writing=True) as place:
-        old, whole = _read(place)
-        if not whole or "\0" in old:
-            raise ToolError(f"{place.shown} is not a text file of at most {MAX_EDIT_BYTES // 2**20} MiB.")
-        wanted = r"\r?\n".join(map(re.escape, re.split(r"\r?\n", old_text)))
-        replacement = _with_line_ends_of(old, new_text)
-        new, count = re.subn(wanted, lambda _: replacement, old, count=0 if replace_all else 2)
+    viewer = Viewer(call.thread_id, children_spawned)
+    with _one_at_a_time, reach(boundary, path, approved_path, writing=True) as target:
+        old = load_file(target)
+        before = decode_text(old.content, target.shown)
+        check_replaceable(target, old)
+        was_read = _check_unchanged(target, old, seen.last_seen(viewer, target.real))
+
+        after, count = _substitute(before, old_text, new_text, replace_all)
         if count == 0:
-            raise ToolError(f"old_text is not in {place.shown}. Read the file and copy it exactly, with its spaces.")
+            raise ToolError(f"old_text is not in {target.shown}. Read the file and copy it exactly, with its spaces.")
         if count > 1 and not replace_all:
-            raise ToolError(f"old_text is in {place.shown} more than once. Give more of it, or set replace_all.")
-        _replace(place, new)
-    text = f"Edited {place.shown}{f' in {count} places' if count > 1 else ''}."
-    return ToolResult(text=text, display=_diff(place, old, new))
+            raise ToolError(f"old_text is in {target.shown} more than once. Give more of it, or set replace_all.")
+        new_content = after.encode()
+        replace_file(target, new_content, old)
+        # An edit needs no read, since old_text shows that the thread knows that part. But it does not know the rest.
+        if was_read:
+            seen.remember(viewer, target.real, version_of(new_content))
+    summary = f"Edited {target.shown}."
+    if count > 1:
+        summary = f"Edited {target.shown} in {count} places."
+    return ToolResult(text=summary, display=diff_display(target.shown, before, after))
 
 
-def _read(place: Place) -> tuple[str, bool]:
-    """The text, in which bytes that are not UTF-8 survive, and whether that is all of it."""
-    with place.open() as file:
-        return file.read(MAX_EDIT_BYTES).decode(errors="surrogateescape"), not file.read(1)
+def _check_unchanged(target: CheckedPath, file: StoredFile, seen_version: str | None) -> bool:
+    """Return whether the thread has read the file. Raises ToolError if the file has changed since."""
+    if seen_version is None:
+        return False
+    if seen_version != version_of(file.content):
+        raise ToolError(
+            f"{target.shown} has changed since you read it, so nothing was written. "
+            "Read it again, and keep those changes."
+        )
+    return True
 
 
-def _with_line_ends_of(old: str, text: str) -> str:
-    if "\n" not in old:
-        return text
-    return text.replace("\r\n", "\n").replace("\n", "\r\n" if 2 * old.count("\r\n") > old.count("\n") else "\n")
-
-
-def _replace(place: Place, text: str) -> int:
-    with parent_of(place.real, create=True) as (parent, name):
-        try:
-            before = os.lstat(name, dir_fd=parent)
-        except FileNotFoundError:
-            before = None
-        if before and not before.st_mode & 0o222:
-            raise ToolError(f"{place.shown} is marked read-only.")
-        draft = f".{new_id()}.tmp"
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if before else 0o666, dir_fd=parent)
-        try:
-            with open(descriptor, "wb") as file:
-                size = file.write(text.encode(errors="surrogateescape"))
-                file.flush()
-                if before:
-                    with suppress(PermissionError):
-                        os.fchown(descriptor, before.st_uid, before.st_gid)
-                    os.fchmod(descriptor, stat.S_IMODE(before.st_mode))
-                os.fsync(descriptor)
-            os.replace(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
-        except BaseException:
-            os.unlink(draft, dir_fd=parent)
-            raise
-        folder = os.open(".", os.O_RDONLY, dir_fd=parent)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-    return size
-
-
-def _diff(place: Place, old: str, new: str) -> tuple[object, ...]:
-    """A unified diff to display, unless the change is too large for one."""
-    before, after = (re.findall(r".*\n|.+", text) for text in (old, new))
-    # difflib can take quadratic time, so it gets only the stretch that changed.
-    start = max(_same_lines(before, after) - DIFF_CONTEXT_LINES, 0)
-    before, after = before[start:], after[start:]
-    if (end := _same_lines(before[::-1], after[::-1]) - 2 * DIFF_CONTEXT_LINES) > 0:
-        before, after = before[:-end], after[:-end]
-    if before == after or min(len(before), len(after)) > MAX_DIFF_LINES:
-        return ()
-    lines = []
-    for line in difflib.unified_diff(before, after, f"a/{place.shown}", f"b/{place.shown}", n=DIFF_CONTEXT_LINES):
-        if line.startswith("@@"):
-            line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
-        lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
-    return ({"type": "diff", "content": {"path": place.shown, "patch": clip("".join(lines), MAX_DIFF_CHARACTERS)}},)
-
-
-def _same_lines(one: list[str], other: list[str]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))
+def _substitute(text: str, old_part: str, new_part: str, replace_all: bool) -> tuple[str, int]:
+    """Return the changed text, and the number of places. The old part matches with either kind of line end."""
+    old_lines = re.split(r"\r?\n", old_part)
+    pattern = r"\r?\n".join(map(re.escape, old_lines))
+    replacement = with_line_ends_of(text, new_part)
+    max_count = 0 if replace_all else 2  # A second place is enough to show that the part is ambiguous.
+    return re.subn(pattern, lambda _: replacement, text, count=max_count)

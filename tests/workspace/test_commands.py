@@ -1,13 +1,14 @@
 import asyncio
 import os
 import signal
+import subprocess
 
 import psutil
 import pytest
 
 from infinity_daemon.workspace import commands
-from infinity_daemon.workspace.access import MAX_OUTPUT_CHARACTERS
-from infinity_daemon.workspace.policy import sandbox_works
+from infinity_daemon.workspace.output import MAX_OUTPUT_CHARACTERS
+from infinity_daemon.workspace.programs import sandbox_works
 
 needs_sandbox = pytest.mark.skipif(not sandbox_works(), reason="needs bubblewrap")
 
@@ -70,9 +71,67 @@ async def test_a_talkative_command_gets_bounded_batches_ever_further_apart(works
     assert clock() - began > 0.01 * (2**6 - 1)
 
 
-async def test_what_a_command_leaves_in_the_background_ends_with_it(workspace, folder):
-    assert await workspace("run_command", command="sleep 1000 &") == "[Exit code 0]"
+@pytest.mark.parametrize("sandbox", [False, pytest.param(True, marks=needs_sandbox)])
+@pytest.mark.parametrize(
+    "command", ["sleep 1000 &", "nohup sleep 1000 >log 2>&1 & disown", "trap '' TERM; sleep 1000 &"]
+)
+async def test_what_a_command_leaves_in_the_background_ends_with_it_and_is_named(workspace, folder, command, sandbox):
+    await workspace.serve(sandbox=sandbox)
+    note, ending = (await workspace("run_command", command=command)).split("\n")
+    assert "ended with the command" in note
+    assert note.count("sleep 1000") == 1
+    assert ending == "[Exit code 0]"
     await until(lambda: not working_in(folder))
+
+
+@needs_sandbox
+async def test_what_leaves_its_group_in_the_sandbox_is_ended_and_named_too(workspace, folder):
+    await workspace.serve(sandbox=True)
+    assert "sleep 1000" in await workspace("run_command", command="setsid sleep 1000 &")
+    await until(lambda: not working_in(folder))
+
+
+async def test_a_long_list_of_ended_programs_is_cut_short(workspace):
+    text = await workspace("run_command", command="for n in $(seq 8); do sleep 1000 & done")
+    assert text.count("sleep 1000") == 5
+    assert "3 more" in text
+
+
+@pytest.fixture
+def waiting_program(home):
+    """Stands for an editor, a pager or a password window that nobody closes."""
+    program = home / "wait"
+    program.write_text("#!/bin/sh\nexec sleep 1000\n")
+    program.chmod(0o755)
+    return str(program)
+
+
+@pytest.fixture
+def repository(folder, waiting_program, monkeypatch):
+    for name in ("EDITOR", "VISUAL", "GIT_EDITOR", "PAGER", "GIT_ASKPASS", "SSH_ASKPASS"):
+        monkeypatch.setenv(name, waiting_program)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    settings = dict.fromkeys(["core.editor", "sequence.editor", "core.pager", "core.askPass"], waiting_program)
+    settings |= {"user.name": "Ada", "user.email": "ada@example.com"}
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    for name, value in settings.items():
+        subprocess.run(["git", "config", name, value], cwd=folder, check=True)
+    subprocess.run(["git", "commit", "-q", "--allow-empty", "-m", "First"], cwd=folder, check=True)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("touch a; git add a; git commit -q --amend && git log --format=%s --name-only", "First\n\na\n[Exit code 0]"),
+        ("git commit --allow-empty", "[Exit code 1]"),
+        ("git rebase -i --root", "[Exit code 0]"),
+        ("echo paged | $PAGER; $EDITOR a; $VISUAL a", "paged\n[Exit code 0]"),
+        ("echo url=http://127.0.0.1/ | git credential fill", "[Exit code 128]"),
+        ("read -r answer </dev/tty", "[Exit code 1]"),
+    ],
+)
+async def test_a_command_never_waits_for_a_person(workspace, repository, command, words):
+    assert words in await workspace("run_command", command=command)
 
 
 @pytest.mark.parametrize("options", [(), pytest.param(("--sandbox",), marks=needs_sandbox)])

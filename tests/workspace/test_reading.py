@@ -5,8 +5,8 @@ import re
 import pytest
 from PIL import Image
 
-from infinity_daemon.workspace import searching
-from infinity_daemon.workspace.access import MAX_OUTPUT_CHARACTERS
+from infinity_daemon.workspace import ripgrep
+from infinity_daemon.workspace.output import MAX_OUTPUT_CHARACTERS
 
 LONGEST = MAX_OUTPUT_CHARACTERS + 200
 
@@ -16,13 +16,20 @@ LONGEST = MAX_OUTPUT_CHARACTERS + 200
     [
         ("the word is quince\n", "the word is quince\n"),
         ("\ufeffnaïve\u2028\r\nend", "naïve\u2028\r\nend"),
-        (b"caf\xe9", "caf\ufffd"),
+        ("caf\ufffd", "caf\ufffd"),
         ("", "[a.txt is empty.]"),
     ],
 )
 async def test_a_small_file_is_just_its_text(workspace, content, text):
     workspace.create({"a.txt": content})
     assert await workspace("read_file", path="a.txt") == text
+
+
+async def test_bytes_that_are_not_utf8_are_named_and_the_lines_around_them_can_be_read(workspace):
+    workspace.create({"old.ini": "one\ncafé\nthree\n".encode("cp1252")})
+    assert (await workspace("read_file", path="old.ini")).startswith("Error: old.ini is not UTF-8: line 2 ")
+    assert "line 2 " in await workspace("read_file", path="old.ini", offset=2)
+    assert await workspace("read_file", path="old.ini", offset=3) == "three\n"
 
 
 async def test_a_range_of_lines_says_how_to_read_on(workspace):
@@ -103,7 +110,7 @@ async def test_no_pattern_can_hang_grep(workspace):
 
 
 async def test_a_search_that_takes_too_long_is_ended(workspace, monkeypatch):
-    monkeypatch.setattr(searching, "SEARCH_SECONDS", 0)
+    monkeypatch.setattr(ripgrep, "SEARCH_SECONDS", 0)
     assert "Give a narrower path" in await workspace("grep", pattern="x")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from infinity_daemon.workspace import sandbox
-from infinity_daemon.workspace.policy import sandbox_works
+from infinity_daemon.workspace.programs import sandbox_works
 
 pytestmark = pytest.mark.skipif(not sandbox_works(), reason="needs bubblewrap")
 
@@ -26,7 +26,7 @@ async def test_a_command_writes_in_the_folder_and_in_a_tmp_of_its_own(workspace,
 
 
 async def test_the_rest_is_read_only_and_hidden_paths_are_out_of_sight(workspace, outside, succeeds, monkeypatch):
-    monkeypatch.setattr(sandbox, "SCRATCH", ())  # Otherwise all that a test can make is out of sight anyway.
+    monkeypatch.setattr(sandbox, "SCRATCH_FOLDERS", ())  # Otherwise all that a test can make is out of sight anyway.
     workspace.create({"home/data/log": "swordfish", "home/key": "swordfish"})
     (outside / "public.txt").write_text("hello")
     hidden = [outside / "secret.txt", outside / "missing", *(workspace.folder / "home").iterdir()]
@@ -38,7 +38,7 @@ async def test_the_rest_is_read_only_and_hidden_paths_are_out_of_sight(workspace
 
 
 async def test_a_folder_inside_a_hidden_one_can_still_be_used(workspace, folder, outside, succeeds, monkeypatch):
-    monkeypatch.setattr(sandbox, "SCRATCH", ())
+    monkeypatch.setattr(sandbox, "SCRATCH_FOLDERS", ())
     await workspace.serve(hidden=[folder.parent], sandbox=True)
     assert await succeeds(f"touch made && test ! -e {outside}")
     assert await workspace("list_files") == "made"
@@ -88,3 +88,25 @@ async def test_without_bubblewrap_a_command_does_not_run(workspace, folder, monk
     await workspace.boot("--sandbox")
     assert "install bubblewrap" in await workspace("run_command", command="echo > ran")
     assert not (folder / "ran").exists()
+
+
+async def test_in_the_home_folder_keys_are_hidden_and_settings_are_read_only(workspace, folder, at_home, succeeds):
+    workspace.create({".ssh/id_work": "swordfish", ".netrc": "swordfish", ".profile": "safe", ".other/rc": "safe"})
+    await workspace.serve(sandbox=True)
+    assert "swordfish" not in await workspace("run_command", command="grep -r sword .")
+    for command in ("echo x > .profile", "touch .other/new", "touch .ssh/authorized_keys", "mv .ssh moved"):
+        assert not await succeeds(command), command
+    assert await succeeds("grep safe .profile > notes.txt")
+    await workspace("run_command", command="echo x > .zshrc; mkdir .gnupg")
+    assert not (folder / ".zshrc").exists()
+    assert not (folder / ".gnupg").exists()
+
+
+async def test_keys_are_hidden_from_a_project_elsewhere_too(workspace, home, succeeds, monkeypatch):
+    monkeypatch.setattr(sandbox, "SCRATCH_FOLDERS", ())
+    (home / ".aws").mkdir()
+    (home / ".aws/credentials").write_text("swordfish")
+    (home / "notes.txt").write_text("hello")
+    await workspace.serve(sandbox=True)
+    assert await succeeds("cat ~/notes.txt")
+    assert not await succeeds("cat ~/.aws/credentials")

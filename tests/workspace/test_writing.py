@@ -26,17 +26,18 @@ async def test_a_change_keeps_mode_line_ends_bom_and_links(workspace, folder, to
     workspace.create({"a": "\ufeffone\r\ntwo\r\nthree\r\n"})
     (folder / "a").chmod(0o751)
     (folder / "link").symlink_to("a")
+    await workspace("read_file", path="a")
     await workspace(tool, path="link", **arguments)
     assert (folder / "a").read_bytes() == "\ufeffone\r\n2\r\n\\1\r\n".encode()
     assert (folder / "a").stat().st_mode & 0o777 == 0o751 and (folder / "link").is_symlink()
 
 
 async def test_an_edit_leaves_every_other_byte_alone(workspace, folder):
-    workspace.create({"a": b"caf\xe9\r\nx\ny x\n"})
+    workspace.create({"a": "café\r\nx\ny x\n"})
     assert (
         await workspace("edit_file", path="a", old_text="x", new_text="", replace_all=True) == "Edited a in 2 places."
     )
-    assert (folder / "a").read_bytes() == b"caf\xe9\r\n\ny \n"
+    assert (folder / "a").read_bytes() == "café\r\n\ny \n".encode()
 
 
 @pytest.mark.parametrize(
@@ -65,6 +66,7 @@ async def test_a_write_that_fails_leaves_the_old_file(workspace, folder, monkeyp
         raise OSError(28, "No space left on device")
 
     workspace.create({"a": "old"})
+    await workspace("read_file", path="a")
     monkeypatch.setattr(os, "fsync", full)
     assert "No space left" in await workspace("write_file", path="a", content="new")
     assert [path.read_text() for path in folder.iterdir()] == ["old"]
@@ -85,6 +87,34 @@ async def test_git_can_undo_a_change_with_its_diff(workspace, folder):
         new[at : at + chance.randrange(3)] = ["new\n"] * chance.randrange(3)
         old, new = "".join(old) + "end", "".join(new) + "end"
         workspace.create({"a": old})
-        for diff in (await workspace.result("write_file", path="a", content=new))["display_as"]:
+        await workspace("read_file", path="a")
+        result = await workspace.result("write_file", path="a", content=new)
+        assert (folder / "a").read_text() == new
+        for diff in result["display_as"]:
             subprocess.run(["git", "apply", "-R"], input=diff["content"]["patch"].encode(), cwd=folder, check=True)
         assert (folder / "a").read_text() == old
+
+
+CHANGES = [("write_file", {"content": "price: 2 €\n"}), ("edit_file", {"old_text": "1", "new_text": "2 €"})]
+
+
+@pytest.mark.parametrize(("tool", "arguments"), CHANGES)
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "cp850"])
+async def test_a_file_in_another_encoding_is_never_changed(workspace, folder, tool, arguments, encoding):
+    content = "price: 1\ncafé\n".encode(encoding)
+    workspace.create({"a": content})
+    await workspace("read_file", path="a", limit=1)
+    text = await workspace(tool, path="a", **arguments)
+    assert text.startswith("Error: ")
+    assert "UTF-8" in text
+    assert (folder / "a").read_bytes() == content
+
+
+@pytest.mark.parametrize(("tool", "arguments"), CHANGES)
+async def test_a_hard_link_can_be_read_and_is_never_split(workspace, folder, outside, tool, arguments):
+    workspace.create({"a": "price: 1\n"})
+    (outside / "twin").hardlink_to(folder / "a")
+    assert await workspace("read_file", path="a") == "price: 1\n"
+    assert "a is a hard link" in await workspace(tool, path="a", **arguments)
+    assert (folder / "a").samefile(outside / "twin")
+    assert (folder / "a").read_text() == "price: 1\n"

@@ -1,0 +1,54 @@
+"""`approval`: what the user is asked before a call of a workspace tool, and how far a rule's stars may reach."""
+
+from functools import partial
+
+from infinity_daemon.tools.base import Approval, Arguments, Span
+from infinity_daemon.workspace.command_paths import stars_stay_in_bounds
+from infinity_daemon.workspace.policy import APPROVED_PATH, Boundary, PathJudge, Verdict
+
+READING_TOOLS = ("read_file", "list_files", "grep")
+WRITING_TOOLS = ("write_file", "edit_file")
+
+
+def approval(boundary: Boundary, tool: str, args: Arguments, *, sandboxed: bool) -> Approval | None:
+    """Return what to ask before this call, or None if it needs no consent."""
+    if tool == "run_command":
+        return _command_approval(boundary, str(args.get("command", "")), sandboxed)
+    if tool in READING_TOOLS or tool in WRITING_TOOLS:
+        return path_approval(boundary, args, writing=tool in WRITING_TOOLS)
+    return None
+
+
+def _command_approval(boundary: Boundary, command: str, sandboxed: bool) -> Approval | None:
+    if sandboxed:
+        # A sandbox always shows its own folder, so it cannot hide the credentials that this folder may lie among.
+        _, objection = boundary.check(".", writing=False)
+        if objection is None:
+            return None
+    return Approval(subject=command, is_command=True, accepts_stars=partial(stars_stay_in_bounds, boundary, command))
+
+
+def path_approval(boundary: Boundary, args: Arguments, *, writing: bool) -> Approval | None:
+    """Return what to ask before a call uses the file or folder in its argument `path`."""
+    path = str(args.get("path", "."))
+    try:
+        verdict = PathJudge(boundary).judge(path, writing=writing)
+    except ValueError:
+        verdict = Verdict(path)  # The server refuses such a path, and says why.
+    if verdict.objection is None and APPROVED_PATH not in args:
+        return None
+    reason = ""
+    if verdict.objection:
+        reason = f"{verdict.real_path} {verdict.objection}."
+    return Approval(
+        subject=verdict.real_path,
+        reason=reason,
+        arguments=args | {APPROVED_PATH: verdict.real_path},
+        accepts_stars=partial(_stars_follow_guarded_path, verdict),
+    )
+
+
+def _stars_follow_guarded_path(verdict: Verdict, stars: list[Span]) -> bool:
+    """Return whether a rule spells out the guarded path: `~/.ssh/*` does, and `~/*` does not."""
+    guarded_length = len(verdict.guarded_path or "")
+    return all(star.start >= guarded_length for star in stars)
