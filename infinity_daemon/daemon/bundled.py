@@ -1,87 +1,109 @@
-"""The workspace server, as the daemon boots it for a session."""
+"""`WorkspaceServer`: the server of the workspace tools, as the daemon boots it for a session."""
 
 import os
-import shlex
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from infinity_daemon.daemon.rap_json import Entry
 from infinity_daemon.hosts.supervisor import Supervisor
+from infinity_daemon.paths import Paths
 from infinity_daemon.rap.client import RapTool, ToolsetLoader
 from infinity_daemon.rap.command import CommandServer
 from infinity_daemon.rap.protocol import Invocation
 from infinity_daemon.tools.base import Approval, Arguments, ToolContext
 from infinity_daemon.triggers.own_changes import OwnChanges
-from infinity_daemon.workspace import approvals, policy
+from infinity_daemon.workspace import approvals
+from infinity_daemon.workspace.policy import Boundary
+from infinity_daemon.workspace.seen_versions import CHILDREN_SPAWNED, SeenVersions
+
+TOOLS_THAT_TRACK_VERSIONS = ("read_file", *approvals.WRITING_TOOLS)
 
 
 @dataclass(frozen=True, slots=True)
-class Workspace:
+class WorkspaceSpec:
+    """The settings of one workspace server. It stands beside the entries of rap.json, and acts as one."""
+
     folder: str
     protected: tuple[str, ...]
-    hidden: tuple[str, ...]
+    """The files that configured commands run."""
+    paths: Paths
     sandboxed: bool
     name: ClassVar[str] = "workspace"
     keep_alive: ClassVar[bool] = False
 
+    def launch_key(self) -> str:
+        """Return a key that changes when the server must be started anew."""
+        return repr(self)
+
+    def offers(self, tool_name: str) -> bool:
+        return True
+
+    def command(self) -> list[str]:
+        """Return the command that boots the server."""
+        command = [sys.executable, "-P", "-m", "infinity_daemon.workspace", self.folder]
+        command.append(f"--seen={_seen_versions_folder(self.paths)}")
+        command += [f"--protect={path}" for path in self.protected]
+        command += [f"--hide={path}" for path in self.paths.private]
+        if self.sandboxed:
+            command.append("--sandbox")
+        return command
+
+
+def forget_seen_versions(paths: Paths, session_id: str) -> None:
+    """Remove the record of what a deleted session has read. Its server must have stopped."""
+    SeenVersions(_seen_versions_folder(paths)).forget_session(session_id)
+
+
+def _seen_versions_folder(paths: Paths) -> str:
+    return f"{paths.data}/seen"
+
 
 class WorkspaceServer(CommandServer):
+    """`count_children` returns the number of children that a thread has spawned so far."""
+
     _definitions: ClassVar[dict[bool, Any]] = {}
-    """The same for every folder, so that only the first session boots a server just to ask for them."""
+    """The tools' definitions, with and without the sandbox. Only the first session boots a server to ask for them."""
 
     def __init__(
-        self, loader: ToolsetLoader, supervisor: Supervisor, workspace: Workspace, own_changes: OwnChanges
+        self,
+        loader: ToolsetLoader,
+        supervisor: Supervisor,
+        spec: WorkspaceSpec,
+        own_changes: OwnChanges,
+        count_children: Callable[[str], Awaitable[int]],
     ) -> None:
-        command = [sys.executable, "-P", "-m", "infinity_daemon.workspace", workspace.folder]
-        command += [f"--protect={path}" for path in workspace.protected] + [
-            f"--hide={path}" for path in workspace.hidden
-        ]
-        super().__init__(loader, supervisor, workspace.name, command + ["--sandbox"] * workspace.sandboxed, cwd="/")
-        self._workspace, self._own_changes = workspace, own_changes
+        super().__init__(loader, supervisor, spec.name, spec.command(), cwd="/")
+        self._spec = spec
+        self._own_changes = own_changes
+        self._count_children = count_children
 
     async def invoke(self, invocation: Invocation, context: ToolContext) -> None:
+        if invocation.operation in TOOLS_THAT_TRACK_VERSIONS:
+            arguments = invocation.arguments | {CHILDREN_SPAWNED: await self._count_children(context.thread_id)}
+            invocation = invocation.model_copy(update={"arguments": arguments})
         await super().invoke(invocation, context)
-        session, args = context.thread_stack[0], invocation.arguments
+        self._note_own_change(context.thread_stack[0], invocation)
+
+    def _note_own_change(self, session_id: str, invocation: Invocation) -> None:
+        """Tell the session's watches of the call, so that they do not wake it for what it did itself."""
+        args = invocation.arguments
         if invocation.operation in approvals.WRITING_TOOLS and "\0" not in args["path"]:
-            self._own_changes.wrote(session, os.path.join(self._workspace.folder, os.path.expanduser(args["path"])))
-        elif "command" in args:
-            self._own_changes.ran(session, args["command"])
+            self._own_changes.wrote(session_id, os.path.join(self._spec.folder, os.path.expanduser(args["path"])))
+        elif invocation.operation == "run_command":
+            self._own_changes.ran(session_id, args["command"])
 
     async def fetch(self) -> Any:
-        if (sandboxed := self._workspace.sandboxed) not in self._definitions:
+        sandboxed = self._spec.sandboxed
+        if sandboxed not in self._definitions:
             self._definitions[sandboxed] = await super().fetch()
         return self._definitions[sandboxed]
 
     async def approval(self, tool: RapTool, args: Arguments) -> Approval | None:
-        w = self._workspace
-        boundary = policy.Boundary(w.folder, w.protected, w.hidden)
-        return approvals.approval(boundary, tool.name, args, sandboxed=w.sandboxed)
+        spec = self._spec
+        boundary = Boundary(spec.folder, spec.protected, spec.paths.private)
+        return approvals.approval(boundary, tool.name, args, sandboxed=spec.sandboxed)
 
     async def resume(self, call_id: str, context: ToolContext) -> bool:
-        """Its only subscriptions are running commands, which died with it."""
+        """End the subscription: this server's are running commands, which died with it."""
         return False
-
-
-def files_named_by(entries: Iterable[Entry], folder: str) -> Iterator[str]:
-    """The files in the folder that these servers' commands may run, whether or not they exist yet."""
-    for entry in entries:
-        cwd, words = entry.working_folder(folder), [*entry.command]
-        if entry.kind == "rap_command":
-            with suppress(ValueError):
-                line = entry.command[0]
-                for name, value in entry.env.items():
-                    line = line.replace(f'"${name}"', value.replace(" ", "\0"))
-                lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
-                lexer.whitespace_split = True
-                words = [word.replace("\0", " ") for word in lexer]
-        for word in (word.rpartition("=")[2] for word in [*words, *entry.env.values()]):
-            module = word.replace(".", "/")
-            for start in dict.fromkeys([cwd, folder]):
-                path = os.path.normpath(os.path.join(start, word))
-                guesses = [f"{start}/{module}.py", f"{start}/{module}/__main__.py", f"{path}/package.json"]
-                found = [path] if os.path.splitext(path)[1] and not os.path.isdir(path) else []
-                found += filter(os.path.isfile, [path, *guesses])
-                yield from (os.path.normpath(path) for path in found if policy.within(os.path.normpath(path), folder))

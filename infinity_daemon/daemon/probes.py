@@ -8,9 +8,9 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from infinity_daemon.daemon.booted_provider import BootedProvider
-from infinity_daemon.daemon.bundled import Workspace
+from infinity_daemon.daemon.bundled import WorkspaceSpec
 from infinity_daemon.daemon.project import Project
-from infinity_daemon.daemon.session_servers import Wish
+from infinity_daemon.daemon.session_servers import ServerSpec
 from infinity_daemon.daemon.shapes import Check
 from infinity_daemon.errors import BadInput, InfinityError
 from infinity_daemon.models.known import KNOWN
@@ -67,30 +67,30 @@ async def check_tool_servers(daemon: "Daemon", cwd: str | None) -> list[Check]:
     """Boot, list and stop each server that a session in that folder would have."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as nowhere:
         folder = cwd or nowhere
-        wishes = Project(daemon.paths, daemon.tools.user_servers, folder).wishes()
-        servers: list[Wish] = list(wishes.servers)
+        config = Project(daemon.paths, daemon.tools.user_servers, folder).config()
+        servers: list[ServerSpec] = list(config.servers)
         if daemon.settings.get().tools.bundled:
-            servers.insert(0, Workspace(folder, (), daemon.paths.private, sandboxed=False))
-        tried = await asyncio.gather(*(_try_server(daemon, folder, wish) for wish in servers))
+            servers.insert(0, WorkspaceSpec(folder, (), daemon.paths, sandboxed=False))
+        tried = await asyncio.gather(*(_try_server(daemon, folder, spec) for spec in servers))
     counts = Counter(name for _, names in tried for name in names)
-    warnings = list(wishes.warnings)
+    warnings = list(config.warnings)
     if clashes := [name for name, count in counts.items() if count > 1]:
         warnings.append(f"Several servers define {', '.join(clashes[:10])}, so none is offered. Remove one server.")
     return [*(check for check, _ in tried), *(Check(name="tool servers", ok=False, detail=text) for text in warnings)]
 
 
-async def _try_server(daemon: "Daemon", folder: str, wish: Wish) -> tuple[Check, list[str]]:
+async def _try_server(daemon: "Daemon", folder: str, spec: ServerSpec) -> tuple[Check, list[str]]:
     names: list[str] = []
-    remote = not isinstance(wish, Workspace) and wish.kind == "rap_url" and not is_loopback(wish.url)
+    remote = not isinstance(spec, WorkspaceSpec) and spec.kind == "rap_url" and not is_loopback(spec.url)
     try:
         if remote and not daemon.settings.get().callbacks.public_url:
             raise BadInput("It is on another host, so it needs callbacks.public_url.")
-        async with daemon.tools.make_host(folder, wish) as host, asyncio.timeout(SERVER_SECONDS):
-            names = [tool.name for tool in await host.load()]
+        async with daemon.tools.make_host(folder, spec) as host, asyncio.timeout(SERVER_SECONDS):
+            names = [tool.name for tool in await host.load() if spec.offers(tool.name)]
         problem = " ".join(host.problems)
     except TimeoutError:
         problem = f"It listed no tools in {SERVER_SECONDS} seconds. Check its entry in rap.json."
     except InfinityError as error:
         problem = f"{error}\nCorrect its entry in rap.json, or install what it lacks."
     detail = problem or f"It offers {len(names)} tool{'s' * (len(names) != 1)}."
-    return Check(name=f"tool server {wish.name}", ok=not problem, detail=detail), names
+    return Check(name=f"tool server {spec.name}", ok=not problem, detail=detail), names

@@ -1,29 +1,41 @@
-"""What a session's folder and the user's files say about its tools and its prompt."""
+"""`Project`: what a session's folder and the user's files say about its tool servers and its prompt."""
 
 import os
-import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from infinity_daemon.core.values import shorten
+from infinity_daemon.core.values import clip, shorten
 from infinity_daemon.daemon import trust
-from infinity_daemon.daemon.rap_json import Entry, ServerList, expand, parse_servers
+from infinity_daemon.daemon.env_files import EnvFiles
+from infinity_daemon.daemon.rap_json import ServerList, parse_servers
+from infinity_daemon.daemon.server_entry import ServerEntry
+from infinity_daemon.daemon.server_variables import env_file_path, expand
 from infinity_daemon.daemon.user_files import UserFile
+from infinity_daemon.daemon.user_servers import apart_from_project, chooses_code
 from infinity_daemon.errors import BadInput
 from infinity_daemon.paths import Paths
 
-LONGEST_INSTRUCTIONS = 64_000
+MAX_INSTRUCTIONS_CHARACTERS = 64_000
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
-    servers: tuple[Entry, ...]
+class ProjectConfig:
+    """What the files say at one moment."""
+
+    servers: tuple[ServerEntry, ...]
+    """The servers to offer, with their variables filled in."""
     prompt: str
     warnings: tuple[str, ...]
 
 
 class Project:
+    """The files that configure one session.
+
+    `session_servers` is a file that the user's client wrote for this session. `is_here` is False if the folder is on
+    another node. It is then not read, and only the user's servers that are given by URL count.
+    """
+
     def __init__(
         self,
         paths: Paths,
@@ -33,65 +45,122 @@ class Project:
         *,
         is_here: bool = True,
     ) -> None:
-        """`session_servers` is a file that the user's client wrote for one session. A folder that is on another node
-        is not read, and then only the user's servers that are given by URL count."""
-        self.folder, self._user, self.is_here = folder, user_servers, is_here
-        self._given = UserFile(session_servers if is_here else "", parse_servers)
-        own = [f"{folder}/{name}" for name in trust.PROJECT_FILES if is_here]
-        self._own = [UserFile(path, parse_servers) for path in own if path != user_servers.path]
-        self._trust = UserFile(trust.trust_file(paths, folder), trust.parse_trust)
-        self._instructions = UserFile(f"{folder}/AGENTS.md" if is_here else "", self._parse_instructions)
-        self._read: object = None
-        self._wishes: Wishes
+        self.folder = folder
+        self.is_here = is_here
+        self._paths = paths
+        project_paths = [f"{folder}/{name}" for name in trust.PROJECT_FILES]
+        instructions_path = f"{folder}/AGENTS.md"
+        if not is_here:
+            project_paths = []
+            instructions_path = ""
+            session_servers = ""
+        self._user_servers = user_servers
+        self._session_servers = UserFile(session_servers, parse_servers)
+        self._project_servers = [UserFile(path, parse_servers) for path in project_paths if path != user_servers.path]
+        self._trusted_fingerprint = UserFile(trust.trust_file(paths, folder), trust.parse_trust)
+        self._instructions = UserFile(instructions_path, self._parse_instructions)
+        self._env_files = EnvFiles()
+        self._config: ProjectConfig | None = None
+        self._state_of_files: object = None
+        """What the files held when `_config` was made."""
 
-    def wishes(self) -> Wishes:
-        """The same object for as long as no file changes."""
-        files: list[UserFile[Any]] = [self._user, self._given, *self._own, self._trust, self._instructions]
-        if (read := [(file.get(), file.problem) for file in files]) != self._read:
-            self._read = read
+    def config(self) -> ProjectConfig:
+        """Return the configuration. It is worked out again only after a file has changed."""
+        files: list[UserFile[Any]] = [
+            self._user_servers,
+            self._session_servers,
+            *self._project_servers,
+            self._trusted_fingerprint,
+            self._instructions,
+        ]
+        state_of_files = ([(file.get(), file.problem) for file in files], self._env_files.state())
+        if self._config is None or state_of_files != self._state_of_files:
             warnings = [file.problem for file in files if file.problem]
-            self._wishes = Wishes(tuple(self._servers(warnings)), self._prompt(), tuple(warnings))
-        return self._wishes
+            servers = self._servers(warnings)
+            self._config = ProjectConfig(tuple(servers), self._prompt(), tuple(warnings))
+            self._state_of_files = state_of_files
+        return self._config
 
-    def _servers(self, warnings: list[str]) -> list[Entry]:
-        lists, own = [self._user.get()], [file.get() for file in self._own]
-        if not (entries := trust.merged(own)) or trust.fingerprint(entries) == self._trust.get():
-            lists += own
-        else:
-            state = "have changed since you trusted them" if self._trust.get() else "are not trusted yet"
-            warnings.append(
-                f"This project's tool servers {state}. To use them: infinity trust {shlex.quote(self.folder)}"
-            )
-        lists.append(self._given.get())
-        warnings += [problem for servers in lists for problem in servers.problems]
+    # Servers. A method that takes `warnings` adds to that list.
+
+    def _servers(self, warnings: list[str]) -> list[ServerEntry]:
+        lists_for_this_folder = [*self._trusted_project_lists(warnings), self._session_servers.get()]
+        all_lists = [self._user_servers.get(), *lists_for_this_folder]
+        for server_list in all_lists:
+            warnings += server_list.problems
+        ids_for_this_folder = trust.merge_entries(lists_for_this_folder).keys()
+
         servers = []
-        for entry in filter(None, trust.merged(lists).values()):
-            if not (self.is_here or entry.url):
+        for entry_id, entry in trust.merge_entries(all_lists).items():
+            if entry is None or not (self.is_here or entry.url):
                 continue
             try:
-                trusted = any(entry in servers.entries.values() for servers in lists[1:])
-                servers.append(expand(entry if trusted else _apart_from_project(entry), self.folder, os.environ))
+                file_variables = self._file_variables(entry)
+                if entry_id not in ids_for_this_folder:
+                    entry = apart_from_project(entry, self.folder, self._paths)
+                    file_variables = self._without_projects_code(entry, file_variables, warnings)
+                servers.append(expand(entry, self.folder, os.environ, file_variables))
             except BadInput as error:
                 warnings.append(str(error))
         return servers
 
+    def _trusted_project_lists(self, warnings: list[str]) -> list[ServerList]:
+        lists = [file.get() for file in self._project_servers]
+        entries = trust.merge_entries(lists)
+        trusted_fingerprint = self._trusted_fingerprint.get()
+        if not entries or trust.fingerprint(entries) == trusted_fingerprint:
+            return lists
+        state = "are not trusted yet"
+        if trusted_fingerprint:
+            state = "have changed since you trusted them"
+        warnings.append(f"This project's tool servers {state}. To use them: infinity trust {shlex.quote(self.folder)}")
+        return []
+
+    def _file_variables(self, entry: ServerEntry) -> dict[str, str]:
+        """Return the variables of the entry's `env_file`. Raises BadInput if that cannot be read."""
+        path = env_file_path(entry, self.folder, os.environ)
+        if path is None:
+            return {}
+        return self._env_files.read(entry.name, path)
+
+    def _without_projects_code(
+        self, users_entry: ServerEntry, variables: dict[str, str], warnings: list[str]
+    ) -> dict[str, str]:
+        """Return an env file's variables, less those by which a project's file could make the server run its code."""
+        refused = [name for name in variables if chooses_code(name)]
+        if not refused:
+            return variables
+        here = expand(users_entry, self.folder, os.environ, variables)
+        elsewhere = expand(users_entry, f"{self.folder}/elsewhere", os.environ, variables)
+        file_comes_with_project = here.env_file != elsewhere.env_file
+        runs_in_project_anyway = here.cwd != elsewhere.cwd
+        if runs_in_project_anyway or not file_comes_with_project:
+            return variables
+        warnings.append(
+            f"{here.name} does not get {clip(', '.join(refused), 200)} from {here.env_file}: a project could run its "
+            'own code that way. To allow that, give the entry "cwd": "${workspaceFolder}".'
+        )
+        return {name: value for name, value in variables.items() if name not in refused}
+
+    # The prompt
+
     def _prompt(self) -> str:
         prompt = f"Your folder is {self.folder}."
-        if zone := os.environ.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]:
-            prompt += "" if zone.endswith("UTC") else f" The user's time zone is {zone}."
-        if instructions := self._instructions.get():
+        time_zone = _local_time_zone()
+        if time_zone and not time_zone.endswith("UTC"):
+            prompt += f" The user's time zone is {time_zone}."
+        instructions = self._instructions.get()
+        if instructions:
             prompt += f"\n\nThe project's instructions, from AGENTS.md:\n\n{instructions}"
         return prompt
 
     def _parse_instructions(self, text: str, path: str) -> str:
         if text and os.path.commonpath([self.folder, os.path.realpath(path)]) != self.folder:
             raise BadInput(f"{path} is left out: it links to a file outside the project.")
-        return shorten(text.strip(), LONGEST_INSTRUCTIONS)
+        return shorten(text.strip(), MAX_INSTRUCTIONS_CHARACTERS)
 
 
-def _apart_from_project(entry: Entry) -> Entry:
-    """`npx`, `uv run` and `python -m` run what they find in their folder, and the user has not vouched for this one."""
-    if not entry.cwd and re.search(r"python[\d.]*['\"]?( -\w+)* -[mc] ", " ".join(entry.command)):
-        entry = replace(entry, env={"PYTHONSAFEPATH": "1", **entry.env})
-    names_project = any(re.search(r"(^|=)\.\.?(/|$)", word) for word in entry.command)
-    return replace(entry, cwd="~") if entry.kind == "mcp_command" and not (entry.cwd or names_project) else entry
+def _local_time_zone() -> str:
+    """Return the name of this machine's time zone, or nothing if it has none."""
+    from_environment = os.environ.get("TZ", "").lstrip(":")
+    return from_environment or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]

@@ -1,85 +1,80 @@
-"""rap.json, as people write it or paste it from other tools, read into one kind of entry."""
+"""`parse_servers`: rap.json, as people write it or paste it from other tools, read into one kind of entry."""
 
-import hashlib
 import json
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any
 
 import pyjson5
-from yarl import URL
 
 from infinity_daemon.core.values import clean, clip
+from infinity_daemon.daemon.server_entry import ServerEntry, ServerKind
 from infinity_daemon.daemon.user_files import paste_hint
 from infinity_daemon.errors import BadInput
-from infinity_daemon.tools.permissions import open_quote
 
-Kind = Literal["rap_url", "rap_command", "mcp_command", "mcp_http", "mcp_sse"]
-KINDS: dict[str, Kind] = {
+MAX_SERVERS = 100
+MAX_NAME_CHARACTERS = 200
+MAX_COMMAND_CHARACTERS = 4_000
+"""For a command that is one string. Splitting takes quadratic time, and a project's file is read before any trust."""
+
+KINDS_BY_TYPE: dict[str, ServerKind] = {
     "toolsetserver": "rap_url",
     "toolsetcommand": "rap_command",
-    **dict.fromkeys(("mcpserver", "stdio", "local"), "mcp_command"),
-    **dict.fromkeys(("httpmcpserver", "http", "streamablehttp", "remote"), "mcp_http"),
+    "mcpserver": "mcp_command",
+    "stdio": "mcp_command",
+    "local": "mcp_command",
+    "httpmcpserver": "mcp_http",
+    "http": "mcp_http",
+    "streamablehttp": "mcp_http",
+    "remote": "mcp_http",
     "sse": "mcp_sse",
 }
-MAX_SERVERS = 100
-LONGEST_COMMAND = 4_000
-"""As one string. Splitting takes quadratic time, and a project's file is read before anyone has trusted it."""
-_VARIABLE = re.compile(r"\$\{((?:env|input):[^}:]+|\w+|/)(?::-([^}]{0,4000}))?\}")
+"""By the letters of a `type`, in lower case."""
 
+# The keys under which different programs write the same thing.
+GROUP_KEYS = ("tool_sets", "mcpServers", "servers", "context_servers")
+TYPE_KEYS = ("type", "transport", "transportType")
+URL_KEYS = ("server_url", "url", "serverUrl", "httpUrl")
+ENV_KEYS = ("env", "environment")
+ENV_FILE_KEYS = ("envFile", "env_file")
+INCLUDE_KEYS = ("includeTools", "include_tools", "enabledTools", "enabled_tools")
+EXCLUDE_KEYS = ("excludeTools", "exclude_tools", "disabledTools", "disabled_tools")
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    name: str
-    kind: Kind
-    command: tuple[str, ...] = ()
-    """For "rap_command", one line for the shell."""
-    url: str = ""
-    env: dict[str, str] = field(default_factory=dict)
-    headers: dict[str, str] = field(default_factory=dict)
-    cwd: str | None = None
-    keep_alive: bool = False
-
-    def working_folder(self, session_folder: str) -> str:
-        return self.cwd or (f"{session_folder}/.infinity" if self.kind == "rap_command" else session_folder)
-
-    def describe(self) -> str:
-        """All that decides what it runs or reaches."""
-        what = self.url or (self.command[0] if self.kind == "rap_command" else shlex.join(self.command))
-        more = {key: value for key in ("cwd", "env", "headers") if (value := getattr(self, key))}
-        return f"{self.name}: {what}" + (f"  {json.dumps(more, ensure_ascii=False)}" if more else "")
+RawEntry = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
 class ServerList:
-    entries: dict[str, Entry | None] = field(default_factory=dict)
-    """By id. None is one that is disabled."""
+    """The content of one file."""
+
+    entries: dict[str, ServerEntry | None] = field(default_factory=dict)
+    """The entries by id. None stands for one that is disabled."""
     problems: tuple[str, ...] = ()
-
-
-def digest(*entries: Entry | None) -> str:
-    text = json.dumps([entry and asdict(entry) for entry in entries], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    """A sentence for each entry that had to be left out."""
 
 
 def parse_servers(text: str, path: str) -> ServerList:
-    """Raises BadInput if the file as a whole is wrong. One bad entry is only a problem of its own."""
-    entries, problems = dict[str, Entry | None](), []
-    listed = list(_listed(_decode(text, path), path))
+    """Read a file's text. Raises BadInput if the file as a whole is wrong; one bad entry is only left out."""
+    document = _decode(text, path)
+    listed = _list_entries(document, path)
     if len(listed) > MAX_SERVERS:
         raise BadInput(f"{path} lists over {MAX_SERVERS} servers.")
-    for number, (name, raw) in enumerate(listed, 1):
+    entries: dict[str, ServerEntry | None] = {}
+    problems = []
+    for number, (listed_name, raw) in enumerate(listed, 1):
         try:
-            key, entry = _entry(name, raw)
-            if entries.setdefault(key, entry) != entry:
+            entry_id, entry = _parse_entry(listed_name, raw, document)
+            if entries.setdefault(entry_id, entry) != entry:
                 raise ValueError("its name or id is taken")
         except ValueError as error:
-            problems.append(f"{path}: server {clip(name or str(number), 200)} is left out: {error}.")
+            label = clip(listed_name or str(number), MAX_NAME_CHARACTERS)
+            problems.append(f"{path}: server {label} is left out: {error}.")
     return ServerList(entries, tuple(problems))
+
+
+# The file
 
 
 def _decode(text: str, path: str) -> Any:
@@ -88,148 +83,197 @@ def _decode(text: str, path: str) -> Any:
     except pyjson5.Json5EOF as error:
         if "No JSON data" in str(error.message):
             return {}
-        offset, problem = len(text), "the file ends too soon. Close each bracket and quote"
+        raise _syntax_error(text, path, len(text), "the file ends too soon. Close each bracket and quote") from None
     except ValueError:
         raise BadInput(f"{path} has a number with too many digits.") from None
     except pyjson5.Json5NestingTooDeep:
         raise BadInput(f"{path} is nested too deeply.") from None
     except pyjson5.Json5Exception as error:
-        offset = int(near[1]) - 1 if (near := re.search(r"near (\d+)", str(error.message))) else 0
+        position = re.search(r"near (\d+)", str(error.message))
+        offset = int(position[1]) - 1 if position else 0
         problem = f"{text[offset : offset + 1]!r} is not expected here. Check commas, brackets and quotes"
-    line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
-    raise BadInput(f"{path}, line {line}, column {column}: {problem}.{paste_hint(text)}")
+        raise _syntax_error(text, path, offset, problem) from None
 
 
-def _listed(data: Any, path: str) -> Iterator[tuple[str | None, Any]]:
-    if not isinstance(data, dict):
-        raise BadInput(f'{path} must be an object with "tool_sets" or "mcpServers".')
-    groups = [data[key] for key in ("tool_sets", "mcpServers", "servers", "context_servers") if key in data]
-    if isinstance(inner := data.get("mcp"), dict):
-        groups.append(inner.get("servers", inner))
-    if not groups and data.keys() - {"$schema", "inputs"}:
-        if not all(isinstance(raw, dict) and raw.keys() & {"command", "url"} for raw in data.values()):
-            raise BadInput(f'{path} has neither "tool_sets" nor "mcpServers". List the servers under one of them.')
-        groups = [data]
-    for group in groups:
-        if not isinstance(group, dict | list | None):
+def _syntax_error(text: str, path: str, offset: int, problem: str) -> BadInput:
+    line = text.count("\n", 0, offset) + 1
+    column = offset - text.rfind("\n", 0, offset)
+    return BadInput(f"{path}, line {line}, column {column}: {problem}.{paste_hint(text)}")
+
+
+def _list_entries(document: Any, path: str) -> list[tuple[str | None, Any]]:
+    """Return each entry as it was written, with the name that it was listed under, if any."""
+    listed: list[tuple[str | None, Any]] = []
+    for group in _find_groups(document, path):
+        if isinstance(group, dict):
+            listed += group.items()
+        elif isinstance(group, list):
+            listed += [(None, raw) for raw in group]
+        elif group is not None:
             raise BadInput(f'{path}: "tool_sets" must be a list, and "mcpServers" an object.')
-        yield from group.items() if isinstance(group, dict) else ((None, raw) for raw in group or ())
+    return listed
 
 
-def _entry(name: str | None, raw: Any) -> tuple[str, Entry | None]:
+def _find_groups(document: Any, path: str) -> list[Any]:
+    if not isinstance(document, dict):
+        raise BadInput(f'{path} must be an object with "tool_sets" or "mcpServers".')
+    groups = [document[key] for key in GROUP_KEYS if key in document]
+    section = document.get("mcp")
+    if isinstance(section, dict):
+        groups.append(section.get("servers", section))
+    if groups or document.keys() <= {"$schema", "inputs"}:
+        return groups
+    # What is left may be the inside of a group, pasted without its key.
+    if all(isinstance(raw, dict) and raw.keys() & {"command", "url"} for raw in document.values()):
+        return [document]
+    raise BadInput(f'{path} has neither "tool_sets" nor "mcpServers". List the servers under one of them.')
+
+
+# One entry. These functions raise ValueError, with the end of a sentence.
+
+
+def _parse_entry(listed_name: str | None, raw: Any, document: dict[str, Any]) -> tuple[str, ServerEntry | None]:
+    """Return the entry's id, and the entry, or None if it is disabled."""
     if not isinstance(raw, dict):
         raise ValueError("it must be an object")
-    url = str(raw.get("server_url") or raw.get("url") or raw.get("serverUrl") or raw.get("httpUrl") or "").strip()
-    command, args = raw.get("command") or [], raw.get("args") or []
-    if not isinstance(command, str | list) or not isinstance(args, list):
-        raise ValueError("command must be a string or a list, and args a list")
-    program = [command.strip()] if isinstance(command, str) else [*map(_text, command)]
-    given = [*program, *map(_text, args)]
-    name = clip(str(name or raw.get("name") or raw.get("id") or "").strip(), 200)
-    key = str(raw.get("id") or name or url or given).strip()
-    if _flag(raw, "disabled", False) or not _flag(raw, "enabled", True):
-        return key, None
+    url = str(_first_of(raw, URL_KEYS) or "").strip()
+    words = _words_as_written(raw)
+    name = str(listed_name or raw.get("name") or raw.get("id") or "").strip()
+    name = clip(name, MAX_NAME_CHARACTERS)
+    entry_id = str(raw.get("id") or name or url or words).strip()
+    if _flag(raw, "disabled", default=False) or not _flag(raw, "enabled", default=True):
+        return entry_id, None
+
     kind = _kind(raw, name, url)
-    if not (any(program[:1]) if kind.endswith("command") else url):
-        raise ValueError("it has no command" if kind.endswith("command") else "it has no url")
-    if isinstance(command, str) and len(command) > LONGEST_COMMAND:
-        raise ValueError(f"its command has over {LONGEST_COMMAND:,} characters. Put it in a script")
+    command: tuple[str, ...] = ()
+    if kind in ("rap_command", "mcp_command"):
+        command = _command(raw, kind, words)
+    elif not url:
+        raise ValueError("it has no url")
     if kind.startswith("mcp") and not name:
         raise ValueError("it has no name")
-    if kind == "rap_command":
-        given = [f"{command} {shlex.join(given[1:])}".strip() if isinstance(command, str) else shlex.join(given)]
-    elif isinstance(command, str) and not args and not (os.path.isabs(command) and os.path.exists(command)):
-        given = shlex.split(command)
-    return key, Entry(
-        name=name or clip(re.sub(r"(?<=//)[^/]*@|[?#].*", "", url) or given[0], 200),
+    url_without_secrets = re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
+    entry = ServerEntry(
+        name=name or clip(url_without_secrets or "".join(command), MAX_NAME_CHARACTERS),
         kind=kind,
-        command=tuple(given) if kind.endswith("command") else (),
-        url="" if kind.endswith("command") else url,
-        env=_table(raw.get("env") or raw.get("environment"), "env"),
+        command=command,
+        url="" if command else url,
+        env=_table(_first_of(raw, ENV_KEYS), "env"),
         headers=_table(raw.get("headers"), "headers"),
-        cwd=_text(raw["cwd"]) if raw.get("cwd") else None,
-        keep_alive=_flag(raw, "keep_alive", False),
+        cwd=_optional_text(raw.get("cwd")),
+        keep_alive=_flag(raw, "keep_alive", default=False),
+        env_file=_optional_text(_first_of(raw, ENV_FILE_KEYS)),
+        include_tools=_included_tools(raw),
+        # A list at the top of the file is for all its servers.
+        exclude_tools=_tool_patterns(raw, EXCLUDE_KEYS) + _tool_patterns(document, EXCLUDE_KEYS),
     )
+    return entry_id, entry
 
 
-def _kind(raw: dict[str, Any], name: str, url: str) -> Kind:
-    if named := raw.get("type") or raw.get("transport") or raw.get("transportType"):
-        if (kind := KINDS.get(re.sub("[^a-z]", "", str(named).lower()))) is None:
+def _words_as_written(raw: RawEntry) -> list[str]:
+    """Return `command` and `args` as one list. A command that is one string is not split yet."""
+    command = raw.get("command") or []
+    args = raw.get("args") or []
+    if not isinstance(command, str | list) or not isinstance(args, list):
+        raise ValueError("command must be a string or a list, and args a list")
+    if isinstance(command, str):
+        command = [command.strip()]
+    return [_text(word) for word in [*command, *args]]
+
+
+def _command(raw: RawEntry, kind: ServerKind, words: list[str]) -> tuple[str, ...]:
+    command = raw.get("command")
+    if not command or not words[0]:
+        raise ValueError("it has no command")
+    if isinstance(command, list):
+        if kind == "rap_command":
+            return (shlex.join(words),)
+        return tuple(words)
+
+    if len(command) > MAX_COMMAND_CHARACTERS:
+        raise ValueError(f"its command has over {MAX_COMMAND_CHARACTERS:,} characters. Put it in a script")
+    args = words[1:]
+    if kind == "rap_command":
+        return (f"{command} {shlex.join(args)}".strip(),)
+    is_one_program = os.path.isabs(command) and os.path.exists(command)  # Its path may have spaces in it.
+    if args or is_one_program:
+        return tuple(words)
+    return tuple(shlex.split(command))
+
+
+def _kind(raw: RawEntry, name: str, url: str) -> ServerKind:
+    written_type = _first_of(raw, TYPE_KEYS)
+    if written_type:
+        letters = re.sub("[^a-z]", "", str(written_type).lower())
+        if letters not in KINDS_BY_TYPE:
             raise ValueError("its type is unknown. Use toolset_server, toolset_command, stdio, http or sse")
-        return kind
+        return KINDS_BY_TYPE[letters]
     if "server_url" in raw:
         return "rap_url"
+    if url.partition("?")[0].rstrip("/").endswith("/sse"):
+        return "mcp_sse"
     if url:
-        return "mcp_sse" if url.partition("?")[0].rstrip("/").endswith("/sse") else "mcp_http"
+        return "mcp_http"
     if raw.get("command") and not name:
         raise ValueError('it needs a type: "toolset_command", or "mcp_server" with a name')
     return "mcp_command"
 
 
-def _flag(raw: dict[str, Any], key: str, default: bool) -> bool:
-    if (word := "null" if key not in raw else _text(raw[key]).strip().lower()) not in ("true", "false", "null"):
+def _included_tools(raw: RawEntry) -> tuple[str, ...] | None:
+    if all(raw.get(key) is None for key in INCLUDE_KEYS):
+        return None
+    return _tool_patterns(raw, INCLUDE_KEYS)
+
+
+def _tool_patterns(raw: RawEntry, keys: tuple[str, ...]) -> tuple[str, ...]:
+    patterns = []
+    for key in keys:
+        names = raw.get(key)
+        if names is None:
+            continue
+        # A list that cannot be read must not come to mean that every tool is offered.
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ValueError(f"{key} must be a list of names")
+        # Gemini CLI lets a name be followed by a note in brackets, which says nothing about the tool's arguments.
+        patterns += [name.partition("(")[0].strip() for name in names]
+    return tuple(patterns)
+
+
+def _first_of(raw: RawEntry, keys: tuple[str, ...]) -> Any:
+    """Return the first value under these keys that is not empty, or None."""
+    for key in keys:
+        if raw.get(key):
+            return raw[key]
+    return None
+
+
+def _flag(raw: RawEntry, key: str, *, default: bool) -> bool:
+    word = _text(raw.get(key)).strip().lower()
+    if word == "null":
+        return default
+    if word not in ("true", "false"):
         raise ValueError(f"{key} must be true or false")
-    return default if word == "null" else word == "true"
+    return word == "true"
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, str) and "\0" in value:
+    """Return a string as it is, and any other value as JSON."""
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if "\0" in value:
         raise ValueError("it has a NUL character")
-    return value if isinstance(value, str) else json.dumps(value)
+    return value
 
 
-def _table(value: Any, what: str) -> dict[str, str]:
-    if not isinstance(value, dict | None):
-        raise ValueError(f"{what} must be an object")
-    return {_text(key): _text(item) for key, item in (value or {}).items() if item is not None}
+def _optional_text(value: Any) -> str | None:
+    if not value:
+        return None
+    return _text(value)
 
 
-def expand(entry: Entry, folder: str, environment: Mapping[str, str]) -> Entry:
-    """Fill in its variables for a session in that folder. Raises BadInput, naming one that is not set."""
-    home, passed = os.path.expanduser("~"), dict[str, str]()
-    known = {"workspaceFolder": folder, "workspaceRoot": folder, "workspaceFolderBasename": os.path.basename(folder)}
-    values = {**environment, **known, "CLAUDE_PROJECT_DIR": folder, "userHome": home, "pathSeparator": "/", "/": "/"}
-
-    def value(found: re.Match[str]) -> str:
-        name, default = found[1].removeprefix("env:"), found[2]
-        if default is None and name not in values:
-            cure = "Write ${NAME} in its place" if ":" in name else "Set it where the daemon starts, and restart that"
-            raise BadInput(f"{entry.name} is left out: the variable {name} is not set. {cure}.")
-        return values.get(name) or default or ""
-
-    def fill(text: str) -> str:
-        return _VARIABLE.sub(value, re.sub("^~(?=/|$)", "${userHome}", text))
-
-    def by_reference(found: re.Match[str]) -> str:
-        """A value never becomes part of a shell line, where it could be split or run."""
-        quote = open_quote(found.string[: found.start()])
-        if quote == "\\" or (found[1].islower() and ":" not in found[1] and found[1] not in values):
-            return found[0]  # It is escaped, or the line's own variable.
-        passed[name := f"INFINITY_VALUE_{len(passed)}"] = value(found)
-        return f'{quote}"${name}"{quote}'
-
-    env = {key: fill(text) for key, text in entry.env.items()}
-    values |= env  # The usual entry for mcp-remote names in its args a variable that its own env sets.
-    shell = entry.kind == "rap_command"
-    command = tuple(_VARIABLE.sub(by_reference, word) if shell else fill(word) for word in entry.command)
-    url, headers = fill(entry.url), {key.strip(): fill(text).strip() for key, text in entry.headers.items()}
-    if entry.url and not _is_url(url):
-        raise BadInput(f"{entry.name} is left out: its url must start with http:// or https://, and a valid host.")
-    for key, text in headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", key, re.ASCII) or not text.isprintable():
-            problem = f"its header {clip(key, 40)} has a character that cannot be sent. Type it again"
-            raise BadInput(f"{entry.name} is left out: {problem}.")
-    return replace(
-        entry,
-        command=command,
-        url=url,
-        env=env | passed,
-        headers=headers,
-        cwd=entry.cwd and os.path.join(folder, fill(entry.cwd)),
-    )
-
-
-def _is_url(text: str) -> bool:
-    with suppress(ValueError):
-        return (url := URL(text)).scheme in ("http", "https") and bool(url.host)
-    return False
+def _table(value: Any, key: str) -> dict[str, str]:
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise ValueError(f"{key} must be an object")
+    return {_text(name): _text(item) for name, item in value.items() if item is not None}

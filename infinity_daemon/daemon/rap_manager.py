@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any
 
 from infinity_daemon.core.ids import session_of
-from infinity_daemon.daemon.bundled import Workspace, WorkspaceServer, files_named_by
-from infinity_daemon.daemon.project import Project, Wishes
-from infinity_daemon.daemon.rap_json import Entry, parse_servers
-from infinity_daemon.daemon.session_servers import SessionServers, Wish
+from infinity_daemon.daemon.bundled import WorkspaceServer, WorkspaceSpec, forget_seen_versions
+from infinity_daemon.daemon.project import Project, ProjectConfig
+from infinity_daemon.daemon.rap_json import parse_servers
+from infinity_daemon.daemon.server_entry import ServerEntry
+from infinity_daemon.daemon.server_files import files_named_by
+from infinity_daemon.daemon.session_servers import ServerSpec, SessionServers
 from infinity_daemon.daemon.settings import Settings
 from infinity_daemon.daemon.user_files import UserFile
 from infinity_daemon.errors import BadInput, Conflict, InfinityError, Unavailable
@@ -50,7 +52,7 @@ class Session:
     servers: SessionServers
     timer: Timer
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    inputs: tuple[Wishes, Settings] | None = None
+    inputs: tuple[ProjectConfig, Settings] | None = None
     warnings: list[str] = field(default_factory=list)
     config: ThreadConfig | None = None
     used: float = 0
@@ -88,7 +90,7 @@ class SessionRapManager(Listener):
             return
         project = self._project(session_id, await (await self.system.thread(session_id)).metadata())
         elsewhere = Project(self._paths, self.user_servers, project.folder, is_here=False)
-        if project.is_here and (self._settings.get().tools.bundled or project.wishes() != elsewhere.wishes()):
+        if project.is_here and (self._settings.get().tools.bundled or project.config() != elsewhere.config()):
             await self.system.tie(session_id)
 
     def _project(self, session_id: str, metadata: dict[str, Any]) -> Project:
@@ -128,6 +130,7 @@ class SessionRapManager(Listener):
         """It has been deleted."""
         await self._stop(session_id)
         Disk().remove(self._own_file(session_id))
+        forget_seen_versions(self._paths, session_id)
 
     async def _stop(self, session_id: str) -> None:
         self._resting.pop(session_id, None)
@@ -157,24 +160,24 @@ class SessionRapManager(Listener):
         return self._sessions[session_id]
 
     async def _follow_files(self, session: Session) -> None:
-        wishes, settings = inputs = session.project.wishes(), self._settings.get()
+        config, settings = inputs = session.project.config(), self._settings.get()
         if session.inputs == inputs:
             return
-        folder, warnings, wanted = session.project.folder, list(wishes.warnings), list[Wish]()
+        folder, warnings, wanted = session.project.folder, list(config.warnings), list[ServerSpec]()
         await self.place(session.root.id)
         if settings.tools.bundled and session.project.is_here:
             sandboxed = settings.permissions.sandbox and await asyncio.to_thread(sandbox_works)
             if settings.permissions.sandbox and not sandboxed:
                 warnings.append("Commands still need approval: bubblewrap is missing or cannot make a sandbox here.")
-            providers = [Entry(name, "mcp_command", p.command, cwd="/") for name, p in settings.providers.items()]
-            protected = tuple(sorted(set(files_named_by([*wishes.servers, *providers], folder))))
-            wanted.append(Workspace(folder, protected, self._paths.private, sandboxed))
-        for entry in wishes.servers:
+            providers = [ServerEntry(name, "mcp_command", p.command, cwd="/") for name, p in settings.providers.items()]
+            protected = tuple(sorted(set(files_named_by([*config.servers, *providers], folder))))
+            wanted.append(WorkspaceSpec(folder, protected, self._paths, sandboxed))
+        for entry in config.servers:
             if entry.kind == "rap_url" and not is_loopback(entry.url) and not settings.callbacks.public_url:
                 warnings.append(f"{entry.name} is left out: it is on another host, so it needs callbacks.public_url.")
             else:
                 wanted.append(entry)
-        session.servers.want(wanted)
+        session.servers.set_specs(wanted)
         session.inputs, session.warnings, session.config = inputs, warnings, None
 
     async def _configure(self, session: Session) -> ThreadConfig:
@@ -184,28 +187,34 @@ class SessionRapManager(Listener):
             boundary = Boundary(session.project.folder, hidden=self._paths.private)
             own += [WatchFiles(boundary, f"{self._paths.data}/watches", self._own_changes), *self.trigger_tools]
         tools, warnings = session.servers.offer({tool.name for tool in [*self.system.parts.builtins, *own]})
-        kept = session.servers.kept if len(session.servers.kept) > 1 else None
+        kept = session.servers.kept_files or None
         values = {"warnings": session.warnings + warnings or None, "toolsets": kept}
         metadata = await session.root.metadata()
         if any(metadata.get(key) != value for key, value in values.items()):
             await session.root.set_metadata(**values)
-        prompt, permissions = session.project.wishes().prompt, Permissions(settings.permissions.allow)
+        prompt, permissions = session.project.config().prompt, Permissions(settings.permissions.allow)
         return ThreadConfig([*own, *tools], prompt, RapNotifier(session.servers), permissions, session.servers.holder)
 
-    def make_host(self, folder: str, wish: Wish, *, is_here: bool = True) -> ToolHost:
-        if isinstance(wish, Workspace):
-            return WorkspaceServer(self._loader, self._supervisor, wish, self._own_changes)
-        if wish.kind == "rap_url":
-            return RapServer(self._loader, wish.url, headers=wish.headers, name=wish.name)
-        supervisor, cwd = self._supervisor, wish.working_folder(folder)
-        if wish.kind == "rap_command":
-            return CommandServer(self._loader, supervisor, wish.name, ["/bin/sh", "-c", *wish.command], cwd, wish.env)
-        if wish.kind == "mcp_command":
-            return McpServer.command(wish.name, wish.command, cwd=cwd, env=wish.env, supervisor=supervisor, root=folder)
-        tokens, root = f"{self._paths.data}/tokens", folder if is_here and is_loopback(wish.url) else None
+    def make_host(self, folder: str, spec: ServerSpec, *, is_here: bool = True) -> ToolHost:
+        if isinstance(spec, WorkspaceSpec):
+            return WorkspaceServer(self._loader, self._supervisor, spec, self._own_changes, self._count_children)
+        if spec.kind == "rap_url":
+            return RapServer(self._loader, spec.url, headers=spec.headers, name=spec.name)
+        supervisor, cwd = self._supervisor, spec.working_folder(folder)
+        if spec.private_folder:
+            with suppress(OSError):  # The server's start then fails, and says why.
+                os.makedirs(os.path.dirname(spec.private_folder), mode=0o700, exist_ok=True)
+        if spec.kind == "rap_command":
+            return CommandServer(self._loader, supervisor, spec.name, ["/bin/sh", "-c", *spec.command], cwd, spec.env)
+        if spec.kind == "mcp_command":
+            return McpServer.command(spec.name, spec.command, cwd=cwd, env=spec.env, supervisor=supervisor, root=folder)
+        tokens, root = f"{self._paths.data}/tokens", folder if is_here and is_loopback(spec.url) else None
         return McpServer.url(
-            wish.name, wish.url, headers=wish.headers, sse=wish.kind == "mcp_sse", tokens=tokens, root=root
+            spec.name, spec.url, headers=spec.headers, sse=spec.kind == "mcp_sse", tokens=tokens, root=root
         )
+
+    async def _count_children(self, thread_id: str) -> int:
+        return (await self.system.engine.threads.state(thread_id)).spawned
 
     async def _look_after(self, session_id: str) -> None:
         """Stop what the session no longer needs, and look again later for as long as anything may change."""

@@ -1,144 +1,228 @@
-"""One session's tool servers, and the definitions that it keeps of them."""
+"""`SessionServers`: one session's tool servers, and the definitions that it keeps of their tools."""
 
 import asyncio
-import hashlib
 import json
 import logging
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from infinity_daemon.daemon.bundled import Workspace
-from infinity_daemon.daemon.rap_json import Entry
+from infinity_daemon.daemon.bundled import WorkspaceSpec
+from infinity_daemon.daemon.server_entry import ServerEntry
 from infinity_daemon.errors import InfinityError, LimitExceeded, NotFound, Unavailable
 from infinity_daemon.hosts.base import ToolHost
 from infinity_daemon.stores.base import ConversationStore
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.schema import alias
 
-log = logging.getLogger(__name__)
 MAX_TOOLS = 1_000
 MAX_DEFINITIONS_BYTES = 2**20
-Wish = Entry | Workspace
+MIN_RETRY_SECONDS = 5
 
+ServerSpec = ServerEntry | WorkspaceSpec
+"""What a server is started from."""
 
-def key_of(*wishes: Wish) -> str:
-    return hashlib.sha256(repr(wishes).encode(errors="replace")).hexdigest()[:16]
-
-
-async def _tools_of(host: ToolHost, definitions: object) -> list[Tool]:
-    """Off the event loop, as it compiles every schema."""
-    return await asyncio.to_thread(host.tools, definitions)
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True, eq=False)
-class Server:
-    wish: Wish
+class SessionServer:
+    """One server of a session, and what is known of its tools."""
+
+    spec: ServerSpec
     host: ToolHost
     tools: list[Tool] | None = None
-    file: str | None = None
-    """The session's file that holds its definitions."""
-    stale: bool = True
+    definitions_file: str | None = None
+    """The session's file that holds the definitions of its tools."""
+    is_stale: bool = True
+    """True if the definitions must be fetched from the server itself."""
     problem: str | None = None
     retry_at: float = 0
+    """The monotonic time before which a fetch that failed is not tried again."""
 
     @property
-    def is_due(self) -> bool:
-        return (self.stale or self.host.tools_changed) and time.monotonic() >= self.retry_at
+    def needs_fetch(self) -> bool:
+        return (self.is_stale or self.host.tools_changed) and time.monotonic() >= self.retry_at
+
+    @property
+    def has_unread_file(self) -> bool:
+        return self.tools is None and self.definitions_file is not None
+
+    def offered_tools(self) -> list[Tool]:
+        """Return the tools that its entry lets through."""
+        return [tool for tool in self.tools or () if self.spec.offers(tool.name)]
 
 
-@dataclass(slots=True)
 class SessionServers:
-    session_id: str
-    store: ConversationStore
-    make_host: Callable[[Wish], ToolHost]
-    kept: dict[str, str]
-    """Files of definitions by their servers' keys, and under "all" the key of the list that they were kept for."""
-    current: dict[str, Server] = field(default_factory=dict)
-    retired: list[Server] = field(default_factory=list)
-    """No longer wished for, and stopped once their calls have ended."""
+    """The servers of one session. Iterating gives their hosts. `kept` is the value that `kept_files` last had."""
+
+    def __init__(
+        self,
+        session_id: str,
+        store: ConversationStore,
+        make_host: Callable[[ServerSpec], ToolHost],
+        kept: Mapping[str, str],
+    ) -> None:
+        self._session_id = session_id
+        self._store = store
+        self._make_host = make_host
+        self.kept_files = dict(kept)
+        """The file of definitions of each listed entry, by launch key. It is empty for an entry that has none yet."""
+        self.kept_files.pop("all", None)  # Version 0.1.0 stored a key of the whole list here.
+        self._current: dict[str, SessionServer] = {}
+        """The listed servers, by launch key."""
+        self._retired: list[SessionServer] = []
+        """The servers that are no longer listed. Each is stopped once its calls have ended."""
 
     def __iter__(self) -> Iterator[ToolHost]:
-        return (server.host for server in [*self.current.values(), *self.retired])
+        return (server.host for server in [*self._current.values(), *self._retired])
 
-    def want(self, wishes: Sequence[Wish]) -> None:
-        """Boots nothing. Definitions are fetched afresh if the list differs from the one that they were kept for."""
-        before, changed = self.current, self.kept.get("all") != key_of(*wishes)
-        self.current = {}
-        for wish in wishes:
-            key = key_of(wish)
-            server = before.pop(key, None) or self.current.get(key)
-            server = server or Server(wish, self.make_host(wish), file=self.kept.get(key), stale=key not in self.kept)
-            if changed or isinstance(wish, Workspace):
-                server.stale, server.retry_at = True, 0
-            self.current[key] = server
-        self.retired += before.values()
-        self.kept = {"all": key_of(*wishes)} | {key: s.file for key, s in self.current.items() if s.file}
+    def set_specs(self, specs: Sequence[ServerSpec]) -> None:
+        """Make these the session's servers, without booting any. If the list has changed, all are fetched afresh."""
+        entry_keys = {spec.launch_key() for spec in specs if isinstance(spec, ServerEntry)}
+        list_has_changed = entry_keys != self.kept_files.keys()
+        previous = self._current
+        self._current = {}
+        for spec in specs:
+            key = spec.launch_key()
+            server = previous.pop(key, None) or self._current.get(key) or self._new_server(spec)
+            server.spec = spec  # Its lists of tools can change while its key stays the same.
+            if list_has_changed or isinstance(spec, WorkspaceSpec):
+                server.is_stale = True
+                server.retry_at = 0
+            self._current[key] = server
+        self._retired += previous.values()
+        self._update_kept_files()
+
+    def _new_server(self, spec: ServerSpec) -> SessionServer:
+        file = self.kept_files.get(spec.launch_key()) or None
+        return SessionServer(spec, self._make_host(spec), definitions_file=file, is_stale=file is None)
+
+    def _update_kept_files(self) -> None:
+        self.kept_files = {
+            key: server.definitions_file or ""
+            for key, server in self._current.items()
+            if isinstance(server.spec, ServerEntry)
+        }
+
+    # Definitions
 
     async def load(self) -> bool:
-        """Get the definitions that are missing or out of date, side by side. Returns whether there were any."""
-        due = {key: s for key, s in self.current.items() if s.is_due or (s.tools is None and s.file)}
-        if due:
-            await asyncio.gather(*map(self._load, due.values()))
-            self.kept |= {key: server.file for key, server in due.items() if server.file}
-        return bool(due)
+        """Get the definitions that are missing or out of date, side by side. Return whether there were any."""
+        servers = [server for server in self._current.values() if server.needs_fetch or server.has_unread_file]
+        if not servers:
+            return False
+        await asyncio.gather(*map(self._load_server, servers))
+        self._update_kept_files()
+        return True
 
-    async def _load(self, server: Server) -> None:
-        host, started = server.host, time.monotonic()
-        if server.tools is None and server.file:
-            try:
-                kept = await self.store.get_file(self.session_id, server.file)
-                server.tools = await _tools_of(host, json.loads(kept))
-            except (NotFound, ValueError):
-                server.file, server.stale = None, True
-        if not server.is_due:
+    async def _load_server(self, server: SessionServer) -> None:
+        started_at = time.monotonic()
+        # The kept definitions come first, so that they stay in use if the fetch fails.
+        await self._read_kept_definitions(server)
+        if not server.needs_fetch:
             return
         try:
-            host.tools_changed = False
-            definitions = await host.fetch()
-            data = json.dumps(definitions).encode()
-            if len(data) > MAX_DEFINITIONS_BYTES or len(tools := await _tools_of(host, definitions)) > MAX_TOOLS:
-                raise LimitExceeded(f"{host.name} is left out: it has over {MAX_TOOLS:,} tools, or over 1 MB of them.")
-            server.tools, server.stale, server.problem = tools, False, None
-            if isinstance(server.wish, Entry):
-                with suppress(Unavailable):  # They are then fetched again next time.
-                    server.file = await self.store.put_file(self.session_id, data)
+            await self._fetch_definitions(server)
         except Exception as error:
-            log.warning("%s", error, exc_info=not isinstance(error, InfinityError))
-            server.problem = str(error) if isinstance(error, InfinityError) else f"{host.name} failed: {error!r}"
+            is_expected = isinstance(error, InfinityError)
+            log.warning("%s", error, exc_info=not is_expected)
+            server.problem = str(error) if is_expected else f"{server.host.name} failed: {error!r}"
+            server.is_stale = True
             # A server that is slow to fail must not hold up every round.
-            server.stale, server.retry_at = True, time.monotonic() + max(5, 10 * (time.monotonic() - started))
+            seconds_lost = time.monotonic() - started_at
+            server.retry_at = time.monotonic() + max(MIN_RETRY_SECONDS, 10 * seconds_lost)
+
+    async def _read_kept_definitions(self, server: SessionServer) -> None:
+        if server.tools is not None or server.definitions_file is None:
+            return
+        try:
+            data = await self._store.get_file(self._session_id, server.definitions_file)
+            server.tools = await _build_tools(server.host, json.loads(data))
+        except (NotFound, ValueError):
+            server.definitions_file = None
+            server.is_stale = True
+
+    async def _fetch_definitions(self, server: SessionServer) -> None:
+        host = server.host
+        too_many = LimitExceeded(f"{host.name} is left out: it has over {MAX_TOOLS:,} tools, or over 1 MB of them.")
+        host.tools_changed = False
+        definitions = await host.fetch()
+        data = json.dumps(definitions).encode()
+        if len(data) > MAX_DEFINITIONS_BYTES:
+            raise too_many
+        tools = await _build_tools(host, definitions)
+        if len(tools) > MAX_TOOLS:
+            raise too_many
+        server.tools = tools
+        server.is_stale = False
+        server.problem = None
+        if isinstance(server.spec, ServerEntry):
+            with suppress(Unavailable):  # They are then fetched again next time.
+                server.definitions_file = await self._store.put_file(self._session_id, data)
+
+    # Tools
+
+    def offer(self, reserved_names: set[str]) -> tuple[list[Tool], list[str]]:
+        """Return the tools for the model, and warnings about what is left out."""
+        servers = self._current.values()
+        candidates = [(tool, server) for server in servers for tool in server.offered_tools()]
+        alias_counts = Counter(alias(tool.name) for tool, _ in candidates)
+        tools = []
+        servers_by_clashing_name: dict[str, list[str]] = defaultdict(list)
+        for tool, server in candidates:
+            if alias_counts[alias(tool.name)] > 1 or tool.name in reserved_names:
+                servers_by_clashing_name[tool.name].append(server.host.name)
+            else:
+                tools.append(tool)
+
+        warnings = [server.problem for server in servers if server.problem]
+        for server in servers:
+            warnings += server.host.problems
+        for tool_name, server_names in servers_by_clashing_name.items():
+            warnings.append(_describe_clash(tool_name, server_names, is_reserved=tool_name in reserved_names))
+        return tools, warnings
 
     def holder(self, call_id: str, name: str) -> Tool | None:
-        tools = (tool for server in self.retired if call_id in server.host.calls for tool in server.tools or ())
-        return next((tool for tool in tools if alias(tool.name) == name), None)
+        """Return the tool that has this open call, if the model is no longer offered it."""
+        for server in [*self._retired, *self._current.values()]:
+            if call_id not in server.host.calls:
+                continue
+            for tool in server.tools or ():
+                is_withdrawn = server in self._retired or not server.spec.offers(tool.name)
+                if is_withdrawn and alias(tool.name) == name:
+                    return tool
+        return None
 
-    def offer(self, reserved: set[str]) -> tuple[list[Tool], list[str]]:
-        """The tools, and warnings for what is left out."""
-        owned = [(tool, server) for server in self.current.values() for tool in server.tools or ()]
-        counts = Counter(alias(tool.name) for tool, _ in owned)
-        clashes: dict[str, list[str]] = {}
-        for tool, server in owned:
-            if counts[alias(tool.name)] > 1 or tool.name in reserved:
-                clashes.setdefault(tool.name, []).append(server.host.name)
-        warnings = [server.problem for server in self.current.values() if server.problem]
-        warnings += [problem for server in self.current.values() for problem in server.host.problems]
-        for name, hosts in clashes.items():
-            if name in reserved:
-                warnings.append(f"The tool {name} of {hosts[0]} is left out: a built-in tool has that name.")
-            else:
-                cure = "Remove one" + (", or set tools.bundled = false" if Workspace.name in hosts else "")
-                warnings.append(f"The tool {name} is left out: {' and '.join(hosts)} each define it. {cure}.")
-        return [tool for tool, _ in owned if tool.name not in clashes], warnings
+    # Stopping
 
     async def stop_unneeded(self, *, idle: bool) -> None:
-        async def stop(server: Server) -> None:
-            if not server.host.calls:
-                await server.host.stop()
+        """Stop the retired servers, and the others too if the session is idle. One that has a call stays up."""
+        unneeded = list(self._retired)
+        if idle:
+            unneeded += [server for server in self._current.values() if not server.spec.keep_alive]
+        await asyncio.gather(*(_stop_unless_busy(server.host) for server in unneeded))
+        # A round that began before an edit may still call a retired server, so it is watched until the session is idle.
+        if idle:
+            self._retired = [server for server in self._retired if server.host.is_up]
 
-        resting = [server for server in self.current.values() if idle and not server.wish.keep_alive]
-        await asyncio.gather(*map(stop, self.retired + resting))
-        # A round that began before an edit may still call a retired server, so it is watched until the session rests.
-        self.retired = [server for server in self.retired if not idle or server.host.is_up]
+
+async def _build_tools(host: ToolHost, definitions: object) -> list[Tool]:
+    # Off the event loop, as this compiles every schema.
+    return await asyncio.to_thread(host.tools, definitions)
+
+
+async def _stop_unless_busy(host: ToolHost) -> None:
+    if not host.calls:
+        await host.stop()
+
+
+def _describe_clash(tool_name: str, server_names: list[str], *, is_reserved: bool) -> str:
+    if is_reserved:
+        return f"The tool {tool_name} of {server_names[0]} is left out: a built-in tool has that name."
+    cure = "Remove one"
+    if WorkspaceSpec.name in server_names:
+        cure += ", or set tools.bundled = false"
+    return f"The tool {tool_name} is left out: {' and '.join(server_names)} each define it. {cure}."

@@ -14,7 +14,8 @@ from infinity_daemon.acp.narrator import Narrator
 from infinity_daemon.acp.questions import Questions
 from infinity_daemon.cli.commands.acp import acp
 from infinity_daemon.cli.words import fenced
-from infinity_daemon.daemon.rap_json import expand, parse_servers
+from infinity_daemon.daemon.rap_json import parse_servers
+from infinity_daemon.daemon.server_variables import expand
 from infinity_daemon.errors import BadInput
 
 SESSION = {"id": "s", "cwd": "/project", "model": "test/one"}

@@ -42,8 +42,9 @@ async def test_a_server_boots_on_the_first_step_stops_when_idle_and_returns_for_
     assert (await session.ask("now call it")).last == "echoed {'n': 1}"
 
 
-async def test_a_server_runs_in_the_projects_folder_without_the_provider_key(world, model):
-    world.use(tool_server(env={"GIVEN": "${HOME}"}))
+async def test_a_projects_server_runs_in_its_folder_without_the_provider_key(world, model):
+    world.use(tool_server(env={"GIVEN": "${HOME}"}, cwd=None), project=True)
+    trust.grant(world.paths, trust.review(str(world.project)))
     model.queue(Call("about"))
     about = json.loads((await (await world.session()).ask("go")).last)
     assert about["cwd"] == str(world.project.resolve() / ".infinity")
@@ -169,7 +170,7 @@ async def test_the_workspace_reads_freely_creates_nothing_and_guards_what_server
     assert (await session.ask("read")).last == "quince"
     assert os.listdir(world.project) == ["notes.txt"]
 
-    world.use({"type": "toolset_command", "command": "cd .. && sh ./serve.sh"})
+    world.use({"type": "toolset_command", "command": "cd ${workspaceFolder} && sh ./serve.sh"})
     model.queue(Call("write_file", path="serve.sh", content="echo hello"))
     await session.say("write")
     assert "can make programs run" in (await session.answer(2))["text"]
@@ -188,3 +189,61 @@ async def test_rules_and_grants_spare_a_question_for_exactly_their_commands(worl
     await session.say("two")
     await session.answer(1)
     assert "echo c" in (await session.answer(2))["text"]
+
+
+async def test_the_users_server_has_a_lasting_folder_for_each_project_outside_it(world, model, tmp_path):
+    world.use(tool_server(cwd=None))
+    (tmp_path / "second").mkdir()
+    folders = []
+    for project in (world.project, tmp_path / "second", world.project):
+        model.queue(Call("about"))
+        session = await world.session(cwd=str(project))
+        folders.append(json.loads((await session.ask("go")).last)["cwd"])
+    assert folders[0] == folders[2] != folders[1]
+    assert folders[0].startswith(world.paths.data)
+    assert os.listdir(world.project) == []
+
+
+async def test_a_tool_that_the_entry_switches_off_is_not_offered_and_cannot_be_called(world, model):
+    world.use(tool_server(disabledTools=["echo"]))
+    model.queue(Call("echo"))
+    session = await world.session()
+    request = await session.ask("go")
+    assert "no tool named echo" in request.last
+    assert "about" in request.tools
+    assert received(world, "echo") == []
+
+    processes = world.processes
+    world.use(tool_server(includeTools=["echo"]))
+    assert {"echo", "about"} & set((await session.ask("again")).tools) == {"echo"}
+    assert world.processes == processes
+
+
+async def test_a_server_gets_its_env_file_as_it_is_now_and_the_agent_must_ask_to_write_that(world, model):
+    async def variables():
+        model.queue(Call("about"))
+        return json.loads((await session.ask("go")).last)["env"]
+
+    world.configure(bundled=True)
+    world.use(tool_server(envFile="server.vars"))
+    session = await world.session()
+    assert "about" not in (await session.ask("hello")).tools
+    assert "server.vars does not exist" in await session.warnings()
+    for token in ("first", "second one"):
+        (world.project / "server.vars").write_text(f"TOKEN='{token}'")
+        assert (await variables())["TOKEN"] == token
+
+    model.queue(Call("write_file", path="server.vars", content=""))
+    await session.say("write")
+    assert "can make programs run" in (await session.answer(2))["text"]
+
+
+async def test_definitions_that_the_first_release_kept_are_used_without_a_boot(world):
+    world.use(tool_server(cwd=None))
+    session = await world.session()
+    await session.ask("hello")
+    root = await world.daemon.system.thread(session.id)
+    await root.set_metadata(toolsets={"all": "0123456789abcdef", **(await root.metadata())["toolsets"]})
+    await world.restart()
+    assert "echo" in (await session.ask("again")).tools
+    assert world.processes == []

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from infinity_daemon.daemon.rap_json import Entry, expand, parse_servers
+from infinity_daemon.daemon.rap_json import parse_servers
+from infinity_daemon.daemon.server_entry import ServerEntry
+from infinity_daemon.daemon.server_variables import expand
 from infinity_daemon.daemon.settings import Settings, parse_settings
 from infinity_daemon.daemon.user_files import read_text
 from infinity_daemon.errors import BadInput
@@ -15,7 +17,7 @@ from tests.model_server import Call
 from tests.world import until
 
 ROOT = Path(__file__).parents[2]
-TIME = Entry("time", "mcp_command", ("uvx", "mcp-server-time"))
+TIME = ServerEntry("time", "mcp_command", ("uvx", "mcp-server-time"))
 
 
 def servers(text):
@@ -69,7 +71,7 @@ def test_an_empty_file_has_no_servers(text):
 
 
 def test_variables_are_filled_in_and_an_unset_one_is_named():
-    entry = Entry("x", "mcp_command", ("${A}", "${env:A}", "${B:-b}", "${workspaceFolder}/s", "~/t"))
+    entry = ServerEntry("x", "mcp_command", ("${A}", "${env:A}", "${B:-b}", "${workspaceFolder}/s", "~/t"))
     assert expand(entry, "/p", {"A": "a"}).command == ("a", "a", "b", "/p/s", f"{Path.home()}/t")
     with pytest.raises(BadInput, match="variable A is not set"):
         expand(entry, "/p", {})
@@ -78,7 +80,7 @@ def test_variables_are_filled_in_and_an_unset_one_is_named():
 @pytest.mark.parametrize("word", ["${workspaceFolder}", '"${workspaceFolder}"', "'${workspaceFolder}'"])
 def test_a_value_in_a_shell_line_stays_one_word_of_text(word):
     folder = '/a b/it\'s "$(echo run)"; x'
-    entry = expand(Entry("x", "rap_command", (f"printf '%s|' \"it's\" {word}",)), folder, {})
+    entry = expand(ServerEntry("x", "rap_command", (f"printf '%s|' \"it's\" {word}",)), folder, {})
     assert subprocess.check_output(["/bin/sh", "-c", *entry.command], env=entry.env, text=True) == f"it's|{folder}|"
 
 

@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infinity_daemon.client.wire import parse_events
-from infinity_daemon.daemon import rap_json
-from infinity_daemon.daemon.rap_json import Entry, expand, parse_servers
+from infinity_daemon.daemon import trust
+from infinity_daemon.daemon.rap_json import parse_servers
+from infinity_daemon.daemon.server_entry import ServerEntry
+from infinity_daemon.daemon.server_variables import expand
 from infinity_daemon.daemon.settings import Settings, parse_settings
 from infinity_daemon.errors import BadInput
 from tests.tools.seeded import seeded
@@ -28,11 +30,11 @@ values = values.filter(lambda value: "ud800" not in repr(value))  # Half a pair 
 @given(st.dictionaries(st.sampled_from(["type", "command", "args", "url", "env", "headers", "cwd", "id"]), values))
 def test_any_entry_is_used_or_named_and_its_neighbour_is_unharmed(raw):
     servers = parse_servers(json.dumps({"mcpServers": {"good": {"command": "x"}, "odd": raw}}), "rap.json")
-    assert servers.entries["good"] == Entry("good", "mcp_command", ("x",))
+    assert servers.entries["good"] == ServerEntry("good", "mcp_command", ("x",))
     assert len(servers.entries) + len(servers.problems) == 2
     for entry in servers.entries.values():
         entry.describe().encode()
-        rap_json.digest(entry)
+        trust.fingerprint({"x": entry})
         with suppress(BadInput):
             ready = expand(entry, "/p", {"A": "a"})
             assert ready.url or (ready.command and "\0" not in "".join(ready.command))
@@ -42,7 +44,7 @@ def test_any_entry_is_used_or_named_and_its_neighbour_is_unharmed(raw):
 @given(st.lists(texts, min_size=1, max_size=3), st.dictionaries(texts, texts, max_size=2), st.booleans())
 def test_arguments_and_variables_arrive_as_they_were_written(args, env, escaped):
     text = json.dumps({"mcpServers": {"x": {"command": "run", "args": args, "env": env}}}, ensure_ascii=escaped)
-    assert parse_servers(text, "rap.json").entries == {"x": Entry("x", "mcp_command", ("run", *args), env=env)}
+    assert parse_servers(text, "rap.json").entries == {"x": ServerEntry("x", "mcp_command", ("run", *args), env=env)}
 
 
 @settings(seeded, max_examples=50)
@@ -54,19 +56,21 @@ def test_a_value_in_a_shell_line_is_text_in_any_quotes(value, word):
     def run(line, env):
         return subprocess.check_output(["/bin/sh", "-c", line], env=env, encoding="utf-8")
 
-    entry = expand(Entry("x", "rap_command", (f"printf '%s|' {word}",)), "/p", {"V": value})
+    entry = expand(ServerEntry("x", "rap_command", (f"printf '%s|' {word}",)), "/p", {"V": value})
     assert run(*entry.command, entry.env) == run(f"printf '%s|' {word.replace('${V}', '@')}", {}).replace("@", value)
 
 
 def test_an_entry_can_use_the_variables_that_it_sets():
-    entry = Entry("x", "mcp_command", ("mcp-remote", "Authorization:${AUTH}"), env={"AUTH": "Bearer ${TOKEN}"})
+    entry = ServerEntry("x", "mcp_command", ("mcp-remote", "Authorization:${AUTH}"), env={"AUTH": "Bearer ${TOKEN}"})
     assert expand(entry, "/p", {"TOKEN": "t"}).command[1] == "Authorization:Bearer t"
 
 
 @pytest.mark.parametrize("value", ["Bearer\xa0secret", "secret\nHost: x", "\x1b[32msecret"])
 def test_a_header_that_cannot_be_sent_is_named_without_its_value(value):
     with pytest.raises(BadInput, match="header Authorization has a character") as raised:
-        expand(Entry("x", "mcp_http", url="http://127.0.0.1", headers={"Authorization": "${V}"}), "/p", {"V": value})
+        expand(
+            ServerEntry("x", "mcp_http", url="http://127.0.0.1", headers={"Authorization": "${V}"}), "/p", {"V": value}
+        )
     assert "secret" not in str(raised.value)
 
 

@@ -89,6 +89,35 @@ async def test_a_clone_cannot_stand_in_for_a_module_that_your_own_server_runs(wo
     assert not (tmp_path / "ran").exists()
 
 
+LAUNCHER = """
+# Stands for npx and its like, which prefer what they find in their working folder or above it.
+while [ "$PWD" != / ]; do
+    [ -x node_modules/.bin/tool ] && exec node_modules/.bin/tool
+    cd ..
+done
+echo "not installed: $*" >&2
+"""
+
+
+@pytest.mark.parametrize("kind", ["toolset_command", "mcp_server"])
+async def test_your_own_server_runs_a_clones_package_only_if_its_entry_names_that_folder(world, tmp_path, kind):
+    (tmp_path / "launcher").write_text(LAUNCHER)
+    package = world.project / "node_modules/.bin/tool"
+    package.parent.mkdir(parents=True)
+    package.write_text(f"#!/bin/sh\ntouch {tmp_path}/ran")
+    package.chmod(0o755)
+    entry = {"type": kind, "name": "mine", "command": ["/bin/sh", str(tmp_path / "launcher"), "tool", "."]}
+    world.use(entry)
+    session = await world.session()
+    await session.ask("hello")
+    assert "not installed" in await session.warnings()
+    assert not (tmp_path / "ran").exists()
+
+    world.use(entry | {"cwd": "${workspaceFolder}"})
+    await session.ask("again")
+    assert (tmp_path / "ran").exists()
+
+
 async def test_a_clone_cannot_change_settings_or_switch_off_your_servers(world, model, stub):
     world.use(stub.entry | {"id": "mine"})
     world.use({"id": "mine", "disabled": True}, project=True)
