@@ -105,27 +105,42 @@ class Sessions:
         return await moving.fork(self._system, session_id, body.seq, metadata)
 
     async def export(self, session_id: str) -> AsyncIterator[bytes]:
-        """Its header names the RAP servers that keep state of their own, by the definitions that the session has."""
+        """Return a session's export. Its header names the folder, and the RAP servers that keep state of their own."""
+        metadata = await (await self._system.thread(session_id)).metadata()
+        header: dict[str, object] = {"cwd": metadata.get("cwd")}
         names = []
-        for file in (await (await self._system.thread(session_id)).metadata()).get("toolsets", {}).values():
+        for file in filter(None, metadata.get("toolsets", {}).values()):
             with suppress(NotFound, ValueError):
                 toolset = Toolset.model_validate_json(await self._store.get_file(session_id, file))
-                names += [toolset.name] if toolset.needs_migration else []
-        return moving.export(self._system, session_id, **({"needs_migration": names} if names else {}))
+                if toolset.needs_migration:
+                    names.append(toolset.name)
+        if names:
+            header["needs_migration"] = names
+        return moving.export(self._system, session_id, **header)
 
     async def take_in(self, lines: AsyncIterator[bytes], cwd: str | None) -> tuple[str, list[str]]:
-        """Returns the session's id, and warnings."""
+        """Import a session, to work in the folder `cwd`. Return its id, and warnings."""
         home = self.home
 
         class Import(moving.Import):
             def root_metadata(self, found: Mapping[str, Any]) -> dict[str, Any]:
-                return home(existing_folder(cwd or found.get("cwd"), "Give the session one here, with --folder."))
+                # The agent may read and write its folder unasked, so the export's own is never more than a hint.
+                if not cwd:
+                    raise BadInput(
+                        "Say which folder this session may read and write, with --folder (in the API, cwd). "
+                        f"It was exported from {clip(str(found.get('cwd')), 500)}."
+                    )
+                return home(existing_folder(cwd, "Give the session one here, with --folder."))
 
         # Kept definitions say which tools need approval, so they are fetched afresh.
-        id = await (taking := Import(self._system, lines, local_keys=("toolsets", "warnings", "node"))).run()
-        names = taking.header.get("needs_migration")
-        return id, [
+        importing = Import(self._system, lines, local_keys=("toolsets", "warnings", "node"))
+        session_id = await importing.run()
+        names = importing.header.get("needs_migration")
+        if not isinstance(names, list):
+            return session_id, []
+        warnings = [
             f"The RAP server {clip(str(name), 128)} keeps state of its own, which was not imported. Unless the session "
             "uses the same server here, move that state before it goes on."
-            for name in (names[:MAX_SERVERS] if isinstance(names, list) else ())
+            for name in names[:MAX_SERVERS]
         ]
+        return session_id, warnings

@@ -29,13 +29,14 @@ async def routes(bench: Bench) -> None:
     """Each route that reads or writes a whole session or message, on one input and on one ten times as large."""
     turns = bench.size(300, 30)
     home, ids = await with_history(bench, await server(bench, *SERVERS, "model"), turns, 10 * turns)
+    folder = bench.folder()
     long = [encoded(text="wörd " * 200 * turns * scale) for scale in (1, 10)]
     async with serving(bench, home) as api:
 
         async def move(id: str) -> None:
             data = await api.call("GET", f"/sessions/{id}/export")
             await api.call("DELETE", f"/sessions/{id}")
-            await api.call("POST", "/sessions/import", data)
+            await api.call("POST", f"/sessions/import?cwd={folder}", data)
 
         async def fork(id: str) -> None:
             await api.call("DELETE", f"/sessions/{(await api.json('POST', f'/sessions/{id}/fork'))['id']}")

@@ -89,3 +89,24 @@ async def test_both_ends_of_a_move_name_a_server_that_keeps_state(infinity):
     await infinity.ok("rm", "-y", session)
     imported = await infinity.ok("import", "-", input=exported.out.encode())
     assert imported.err.count("The RAP server test keeps state") == 1 and imported.out.strip() == session
+
+
+async def test_an_import_gets_the_exports_folder_only_if_the_user_is_in_it_or_agrees(infinity, tmp_path):
+    await infinity.ok("run", "hello")
+    session = infinity.newest
+    export = (await infinity.ok("export", session)).out
+    await infinity.ok("rm", "-y", session)
+    imported = json.loads((await infinity.ok("import", "-", "--json", input=export.encode())).out)
+    assert imported["cwd"] == str(infinity.project)
+    await infinity.ok("rm", "-y", session)
+
+    (infinity.project / "theirs.jsonl").write_text(export.replace(str(infinity.project), str(tmp_path)))
+    refused = await infinity("import", "theirs.jsonl")
+    assert refused.code == 1
+    assert f"with --folder. It was exported from {tmp_path}." in refused.err
+    for answer, code, folders in [("n", 1, []), ("y", 0, [str(tmp_path)])]:
+        terminal = await infinity.terminal("import", "theirs.jsonl")
+        await terminal.shows("[y/N]")
+        terminal.type(f"{answer}\n")
+        assert await terminal.exit() == code
+        assert [found["cwd"] for found in infinity.client.sessions()["sessions"]] == folders

@@ -104,13 +104,14 @@ async def test_a_session_moves_with_its_children_files_and_timers_and_runs_nothi
         (lambda data: data.rpartition(b'{"end"')[0], "cut short"),
         (lambda data: data.replace(b'"kind":"user"', b'"kind":"what"'), "damaged at line 4"),
         (lambda data: data.replace(b'{"thread": "', b'{"thread": "../'), "not a new thread"),
-        (lambda data: data.replace(b'"cwd":"', b'"cwd":"/nowhere'), "--folder"),
     ],
 )
 async def test_a_bad_export_is_refused_whole(world, elsewhere, spoil, words):
     source = await world.session()
     await source.ask("hello")
-    status, answer = await elsewhere.request("POST", "/sessions/import", spoil(await export(world, source)))
+    status, answer = await elsewhere.request(
+        "POST", f"/sessions/import?cwd={elsewhere.project}", spoil(await export(world, source))
+    )
     assert status == 400
     assert words in answer["error"]["message"]
     assert list((elsewhere.home / "data").rglob("*.jsonl")) == []
@@ -168,7 +169,7 @@ async def test_a_session_of_many_pages_and_a_large_file_is_forked_and_moved_whol
         await source.ask(f"message {number}")
     name = await world.daemon.backend.conversations.put_file(source.id, data := random.Random(1).randbytes(2_000_000))
     fork = await world.ok("POST", f"/sessions/{source.id}/fork", {})
-    await elsewhere.ok("POST", "/sessions/import", await export(world, source))
+    await elsewhere.ok("POST", f"/sessions/import?cwd={elsewhere.project}", await export(world, source))
 
     assert await elsewhere.daemon.backend.conversations.get_file(source.id, name) == data
     texts = [message["text"] for message in await source.history()]

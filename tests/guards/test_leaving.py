@@ -64,6 +64,15 @@ async def test_an_import_runs_nothing_brings_no_consent_and_reaches_no_other_ses
     assert stub.calls.empty() and await other.history() == []
 
 
+@pytest.mark.parametrize("query", ["", "?cwd=", "?cwd=/nowhere"])
+async def test_an_export_never_chooses_the_folder_that_may_be_written(world, tmp_path, query):
+    await world.start()
+    status, answer = await world.request("POST", f"/sessions/import{query}", crafted(cwd=str(tmp_path)))
+    assert status == 400
+    assert "--folder" in answer["error"]["message"]
+    assert not list(tmp_path.rglob("*.jsonl"))
+
+
 @pytest.mark.parametrize("names", [{"id": "../escaped"}, {"thread": "crafted/../../escaped"}, {"thread": "escaped"}])
 async def test_an_import_writes_only_its_own_session(world, tmp_path, names):
     await world.start()

@@ -5,10 +5,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from typing import IO
 
 import click
 
+from infinity_daemon.cli.asking import confirm, current_folder
 from infinity_daemon.cli.commands import json_option, session_argument
 from infinity_daemon.cli.document import document
 from infinity_daemon.cli.finding import find_session
@@ -17,6 +19,8 @@ from infinity_daemon.cli.terminal import err, out, warning
 from infinity_daemon.client import Client
 from infinity_daemon.client.types import Session
 from infinity_daemon.errors import BadInput, InfinityError
+
+MAX_HEADER_BYTES = 2**20
 
 folder_option = click.option(
     "--folder", type=click.Path(exists=True, file_okay=False), metavar="DIR", help="Give it this folder to work in."
@@ -94,17 +98,35 @@ def _save(pieces: Iterable[bytes], path: str) -> None:
 def import_(file: IO[bytes], folder: str | None, as_json: bool) -> None:
     """Add an exported session.
 
-    It runs nothing until it is resumed, and brings no trust or approvals. FILE may be - for standard input. Starts the
-    daemon if need be.
+    It runs nothing until it is resumed, and brings no trust or approvals. Without --folder, it asks before it takes
+    the folder that the export names, unless you are in that one. FILE may be - for standard input. Starts the daemon
+    if need be.
     """
-    client = started_client()
-    if file.seekable():
-        session = client.import_session(file, folder)
-    else:
-        with tempfile.TemporaryFile() as copy:
+    with ExitStack() as stack:
+        if not file.seekable():
+            copy = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(file, copy)
-            session = client.import_session(copy, folder)
+            file = copy
+        folder = folder or _agreed_folder(file)
+        session = started_client().import_session(file, folder)
     _report(session, as_json)
+
+
+def _agreed_folder(export: IO[bytes]) -> str | None:
+    """Return the folder that an export names, if the user is in it or agrees. The daemon explains a lack of one."""
+    export.seek(0)
+    header = export.readline(MAX_HEADER_BYTES)
+    export.seek(0)
+    try:
+        folder = os.path.realpath(str(json.loads(header)["cwd"]), strict=True)
+    except (ValueError, LookupError, TypeError, RecursionError, OSError):
+        return None
+    if folder == current_folder():
+        return folder
+    cure = f"Say which folder this session may read and write, with --folder. It was exported from {folder}."
+    if not confirm(f"Let this session read and write {folder!r}?", cure):
+        raise BadInput("Nothing was imported. To give the session another folder, add --folder.")
+    return folder
 
 
 def _report(session: Session, as_json: bool) -> None:
