@@ -1,7 +1,10 @@
 """What an editor gives, as the socket API takes it: a prompt's blocks, and its MCP servers."""
 
+import base64
+import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -9,6 +12,8 @@ from acp import schema
 
 from infinity_daemon.client.types import Image
 from infinity_daemon.errors import BadInput
+
+MAX_CHECKED_CHARACTERS = 16 * 2**20
 
 Block = (
     schema.TextContentBlock
@@ -34,16 +39,49 @@ def message_of(blocks: Sequence[Block], fenced: Callable[[str], str]) -> tuple[s
                 piece = _place(block.uri)
             case schema.EmbeddedResourceContentBlock(resource=resource):
                 piece = _place(resource.uri)
+                media_type = resource.mime_type or ""
                 if isinstance(resource, schema.TextResourceContents):
+                    _check_decoded_whole(resource)
                     files.append(f"Contents of {piece}:\n{fenced(resource.text)}")
-                elif resource.mime_type and resource.mime_type.startswith("image/"):
-                    images.append(Image(media_type=resource.mime_type, data=resource.blob))
+                elif media_type.startswith("image/"):
+                    images.append(Image(media_type=media_type, data=resource.blob))
+                elif media_type.startswith("text/"):
+                    files.append(f"Contents of {piece}:\n{fenced(_decode_blob(resource.blob, piece))}")
                 elif not resource.uri.startswith("file:"):
-                    raise BadInput(f"{piece} is neither text nor an image. Save it, and name the file instead.")
+                    raise BadInput(f"{piece} is neither UTF-8 text nor an image. Save it, and name the file instead.")
             case _:
                 raise BadInput("Audio cannot be sent. Send text, images or files.")
         words += " " * bool(words[-1:].strip() and piece[:1].strip()) + piece
     return "\n\n".join(filter(None, [words, *files])), images
+
+
+def _check_decoded_whole(resource: schema.TextResourceContents) -> None:
+    """Raise BadInput if the editor has read a file of another encoding as UTF-8, and so has lost characters."""
+    if "\ufffd" not in resource.text or not resource.uri.startswith("file:///"):
+        return
+    path = unquote(urlsplit(resource.uri).path)
+    if not os.path.isfile(path):
+        return
+    # The file itself may have that character, or the text may not have been saved yet.
+    with suppress(OSError), open(path, encoding="utf-8") as file:
+        try:
+            file.read(MAX_CHECKED_CHARACTERS)
+        except UnicodeDecodeError:
+            raise _not_utf8(path) from None
+
+
+def _decode_blob(blob: str, name: str) -> str:
+    try:
+        text = base64.b64decode(blob).decode("utf-8-sig")
+    except ValueError:
+        raise _not_utf8(name) from None
+    if "\0" in text:  # UTF-16 without a byte order mark can pass for UTF-8.
+        raise _not_utf8(name)
+    return text
+
+
+def _not_utf8(name: str) -> BadInput:
+    return BadInput(f"{name} is not UTF-8 text. Save it as UTF-8, and attach it again.")
 
 
 def _place(uri: str) -> str:

@@ -4,7 +4,6 @@ import base64
 import mimetypes
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from infinity_daemon.cli.asking import argument_text
@@ -33,13 +32,21 @@ class Attachment(NamedTuple):
         media_type = mimetypes.guess_type(name)[0] or ("image/webp" if name.lower().endswith(".webp") else "")
         if media_type.startswith("image/") and media_type != "image/svg+xml":
             return cls(name, Image(media_type=media_type, data=base64.b64encode(data).decode()))
-        with suppress(UnicodeDecodeError):
-            if b"\0" not in data:
-                return cls(name, data.decode("utf-8-sig"))
+        return cls(name, _decode_text(data, os.path.basename(name)))
+
+
+def _decode_text(data: bytes, name: str) -> str:
+    """Return a file's text. Raises BadInput unless it is UTF-8: another encoding is never guessed."""
+    if b"\0" in data:
         raise BadInput(
-            f"{os.path.basename(name)} is neither an image nor UTF-8 text, so it cannot be attached. "
+            f"{name} is neither an image nor UTF-8 text, so it cannot be attached. "
             "Name it in the message, for the agent to open with its tools."
         )
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8, and attach it again.") from None
 
 
 def compose(text: str, attachments: Sequence[Attachment]) -> tuple[str, list[Image]]:

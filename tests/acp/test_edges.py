@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import sys
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infinity_daemon.acp.calls import result_fields
-from infinity_daemon.acp.inputs import server_list
+from infinity_daemon.acp.inputs import message_of, server_list
 from infinity_daemon.acp.narrator import Narrator
 from infinity_daemon.acp.questions import Questions
 from infinity_daemon.cli.commands.acp import acp
@@ -79,3 +80,28 @@ def test_a_sign_in_link_is_shown_once_and_holds_the_turn_until_it_is_used():
     [note] = [update for _ in range(2) for update in questions.review({"prompts": [prompt]}, narrator)]
     assert note.content.text.endswith("Open <http://127.0.0.1/in?a=%20&b=%3E%20![](x)>\n\n") and questions.hold_the_turn
     assert not [*questions.review({"prompts": []}, narrator)] and not questions.hold_the_turn
+
+
+def embedded(path, **content):
+    return [schema.EmbeddedResourceContentBlock(resource={"uri": path.as_uri(), **content})]
+
+
+def test_a_file_that_the_editor_read_in_the_wrong_encoding_is_refused(tmp_path):
+    path = tmp_path / "old prices.ini"
+    path.write_bytes("café".encode("cp1252"))
+    with pytest.raises(BadInput, match=r"old prices\.ini is not UTF-8"):
+        message_of(embedded(path, text="caf\ufffd"), fenced)
+    assert "café" in message_of(embedded(path, text="café"), fenced)[0]
+    path.write_bytes("caf\ufffd".encode())
+    assert "caf\ufffd" in message_of(embedded(path, text="caf\ufffd"), fenced)[0]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_text_that_comes_as_bytes_must_be_utf8(tmp_path, encoding):
+    def send(encoding):
+        blob = base64.b64encode("café".encode(encoding)).decode()
+        return message_of(embedded(tmp_path / "a.txt", blob=blob, mime_type="text/plain"), fenced)[0]
+
+    assert "```\ncafé\n```" in send("utf-8-sig")
+    with pytest.raises(BadInput, match="is not UTF-8"):
+        send(encoding)

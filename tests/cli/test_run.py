@@ -184,6 +184,8 @@ async def test_images_and_text_files_are_attached_and_other_files_refused(infini
     for name in ("blob.bin", "broken.png", "nothing", "."):
         refused = await infinity("run", "look", "--attach", name)
         assert (refused.code, refused.err.count("\n")) == (1, 1)
+    (infinity.project / "old.ini").write_bytes("[menu]\ncafé".encode("cp1252"))
+    assert "old.ini, line 2: this is not UTF-8" in (await infinity("run", "look", "--attach", "old.ini")).err
     assert len(infinity.client.sessions()["sessions"]) == 1
     await infinity.ok("send", infinity.newest, "--attach", "dot.png")
     await infinity.becomes("idle")

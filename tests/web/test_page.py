@@ -65,6 +65,14 @@ async def test_create_attach_stream_interrupt_switch_model_and_fork(world, model
     await expect(page.locator(".figures").first).to_contain_text("test/two")
 
 
+async def test_a_file_that_is_not_utf8_is_not_attached(page):
+    for encoding, words in [("cp1252", "is not UTF-8"), ("utf-16", "is neither UTF-8")]:
+        file = {"name": "old.ini", "mimeType": "text/plain", "buffer": "café".encode(encoding)}
+        await page.set_input_files("[type=file]", file)
+        await expect(page.get_by_text(f"old.ini {words}")).to_be_visible()
+    await expect(page.locator(".chip")).to_have_count(0)
+
+
 async def test_approve_from_the_inbox_by_keyboard_then_cancel_and_stop_on_a_phone(world, model, page):
     world.configure(bundled=True)
     (world.project / "a.txt").write_text("old\n")

@@ -9,6 +9,17 @@ const LARGEST_TEXT_BYTES = 2 ** 18;
 const drafts = new Map();
 const blank = () => ({ text: "", files: [], id: crypto.randomUUID() });
 
+/** The text of a UTF-8 file. `file.text()` would put U+FFFD in place of what another encoding has. */
+async function readText(file) {
+  const bytes = new Uint8Array(await file.arrayBuffer());
+  if (bytes.includes(0)) throw new Error(`${file.name} is neither UTF-8 text nor a PNG, JPEG, GIF or WebP image.`);
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    throw new Error(`${file.name} is not UTF-8 text. Save it as UTF-8, and attach it again.`);
+  }
+}
+
 async function read(file) {
   const isImage = IMAGE_TYPES.includes(file.type);
   if (file.size > (isImage ? LARGEST_IMAGE_BYTES : LARGEST_TEXT_BYTES)) {
@@ -16,11 +27,7 @@ async function read(file) {
       `${file.name} is too large to attach. Put it in the session's folder, and name it in your message.`,
     );
   }
-  if (!isImage) {
-    const text = await file.text();
-    if (text.includes("\0")) throw new Error(`${file.name} is neither text nor a PNG, JPEG, GIF or WebP image.`);
-    return { name: file.name, text };
-  }
+  if (!isImage) return { name: file.name, text: await readText(file) };
   const reader = new FileReader();
   await new Promise((onload, onerror) => Object.assign(reader, { onload, onerror }).readAsDataURL(file));
   return { name: file.name, url: reader.result, image: { media_type: file.type, data: reader.result.split(",")[1] } };
