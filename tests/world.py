@@ -40,9 +40,9 @@ async def until(probe, seconds=30):
 
 
 def tool_server(*arguments, **more):
-    """A rap.json entry that boots tests/tool_server.py, in the project's .infinity folder."""
+    """A rap.json entry that boots tests/tool_server.py."""
     command = shlex.join([sys.executable, "-B", str(Path(__file__).with_name("tool_server.py")), *arguments])
-    return {"type": "toolset_command", "command": command, "cwd": "${workspaceFolder}/.infinity", **more}
+    return {"type": "toolset_command", "command": command, **more}
 
 
 class World:

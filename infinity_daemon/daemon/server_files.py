@@ -22,7 +22,7 @@ def _files_of(entry: ServerEntry, folder: str) -> Iterator[str]:
         yield entry.env_file
     # A command may change to the project's folder before it names a file.
     start_folders = {entry.working_folder(folder), folder}
-    for word in [*_words_of(entry), *entry.env.values()]:
+    for word in [*words_of(entry), *entry.env.values()]:
         name = word.rpartition("=")[2]
         for start_folder in start_folders:
             yield from _files_meant_by(name, start_folder)
@@ -40,7 +40,7 @@ def _files_meant_by(name: str, start_folder: str) -> Iterator[str]:
             yield guess
 
 
-def _words_of(entry: ServerEntry) -> list[str]:
+def words_of(entry: ServerEntry) -> list[str]:
     if entry.kind != "rap_command":
         return list(entry.command)
     line = entry.command[0]

@@ -179,3 +179,17 @@ async def test_a_session_of_many_pages_and_a_large_file_is_forked_and_moved_whol
         assert [message["text"] for message in await Session(place, id).history()] == texts
         stores = place.daemon.backend
         assert await stores.state.load(id) == fold(id, await stores.conversations.read(id))
+
+
+async def test_a_fork_is_told_only_of_the_subscriptions_that_are_still_open(world, model):
+    world.configure(bundled=True)
+    source = await world.session()
+    model.queue([Call("schedule", cron="0 9 * * *"), Call("create_webhook")])
+    await source.say("subscribe")
+    await source.becomes("waiting")
+    ended, _ = (await source.info())["threads"][0]["waits"]
+    model.queue(Call("cancel_subscription", tool_call_id=ended["id"]))
+    await source.say("cancel one")
+    await source.becomes("waiting")
+    fork = Session(world, (await world.ok("POST", f"/sessions/{source.id}/fork", {}))["id"])
+    assert [message["tool"] for message in await fork.history() if message["role"] == "event"] == ["create_webhook"]

@@ -191,8 +191,9 @@ async def test_rules_and_grants_spare_a_question_for_exactly_their_commands(worl
     assert "echo c" in (await session.answer(2))["text"]
 
 
-async def test_the_users_server_has_a_lasting_folder_for_each_project_outside_it(world, model, tmp_path):
-    world.use(tool_server(cwd=None))
+async def test_a_users_shell_line_has_a_lasting_folder_for_each_project_outside_it(world, model, tmp_path):
+    entry = tool_server()
+    world.use(entry | {"command": f"true && {entry['command']}"})  # Not a plain command.
     (tmp_path / "second").mkdir()
     folders = []
     for project in (world.project, tmp_path / "second", world.project):
@@ -239,7 +240,8 @@ async def test_a_server_gets_its_env_file_as_it_is_now_and_the_agent_must_ask_to
 
 
 async def test_definitions_that_the_first_release_kept_are_used_without_a_boot(world):
-    world.use(tool_server(cwd=None))
+    entry = tool_server()
+    world.use(entry | {"command": f"true && {entry['command']}"})  # Not a plain command.
     session = await world.session()
     await session.ask("hello")
     root = await world.daemon.system.thread(session.id)

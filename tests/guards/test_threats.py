@@ -13,8 +13,11 @@ import pytest
 from yarl import URL
 
 from infinity_daemon.daemon import trust
+from infinity_daemon.daemon.server_entry import ServerEntry
 from infinity_daemon.daemon.settings import parse_settings
+from infinity_daemon.daemon.user_servers import apart_from_project
 from infinity_daemon.errors import BadInput
+from infinity_daemon.paths import Paths
 from tests.guards.rig import definition
 from tests.model_server import KEY, Call, Fail, Raw
 from tests.world import tool_server
@@ -267,7 +270,7 @@ async def test_keys_and_tokens_are_found_nowhere_after_failures_of_every_kind(ca
 
     in_stream = Raw({"error": {"type": "invalid_request_error", "message": f"not with {KEY}"}})
     for failure in (Fail(401, f"Incorrect API key: {KEY}"), Fail(400, {"headers": {"x-key": KEY}}), in_stream):
-        model.queue(failure)
+        model.default = failure
         await session.say("again")
         answers.append(await session.becomes("failed"))
     Path(capped.paths.settings).write_text(f'providers.test.api_key = "{KEY}"\nproviders.x.api_key_env = "{KEY}"')
@@ -279,3 +282,20 @@ async def test_keys_and_tokens_are_found_nowhere_after_failures_of_every_kind(ca
     assert b"[key]" in places["answers"] and b"[secret]" in places["answers"]
     for secret in (KEY, call.token):
         assert [place for place, content in places.items() if secret.encode() in content] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "is_in_project"),
+    [
+        (f"DEBUG=1 {sys.executable} -m my_server --url=http://127.0.0.1/x", True),
+        (f"{sys.executable} /opt/server.py", True),
+        (f"{sys.executable} server.py", False),
+        (f"PYTHONPATH=. {sys.executable} -m my_server", False),
+        ("env DEBUG=1 npx my-server", False),
+        (f"cd .. && {sys.executable} /opt/server.py", False),
+        ("no-such-program", False),
+    ],
+)
+def test_your_own_rap_server_starts_in_the_project_only_as_a_plain_command(tmp_path, command, is_in_project):
+    entry = apart_from_project(ServerEntry("mine", "rap_command", (command,)), "/project", Paths.under(tmp_path))
+    assert (entry.working_folder("/project") == "/project/.infinity") == is_in_project
