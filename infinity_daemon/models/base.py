@@ -20,6 +20,10 @@ class AccessRefused(ProviderError):
     """The key, the address or the model's name is wrong, so every request would be refused."""
 
 
+class RequestRejected(ProviderError):
+    """The provider rejected this request, perhaps for something in its history."""
+
+
 class ProviderUnavailable(ProviderError):
     """No connection, too many requests, a spent quota or an outage. The thread waits and tries again."""
 
@@ -90,6 +94,10 @@ class Reply:
     """JSON data that the provider wants back with this message."""
     usage: Usage | None = None
     """Estimated by the system if the provider reported none."""
+    is_whole: bool = True
+    """False when the output limit, a content filter or a refusal ended the reply."""
+    was_filtered: bool = False
+    """True when a content filter or a refusal stopped the reply."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,6 +29,8 @@ class Draft(ABC):
         """The output limit ended the reply."""
         self.refusal: str | None = None
         """Why the provider stopped the reply, if it did."""
+        self.declined = False
+        """The model refused in words of its own, which are the reply's text."""
         self.calls: list[DraftCall] = []
         self.usage: Usage | None = None
         self._on_delta = on_delta
@@ -78,6 +80,8 @@ class Draft(ABC):
             thinking=self.written(thinking=True),
             reasoning=None if refused else self.reasoning(),
             usage=self.usage,
+            is_whole=not (refused or self.cut or self.declined),
+            was_filtered=refused or self.declined,
         )
 
 

@@ -10,7 +10,14 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from infinity_daemon.core.values import clean, clip
-from infinity_daemon.models.base import AccessRefused, BrokenReply, ContextOverflow, ProviderError, ProviderUnavailable
+from infinity_daemon.models.base import (
+    AccessRefused,
+    BrokenReply,
+    ContextOverflow,
+    ProviderError,
+    ProviderUnavailable,
+    RequestRejected,
+)
 
 QUOTA_WAIT_SECONDS = 900
 MAX_WAIT_SECONDS = 31 * 86400
@@ -31,6 +38,7 @@ _QUOTA = re.compile(
 _THROTTLED = re.compile(r"rate[ _]?limit|throttl|too many requests|resource_exhausted")
 _BAD_KEY = re.compile(r"api[ _]key[ _](not valid|invalid|expired)|valid api key|invalid_api_key|authentication_error")
 _INVALID = re.compile(r"\binvalid_[a-z]|validationexception|permission_error|not_found_error|[a-z]_policy")
+_ABOUT_CONTENT = re.compile(r"flagged|moderation|content[ _](policy|filter|violat)|prohibited_content|safety_check")
 _WAIT = re.compile(r'(?:retrydelay": "|(?:try again|retry) in )((?:\d+(?:\.\d+)?(?:ms|[hms]))+)\b')
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
@@ -71,21 +79,23 @@ def classify(failure: Failure, model: str, secrets: Iterable[str]) -> ProviderEr
         return ContextOverflow(said)
     if status == 402 or _QUOTA.search(text):
         return ProviderUnavailable(f"{said} Add credit or raise the quota.", wait or QUOTA_WAIT_SECONDS)
+    if status == 403 and _ABOUT_CONTENT.search(text):
+        return RequestRejected(said)
     if status in (401, 403) or _BAD_KEY.search(text):
         return AccessRefused(f"{said} Check the provider's key, and that it may use this model.")
     if status == 429 or (throttled and status is None):
         return ProviderUnavailable(said, wait)
     if status is None:
-        return ProviderError(said) if _INVALID.search(text) else BrokenReply(said, wait)
+        return RequestRejected(said) if _INVALID.search(text) else BrokenReply(said, wait)
     if status in (408, 409, 424, 425, 498, 499) or (status >= 500 and status != 501):
         return ProviderUnavailable(said, wait) if failure.status else BrokenReply(said, wait)
     if status in (404, 405, 501) or status < 400:
         return AccessRefused(f"{said} Check the model's name and the provider's base_url.")
-    return ProviderError(said)
+    return RequestRejected(said)
 
 
 def is_about_reasoning(error: ProviderError) -> bool:
-    return type(error) is ProviderError and bool(re.search(r"signature|thinking|encrypted.content", str(error), re.I))
+    return type(error) is RequestRejected and bool(re.search(r"signature|thinking|encrypted.content", str(error), re.I))
 
 
 def _words(body: Any) -> str:

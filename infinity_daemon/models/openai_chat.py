@@ -166,7 +166,9 @@ class _ChatDraft(Draft):
             self._kept["extra_content"] = extra
         content = delta.get("content")
         self.write("".join(part.get("text", "") for part in content) if isinstance(content, list) else content)
-        self.write(delta.get("refusal"))
+        if delta.get("refusal"):
+            self.declined = True
+            self.write(delta["refusal"])
         for piece in delta.get("tool_calls") or ():
             self._take_call(piece)
 

@@ -113,6 +113,8 @@ class _ResponsesDraft(Draft):
             elif item["type"] == "message":
                 text = "".join(part.get("text") or part.get("refusal") or "" for part in item.get("content") or ())
                 self._parts.append({"text": text, **labels})
+                if any(part.get("refusal") for part in item.get("content") or ()):
+                    self.declined = True
             elif item in kept:
                 self._parts.append({"keep": item})
         if not self.written():

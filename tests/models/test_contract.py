@@ -29,6 +29,7 @@ async def test_text_streams_and_calls_come_whole(server, talk):
     reply = await talk.turn()
     assert reply.text == "".join(delta.text for delta in talk.deltas) == "Let me see, 世界."
     assert len(talk.deltas) > 1
+    assert (reply.is_whole, reply.was_filtered) == (True, False)
     assert [json.loads(call.arguments) for call in reply.calls] == [{"text": "a"}, {"text": "b"}]
     (request,) = server.requests
     assert reply.usage == Usage(input_tokens=request.tokens, output_tokens=10)

@@ -5,7 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
-from infinity_daemon.models.base import AccessRefused, ContextOverflow, ProviderError, ProviderUnavailable
+from infinity_daemon.models.base import AccessRefused, ContextOverflow, ProviderUnavailable, RequestRejected
 from infinity_daemon.models.failures import QUOTA_WAIT_SECONDS, Failure, classify
 
 
@@ -73,9 +73,11 @@ def test_retry_after_may_be_a_date():
         (403, {"Message": "Access denied"}, "Access denied. Check the provider's key"),
         (404, {"error": "model 'x' not found"}, "not found. Check the model's name"),
         (400, "Unsupported\nparameter: temperature", "Unsupported parameter: temperature."),
+        (422, {"detail": "Unreadable image"}, "Unreadable image."),
+        (403, 'x requires moderation on OpenRouter. Your input was flagged for "violence"', 'flagged for "violence".'),
     ],
 )
 def test_a_lasting_refusal_has_the_providers_words(status, body, ending):
     found = error(status, body)
-    assert type(found) is (AccessRefused if "Check the" in str(found) else ProviderError)
+    assert type(found) is (AccessRefused if "Check the" in str(found) else RequestRejected)
     assert ending in str(found)

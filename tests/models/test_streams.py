@@ -7,7 +7,13 @@ import pytest
 
 from infinity_daemon.core.values import Usage
 from infinity_daemon.models import streaming
-from infinity_daemon.models.base import BrokenReply, ContextOverflow, ProviderError, ProviderUnavailable
+from infinity_daemon.models.base import (
+    BrokenReply,
+    ContextOverflow,
+    ProviderError,
+    ProviderUnavailable,
+    RequestRejected,
+)
 from tests.model_server import Call, Cut, Raw, Stall, block, chunk, message_end, message_start, response_end
 
 A, B = '{"text": "a"}', '{"text": "b"}'
@@ -67,7 +73,9 @@ async def test_arguments_that_the_limit_cut_do_not_parse(server, talk, api, cut)
     else:
         first, second = block(0, USE, partial_json=[A]), block(1, USE | {"input": {}}, partial_json=[cut])
         server.queue(messages(*first, *second, reason="max_tokens"))
-    whole, broken = (await talk.ask()).calls
+    reply = await talk.ask()
+    assert (reply.is_whole, reply.was_filtered) == (False, False)
+    whole, broken = reply.calls
     assert whole.arguments == A
     assert broken.arguments == (cut or "{")
 
@@ -99,6 +107,8 @@ async def test_a_refusal_leaves_words_and_runs_nothing(server, talk, reply, word
     reply = await talk.ask()
     assert words in reply.text
     assert not reply.calls
+    assert not reply.is_whole
+    assert reply.was_filtered == (words != "output limit")
 
 
 def error_event(kind, message="scripted"):
@@ -109,7 +119,7 @@ def error_event(kind, message="scripted"):
     ("api", "reply", "kind"),
     [
         ("anthropic", Raw(message_start(), error_event("overloaded_error")), BrokenReply),
-        ("anthropic", Raw(error_event("invalid_request_error")), ProviderError),
+        ("anthropic", Raw(error_event("invalid_request_error")), RequestRejected),
         ("anthropic", messages(reason="model_context_window_exceeded"), ContextOverflow),
         ("anthropic", Raw(message_start(), {"type": "content_block_delta"}), BrokenReply),
         ("bedrock", Raw(error_event("throttlingException", "Too many tokens, please wait")), ProviderUnavailable),
@@ -119,7 +129,7 @@ def error_event(kind, message="scripted"):
         ("openai", Raw("[DONE]"), BrokenReply),
         ("openai-responses", Raw({"type": "error", "code": "context_length_exceeded", "message": ""}), ContextOverflow),
         ("openai-responses", Raw(response_end(status="failed", error={"code": "server_error"})), BrokenReply),
-        ("openai-responses", Raw(response_end(status="failed", error={"code": "invalid_prompt"})), ProviderError),
+        ("openai-responses", Raw(response_end(status="failed", error={"code": "invalid_prompt"})), RequestRejected),
     ],
 )
 async def test_an_error_inside_a_stream_has_its_kind(server, talk, reply, kind):
