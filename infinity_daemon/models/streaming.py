@@ -159,16 +159,18 @@ class StreamingProvider(ABC):
             if answer is None:
                 raise self._unsent(sdk, client, error) from None
             if not draft.whole:
-                raise Failure(self._trouble(client, error), kind=BrokenReply) from error
+                raise Failure(self._trouble(client, error), error_class=BrokenReply) from error
         if not draft.whole:
-            raise Failure("the stream ended early", kind=BrokenReply)
+            raise Failure("the stream ended early", error_class=BrokenReply)
 
     def _unsent(self, sdk: ModuleType, client: Any, error: Exception) -> Failure:
         network = isinstance(error, sdk.APIConnectionError | OSError) or type(error).__module__.startswith("aiohttp")
         if network or client is not self._client:  # It may have been closed under this attempt.
             where = client.base_url.netloc.decode()
-            return Failure(f"no answer from {where}: {self._trouble(client, error)}", kind=ProviderUnavailable)
-        return Failure(f"no request could be made: {error}. Check its credentials and settings", kind=ProviderError)
+            return Failure(f"no answer from {where}: {self._trouble(client, error)}", error_class=ProviderUnavailable)
+        return Failure(
+            f"no request could be made: {error}. Check its credentials and settings", error_class=ProviderError
+        )
 
     def _trouble(self, client: Any, error: BaseException) -> str:
         if client is not self._client:
@@ -258,7 +260,7 @@ async def _read(answer: Answer, decoder: Any, draft: Draft, deadline: asyncio.Ti
         size = 0
         async for chunk in answer.chunks:
             if (size := size + len(chunk)) > MAX_STREAM_BYTES:
-                raise Failure(f"the reply is over {MAX_STREAM_BYTES // 2**20} MB", kind=BrokenReply)
+                raise Failure(f"the reply is over {MAX_STREAM_BYTES // 2**20} MB", error_class=BrokenReply)
             yield chunk
 
     async with aclosing(chunks()) as bounded, aclosing(decoder.aiter_bytes(bounded)) as events:

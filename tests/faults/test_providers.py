@@ -3,7 +3,7 @@
 import pytest
 
 from infinity_daemon.core.decide import MAX_RESTARTS
-from tests.model_server import Call, Fail, HangUp, Stall
+from tests.model_server import Call, Fail, HangUp, Raw, Stall
 from tests.world import until
 
 
@@ -26,6 +26,21 @@ async def test_an_outage_parks_the_thread_with_its_reason_and_ends_by_itself(wor
     await clock.advance(wait["until"] - clock.now() + 1)
     await session.says("back")
     assert (await session.becomes("idle"))["error"] is None
+
+
+async def test_an_overload_inside_the_stream_is_waited_out_however_long_it_lasts(world, model, clock):
+    model.default = Raw({"error": {"type": "overloaded_error", "message": "Overloaded"}})
+    session = await world.session("hello")
+
+    async def has_tried_twenty_times():
+        await clock.advance(hours=1)
+        return len(model.requests) >= 20
+
+    await until(has_tried_twenty_times)
+    assert "Overloaded" in (await session.becomes("waiting"))["error"]
+    model.default = "back"
+    await clock.advance(hours=1)
+    await session.says("back")
 
 
 async def test_a_spent_quota_is_left_alone_for_as_long_as_the_provider_says(world, model, clock):

@@ -73,6 +73,8 @@ def test_retry_after_may_be_a_date():
         (403, {"Message": "Access denied"}, "Access denied. Check the provider's key"),
         (404, {"error": "model 'x' not found"}, "not found. Check the model's name"),
         (400, "Unsupported\nparameter: temperature", "Unsupported parameter: temperature."),
+        (403, {"message": "no", "metadata": {"flagged_input": "my credit balance"}}, "no."),
+        (403, "This account was flagged for review", "review. Check the provider's key"),
         (422, {"detail": "Unreadable image"}, "Unreadable image."),
         (403, 'x requires moderation on OpenRouter. Your input was flagged for "violence"', 'flagged for "violence".'),
     ],

@@ -8,13 +8,14 @@ import pytest
 from infinity_daemon.core.values import Usage
 from infinity_daemon.models import streaming
 from infinity_daemon.models.base import (
+    AccessRefused,
     BrokenReply,
     ContextOverflow,
     ProviderError,
     ProviderUnavailable,
     RequestRejected,
 )
-from tests.model_server import Call, Cut, Raw, Stall, block, chunk, message_end, message_start, response_end
+from tests.model_server import APIS, Call, Cut, Raw, Stall, block, chunk, message_end, message_start, response_end
 
 A, B = '{"text": "a"}', '{"text": "b"}'
 USE = {"type": "tool_use", "id": "theirs", "name": "echo"}
@@ -118,17 +119,18 @@ def error_event(kind, message="scripted"):
 @pytest.mark.parametrize(
     ("api", "reply", "kind"),
     [
-        ("anthropic", Raw(message_start(), error_event("overloaded_error")), BrokenReply),
+        ("anthropic", Raw(error_event("permission_error")), AccessRefused),
+        ("anthropic", Raw(error_event("invalid_request_error", "That tool is unavailable")), RequestRejected),
+        ("anthropic", Raw(error_event("unheard_of")), BrokenReply),
         ("anthropic", Raw(error_event("invalid_request_error")), RequestRejected),
         ("anthropic", messages(reason="model_context_window_exceeded"), ContextOverflow),
         ("anthropic", Raw(message_start(), {"type": "content_block_delta"}), BrokenReply),
         ("bedrock", Raw(error_event("throttlingException", "Too many tokens, please wait")), ProviderUnavailable),
         ("bedrock", Raw(error_event("validationException", "Input is too long for requested model")), ContextOverflow),
-        ("openai", chat(chunk(content="half"), {"error": {"code": 502, "message": "upstream"}}), BrokenReply),
+        ("openai", Raw({"error": {"code": "content_filter", "message": "No"}}), RequestRejected),
         ("openai", chat(chunk(content="half"), finish="error"), BrokenReply),
         ("openai", Raw("[DONE]"), BrokenReply),
         ("openai-responses", Raw({"type": "error", "code": "context_length_exceeded", "message": ""}), ContextOverflow),
-        ("openai-responses", Raw(response_end(status="failed", error={"code": "server_error"})), BrokenReply),
         ("openai-responses", Raw(response_end(status="failed", error={"code": "invalid_prompt"})), RequestRejected),
     ],
 )
@@ -137,6 +139,32 @@ async def test_an_error_inside_a_stream_has_its_kind(server, talk, reply, kind):
     with pytest.raises(ProviderError) as caught:
         await talk.ask()
     assert type(caught.value) is kind
+
+
+@pytest.mark.parametrize(
+    ("api", "reply"),
+    [
+        *((api, Raw(error_event("overloaded_error"))) for api in APIS if api != "bedrock"),
+        ("anthropic", Raw(message_start(), error_event("api_error"))),
+        ("anthropic", Raw(message_start(), error_event("timeout_error"))),
+        ("bedrock", Raw(message_start(), error_event("internalServerException"))),
+        ("bedrock", Raw(message_start(), error_event("serviceUnavailableException"))),
+        ("bedrock", Raw(message_start(), error_event("modelStreamErrorException"))),
+        ("bedrock", Raw(message_start(), error_event("modelTimeoutException"))),
+        ("openai", chat(chunk(content="half"), {"error": {"code": 502, "message": "upstream"}})),
+        ("openai", Raw({"error": {"code": 503, "status": "UNAVAILABLE"}})),
+        ("openai", Raw({"object": "error", "type": "InternalServerError", "message": "scripted"})),
+        ("openai", Raw({"error": "server busy, please try again"})),
+        ("openai", chat(chunk(content="half"), finish="insufficient_system_resource")),
+        ("openai-responses", Raw(response_end(status="failed", error={"code": "server_error"}))),
+        ("openai-responses", Raw({"type": "error", "code": "server_is_overloaded", "message": "scripted"})),
+    ],
+)
+async def test_an_overload_or_server_error_inside_a_stream_is_an_outage(server, talk, reply):
+    server.queue(reply)
+    with pytest.raises(ProviderError) as caught:
+        await talk.ask()
+    assert type(caught.value) is ProviderUnavailable
 
 
 async def test_a_whole_reply_counts_though_its_trailer_never_comes(server, talk_to, monkeypatch):
