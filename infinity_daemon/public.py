@@ -33,12 +33,13 @@ from infinity_daemon.models.base import (
     ProviderUnavailable,
     Reply,
     RequestedCall,
+    RequestRejected,
     ResolvedModel,
     StaticModel,
 )
+from infinity_daemon.models.concurrency_limit import SharedProvider
 from infinity_daemon.models.openai_chat import OpenAIProvider
 from infinity_daemon.models.openai_responses import OpenAIResponsesProvider
-from infinity_daemon.models.sharing import SharedProvider
 from infinity_daemon.rap.callbacks import CallbackServer
 from infinity_daemon.rap.client import RapNotifier, RapTool, ToolsetLoader
 from infinity_daemon.rap.command import CommandServer
@@ -118,6 +119,7 @@ __all__ = [
     "RapNotifier",
     "RapTool",
     "Reply",
+    "RequestRejected",
     "RequestedCall",
     "ResolvedModel",
     "SessionStatus",

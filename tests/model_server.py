@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from infinity_daemon.models.known import make_provider
+from infinity_daemon.models.factory import make_provider
 
 APIS = ("openai", "openai-responses", "anthropic", "bedrock")
 KEY = "dummy-key-for-tests"
@@ -89,6 +89,7 @@ class Request:
     system: str
     tools: list
     turns: list
+    query: dict = field(default_factory=dict)
 
     @property
     def text(self):
@@ -115,6 +116,7 @@ class ModelServer:
     async def __aenter__(self):
         app = web.Application(client_max_size=2**28)
         app.router.add_post("/v1/{route:chat/completions|responses|messages}", self._complete)
+        app.router.add_post("/openai/deployments/{deployment}/{route:chat/completions|responses}", self._complete)
         app.router.add_post("/model/{model}/invoke-with-response-stream", self._complete)
         app.router.add_route("*", "/{rest:.*}", self._page)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
@@ -132,9 +134,9 @@ class ModelServer:
     def base_url(self, api):
         return f"{self.url}/v1" if api.startswith("openai") else self.url
 
-    def provider(self, api, *, name="test", api_key=KEY, headers=None):
+    def provider(self, api, *, name="test", api_key=KEY, base_url=None, **settings):
         """A provider for this server, closed with it."""
-        provider = make_provider(api, name=name, base_url=self.base_url(api), api_key=api_key, headers=headers)
+        provider = make_provider(api, name=name, base_url=base_url or self.base_url(api), api_key=api_key, **settings)
         self._providers.append(provider)
         return provider
 
@@ -160,6 +162,7 @@ class ModelServer:
             body = json.loads(await http.read())
             assert ("anthropic_version" in body and "stream" not in body) if api == "bedrock" else body["stream"]
             request = Request(api, http.match_info.get("model") or body["model"], http.headers, body, *read(body))
+            request.query = dict(http.query)
             _check(request)
         except (AssertionError, LookupError, TypeError, ValueError) as error:
             self.refusals.append(repr(error))

@@ -13,8 +13,9 @@ from infinity_daemon.daemon.user_files import UserFile
 from infinity_daemon.errors import BadInput
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.models.base import ModelInfo, ModelProvider, ProviderUnavailable, ResolvedModel
-from infinity_daemon.models.known import KNOWN, make_provider
-from infinity_daemon.models.sharing import SharedProvider
+from infinity_daemon.models.concurrency_limit import SharedProvider
+from infinity_daemon.models.factory import make_provider
+from infinity_daemon.models.known import KNOWN
 from infinity_daemon.system.base import System
 
 log = logging.getLogger(__name__)
@@ -132,7 +133,14 @@ class SelectedModels:
         url = given.base_url or (os.environ.get(known.base_url_env or "") or known.base_url if known else None)
 
         def connect(base_url: str | None, api_key: str | None) -> ModelProvider:
-            return make_provider(api, name=name, base_url=base_url, api_key=api_key or key, headers=given.headers)
+            return make_provider(
+                api,
+                name=name,
+                base_url=base_url,
+                api_key=api_key or key,
+                headers=given.headers,
+                silence_seconds=given.silence_seconds,
+            )
 
         if given.command:
             return BootedProvider(

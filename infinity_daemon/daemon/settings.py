@@ -65,6 +65,7 @@ class ProviderSettings(Section):
     api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
     headers: dict[str, str] = {}
     max_requests: Positive = 32
+    silence_seconds: Annotated[float, Field(gt=0, le=86_400)] | None = None
     command: Command = ()
     env: dict[str, str] = {}
     models: dict[str, ModelSettings] = {}

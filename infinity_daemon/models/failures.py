@@ -4,7 +4,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -118,6 +118,18 @@ def classify(failure: Failure, subject: str, secrets: Iterable[str]) -> Provider
     return RequestRejected(message)
 
 
+def causes_of(error: BaseException) -> Iterator[BaseException]:
+    """Yield an error, then the one that it was raised for, and so on down to the first."""
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in seen:
+        yield cause
+        seen.append(cause)
+        if not cause.__suppress_context__:  # It was not raised `from` anything, so its context may be unrelated.
+            return
+        cause = cause.__cause__ or cause.__context__
+
+
 def _classify_without_status(body: str, message: str, wait_seconds: float | None) -> ProviderError:
     """Classify an error from inside a stream. Its code is trusted over the words of its message."""
     if _THROTTLED.search(body) or _OUTAGE_CODE.search(body):
@@ -196,7 +208,3 @@ def _requested_wait_seconds(headers: Mapping[str, str], body: str) -> float | No
         return None
     amounts = re.findall(r"([\d.]+)(ms|[hms])", duration[1])
     return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in amounts)
-
-
-def is_about_reasoning(error: ProviderError) -> bool:
-    return type(error) is RequestRejected and bool(re.search(r"signature|thinking|encrypted.content", str(error), re.I))

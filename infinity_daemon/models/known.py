@@ -1,50 +1,64 @@
-"""The providers that need no settings, and `make_provider`. Importing this loads no provider."""
+"""The providers that need no settings, and the variables that hold credentials.
 
-from collections.abc import Mapping
+The command line imports this, so it must import nothing that is slow.
+"""
+
 from dataclasses import dataclass
-from importlib import import_module
-from typing import TYPE_CHECKING, Literal
-
-if TYPE_CHECKING:
-    from infinity_daemon.models.base import ModelProvider
+from typing import Literal
 
 Api = Literal["openai", "openai-responses", "anthropic", "bedrock"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class KnownProvider:
+    """The default settings of a provider that is known by its name."""
+
     api: Api
-    base_url: str | None
-    """None leaves the address to the API's own vendor."""
-    base_url_env: str | None
-    key_envs: tuple[str, ...]
-    """The first of these that is set holds the key. Empty if no key is needed."""
-    default_model: str | None
+    base_url: str | None = None
+    """The server's address. None leaves it to the API's own vendor."""
+    base_url_env: str | None = None
+    """The variable that may give another address."""
+    key_envs: tuple[str, ...] = ()
+    """The variables that may hold the key, of which the first that is set counts. Empty if no key is needed."""
+    default_model: str | None = None
 
 
 KNOWN: dict[str, KnownProvider] = {
     "anthropic": KnownProvider(
-        "anthropic", None, "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), "claude-sonnet-5-6"
+        api="anthropic",
+        base_url_env="ANTHROPIC_BASE_URL",
+        key_envs=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        default_model="claude-sonnet-5-6",
     ),
-    "openai": KnownProvider("openai-responses", None, "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "gpt-6.2-sol"),
+    "openai": KnownProvider(
+        api="openai-responses",
+        base_url_env="OPENAI_BASE_URL",
+        key_envs=("OPENAI_API_KEY",),
+        default_model="gpt-6.2-sol",
+    ),
     "gemini": KnownProvider(
-        "openai",
-        "https://generativelanguage.googleapis.com/v1beta/openai",
-        None,
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        "gemini-3.8-flash",
+        api="openai",
+        base_url="https://generativelanguage.googleapis.com/v1beta/openai",
+        key_envs=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        default_model="gemini-3.8-flash",
     ),
     "openrouter": KnownProvider(
-        "openai", "https://openrouter.ai/api/v1", None, ("OPENROUTER_API_KEY",), "anthropic/claude-sonnet-5.6"
+        api="openai",
+        base_url="https://openrouter.ai/api/v1",
+        key_envs=("OPENROUTER_API_KEY",),
+        default_model="anthropic/claude-sonnet-5.6",
     ),
     "bedrock": KnownProvider(
-        "bedrock",
-        None,
-        "ANTHROPIC_BEDROCK_BASE_URL",
-        ("AWS_BEARER_TOKEN_BEDROCK",),
-        "global.anthropic.claude-sonnet-5-6",
+        api="bedrock",
+        base_url_env="ANTHROPIC_BEDROCK_BASE_URL",
+        key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
+        default_model="global.anthropic.claude-sonnet-5-6",
     ),
-    "ollama": KnownProvider("openai", "http://127.0.0.1:11434/v1", "OLLAMA_HOST", (), None),
+    "ollama": KnownProvider(
+        api="openai",
+        base_url="http://127.0.0.1:11434/v1",
+        base_url_env="OLLAMA_HOST",
+    ),
 }
 
 SECRET_VARIABLES = frozenset(
@@ -74,35 +88,3 @@ SECRET_VARIABLES = frozenset(
     }
 )
 """Every variable that holds a provider's credential, or leads to one."""
-
-_CLASSES = {
-    "openai": ("openai_chat", "OpenAIProvider"),
-    "openai-responses": ("openai_responses", "OpenAIResponsesProvider"),
-    "anthropic": ("anthropic", "AnthropicProvider"),
-    "bedrock": ("anthropic", "BedrockProvider"),
-}
-
-
-def make_provider(
-    api: Api,
-    *,
-    name: str,
-    base_url: str | None = None,
-    api_key: str | None = None,
-    headers: Mapping[str, str] | None = None,
-) -> "ModelProvider":
-    """A provider that speaks this API. It connects to nothing until it is used."""
-    if name == "ollama" and base_url:
-        base_url = _ollama_address(base_url)
-    module, kind = _CLASSES[api]
-    make = getattr(import_module(f"infinity_daemon.models.{module}"), kind)
-    provider: ModelProvider = make(base_url=base_url, api_key=api_key, name=name, headers=headers)
-    return provider
-
-
-def _ollama_address(host: str) -> str:
-    """OLLAMA_HOST may leave out the scheme and the port, and has no path."""
-    scheme, _, rest = host.strip().rstrip("/").rpartition("://")
-    if not scheme and "/" not in rest and not rest.rpartition(":")[2].isdigit():
-        rest += ":11434"
-    return f"{scheme or 'http'}://{rest}{'' if '/' in rest else '/v1'}"

@@ -5,7 +5,7 @@ from functools import partial
 
 from infinity_daemon.core.messages import Call, ModelMessage
 from infinity_daemon.models.base import ModelRequest, ResolvedModel
-from infinity_daemon.models.known import make_provider
+from infinity_daemon.models.factory import make_provider
 from scripts.benchmarks.harness import Bench, alternate, timed
 from scripts.benchmarks.processes import SERVERS, server
 from scripts.benchmarks.workload import SYSTEM, Turn, check, result

@@ -11,16 +11,16 @@ from infinity_daemon.models.known import KNOWN
 @pytest.mark.parametrize("name", [name for name, known in KNOWN.items() if known.default_model])
 async def test_each_default_model_is_in_the_catalog(name):
     listing = await catalog.find(name, KNOWN[name].base_url or name, KNOWN[name].default_model)
-    assert listing.hosted and listing.info.images and listing.info.context_window >= 200_000
-    assert listing.priced(Usage(input_tokens=1000)).cost > 0
+    assert listing.is_hosted and listing.info.images and listing.info.context_window >= 200_000
+    assert listing.with_cost(Usage(input_tokens=1000)).cost > 0
 
 
 async def test_a_reply_is_priced_and_the_cache_is_cheaper(talk_to):
     assert (await talk_to("anthropic", "claude-haiku-4-5").ask()).usage.cost > 0
     listing = await catalog.find("anthropic", "anthropic", "claude-haiku-4-5")
-    assert listing.priced(Usage(input_tokens=1000, output_tokens=1000)).cost == pytest.approx(0.006)
-    assert listing.priced(Usage(input_tokens=1000, cache_read_tokens=1000)).cost == pytest.approx(0.0001)
-    assert listing.priced(Usage(input_tokens=1, cache_read_tokens=1000)).cost is None
+    assert listing.with_cost(Usage(input_tokens=1000, output_tokens=1000)).cost == pytest.approx(0.006)
+    assert listing.with_cost(Usage(input_tokens=1000, cache_read_tokens=1000)).cost == pytest.approx(0.0001)
+    assert listing.with_cost(Usage(input_tokens=1, cache_read_tokens=1000)).cost is None
 
 
 async def test_an_open_model_on_your_own_server_has_no_listed_window_or_price(server, talk_to):

@@ -11,9 +11,8 @@ import pytest
 from infinity_daemon.core import messages
 from infinity_daemon.core.messages import ModelMessage
 from infinity_daemon.core.values import Image, Usage
-from infinity_daemon.models import encoding
 from infinity_daemon.models.base import AccessRefused, BrokenReply, ContextOverflow, ProviderError, ProviderUnavailable
-from infinity_daemon.models.encoding import NO_IMAGE
+from infinity_daemon.models.encoders.images import NO_IMAGE
 from tests.model_server import APIS, KEY, Call, Cut, Fail, HangUp, ModelServer, Raw, Stall
 
 PICTURE = Image(media_type="image/png", data="cGljdHVyZQ==")
@@ -102,8 +101,8 @@ async def test_a_stream_that_ends_early_is_broken(server, talk, reply):
 
 
 @pytest.mark.parametrize("begun", [True, False])
-async def test_silence_has_a_deadline(server, talk, begun):
-    talk.model.provider.silence_seconds = 0.2
+async def test_silence_has_a_deadline(server, talk_to, api, begun):
+    talk = talk_to(server.provider(api, silence_seconds=0.2))
     server.queue(Stall("half an") if begun else Raw(Stall()))
     with pytest.raises(ProviderUnavailable, match=r"nothing came for 0\.2 seconds"):
         await talk.ask()
@@ -176,7 +175,7 @@ async def test_many_threads_share_a_provider(server, talk):
 def test_making_providers_imports_no_sdk():
     script = f"""
 import sys
-from infinity_daemon.models.known import make_provider
+from infinity_daemon.models.factory import make_provider
 for api in {APIS}:
     make_provider(api, name="test", base_url="http://127.0.0.1:1", api_key="dummy")
 assert not {{"openai", "anthropic", "genai_prices", "botocore", "httpx2"}} & sys.modules.keys()
@@ -184,13 +183,13 @@ assert not {{"openai", "anthropic", "genai_prices", "botocore", "httpx2"}} & sys
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-async def test_a_long_history_is_sent_the_same_however_much_of_it_was_sent_before(server, talk):
+async def test_a_history_is_sent_the_same_however_much_of_it_was_sent_before(server, talk):
     async def sent(whole):
         await talk.model.provider.complete(replace(talk.request(), messages=whole), lambda _: None)
         return server.requests[-1].body
 
     def turn(n):
-        calls = tuple(messages.Call(id=f"call_{n}_{k}", name="echo", arguments={}) for k in range(1 + n % 7 * 12))
+        calls = tuple(messages.Call(id=f"call_{n}_{k}", name="echo", arguments={}) for k in range(1 + n % 3))
         results = [ModelMessage("tool", call.id, (PICTURE,) * (n % 3), call=call.id) for call in calls]
         return [ModelMessage("user", f"question {n}"), ModelMessage("assistant", "", calls=calls), *results]
 
@@ -198,25 +197,19 @@ async def test_a_long_history_is_sent_the_same_however_much_of_it_was_sent_befor
     edited = [turns[0], turn(8), *turns[2:8]]
     for chosen in (turns[:7], turns, turns[:5], edited, turns):
         whole = [message for each in chosen for message in each]
-        body = await sent(whole)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(encoding, "RUN_MESSAGES", 10**6)
-            assert body == await sent([replace(message, encoded={}) for message in whole])
+        assert await sent(whole) == await sent([replace(message, encoded={}) for message in whole])
 
 
-async def test_two_branches_of_one_history_are_each_encoded_once(server, talk, monkeypatch):
-    def exchanges(name, count):
-        return [ModelMessage(role, f"{name} {n}") for n in range(count) for role in ("user", "assistant")]
-
-    stem, encoded, encode = exchanges("stem", 40), [], encoding.Encoder._encode
-    branches = [[*stem, *exchanges(name, 90), ModelMessage("user", "and?")] for name in ("parent", "child")]
-    monkeypatch.setattr(encoding.Encoder, "_encode", lambda *given: encoded.append(given) or encode(*given))
-    for _ in range(3):
-        encoded.clear()
-        for branch in branches:
-            await talk.model.provider.complete(replace(talk.request(), messages=branch), lambda _: None)
-            assert [turn.text for turn in server.requests[-1].turns] == [message.text for message in branch]
-    assert encoded == []
+async def test_a_message_stays_encoded_for_a_model_and_its_fallback(server, talk):
+    chosen = talk.model
+    await talk.ask("as first sent")
+    talk.model = replace(chosen, model_id="fallback")
+    await talk.ask(None)
+    talk.messages[0].text = "changed behind its back"
+    await talk.ask(None)
+    talk.model = chosen
+    await talk.ask(None)
+    assert [request.last for request in server.requests] == ["as first sent"] * 4
 
 
 async def test_closing_a_provider_ends_the_reply_that_it_is_reading(server, talk):

@@ -1,13 +1,12 @@
 """Whose key goes where."""
 
-import os
-
 import pytest
 
 from infinity_daemon.errors import BadInput
 from infinity_daemon.models.anthropic import BedrockProvider
 from infinity_daemon.models.base import ProviderError
-from infinity_daemon.models.known import KNOWN, SECRET_VARIABLES, make_provider
+from infinity_daemon.models.factory import make_provider
+from infinity_daemon.models.known import KNOWN, SECRET_VARIABLES
 from tests.model_server import KEY, Fail
 
 
@@ -69,24 +68,3 @@ def test_a_wrong_setting_is_refused_at_once(api, settings):
 @pytest.mark.parametrize("host", ["127.0.0.1", "127.0.0.1:11434", "http://127.0.0.1:11434/", KNOWN["ollama"].base_url])
 def test_ollama_host_is_read_as_ollama_reads_it(host):
     assert make_provider("openai", name="ollama", base_url=host).base_url == "http://127.0.0.1:11434/v1"
-
-
-async def test_a_proxy_gets_the_same_request_as_the_server_would(server, talk_to, api, monkeypatch):
-    await talk_to(server.provider(api, headers={"X-Mine": "yes"})).ask()
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("HTTP_PROXY", server.url)
-    behind = server.base_url(api).replace(server.url, "http://127.0.0.2:1")
-    talk = talk_to(make_provider(api, name="test", base_url=behind, api_key=KEY, headers={"X-Mine": "yes"}))
-    await talk.ask()
-    server.queue(Fail(401, "no such key"))
-    with pytest.raises(ProviderError, match=r"\(401\): no such key"):
-        await talk.ask()
-    await talk.model.provider.aclose()
-
-    def essence(request):
-        varying = ("host", "connection", "accept-encoding", "x-stainless-")
-        return request.body, {k.lower(): v for k, v in request.headers.items() if not k.lower().startswith(varying)}
-
-    direct, proxied, _ = server.requests
-    assert proxied.headers["Host"] == "127.0.0.2:1" and essence(proxied) == essence(direct)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infinity_daemon.models.schemas import for_claude, for_gemini, portable
+from infinity_daemon.models.encoders.schemas import for_claude, for_gemini, portable
 
 ADAPTERS = (portable, for_claude, for_gemini)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from infinity_daemon.core.values import Usage
-from infinity_daemon.models import streaming
+from infinity_daemon.models import http
 from infinity_daemon.models.base import (
     AccessRefused,
     BrokenReply,
@@ -15,7 +15,7 @@ from infinity_daemon.models.base import (
     ProviderUnavailable,
     RequestRejected,
 )
-from tests.model_server import APIS, Call, Cut, Raw, Stall, block, chunk, message_end, message_start, response_end
+from tests.model_server import APIS, Call, Cut, Fail, Raw, Stall, block, chunk, message_end, message_start, response_end
 
 A, B = '{"text": "a"}', '{"text": "b"}'
 USE = {"type": "tool_use", "id": "theirs", "name": "echo"}
@@ -144,7 +144,8 @@ async def test_an_error_inside_a_stream_has_its_kind(server, talk, reply, kind):
 @pytest.mark.parametrize(
     ("api", "reply"),
     [
-        *((api, Raw(error_event("overloaded_error"))) for api in APIS if api != "bedrock"),
+        *((api, Raw(error_event("overloaded_error"))) for api in APIS),
+        *((api, Fail(200, {"error": {"code": 502, "message": "upstream"}})) for api in APIS),
         ("anthropic", Raw(message_start(), error_event("api_error"))),
         ("anthropic", Raw(message_start(), error_event("timeout_error"))),
         ("bedrock", Raw(message_start(), error_event("internalServerException"))),
@@ -168,7 +169,7 @@ async def test_an_overload_or_server_error_inside_a_stream_is_an_outage(server, 
 
 
 async def test_a_whole_reply_counts_though_its_trailer_never_comes(server, talk_to, monkeypatch):
-    monkeypatch.setattr(streaming, "TRAILER_SECONDS", 0.05)
+    monkeypatch.setattr(http, "TRAILER_SECONDS", 0.05)
     talk = talk_to("openai")
     for ending in ([chunk("stop"), Cut("")], [chunk("stop"), Stall()], ["[DONE]"]):
         server.queue(Raw(chunk(content="whole"), *ending))
@@ -308,3 +309,53 @@ async def test_cached_tokens_are_part_of_the_input(server, talk, api):
         server.queue(Raw(start, *message_end("end_turn")))
     expected = Usage(input_tokens=100, cache_read_tokens=70, cache_write_tokens=20, output_tokens=10)
     assert (await talk.ask()).usage == expected
+
+
+def signed_reply(api):
+    """A call, with reasoning whose signature is c2ln."""
+    if api == "openai":
+        return chat(piece(A, extra_content={"google": {"thought_signature": "c2ln"}}))
+    if api == "openai-responses":
+        return Raw(response_end({"type": "reasoning", "encrypted_content": "c2ln"}, function_call(A)))
+    return messages(*block(0, dict(THINKING), signature=["c2ln"]), *block(1, USE, partial_json=[A]))
+
+
+async def test_a_refusal_of_reasoning_is_remembered_by_that_thread_alone(server, talk_to, api):
+    def refuse_signatures(request):
+        if "c2ln" in str(request.body):
+            return Fail(400, "Invalid `signature` in `thinking` block.")
+        return signed_reply(api)
+
+    server.default = refuse_signatures
+    talk = talk_to(api)
+    await talk.turn()
+    await talk.turn(None)
+    assert len(server.requests) == 3
+
+    restarted = talk_to(api)
+    restarted.messages = [replace(message, encoded={}) for message in talk.messages]
+    await restarted.turn(None)
+    await restarted.turn(None)
+    assert len(server.requests) == 5
+
+    server.default = signed_reply(api)
+    other = talk_to(restarted.model.provider)
+    await other.turn()
+    await other.turn(None)
+    assert "c2ln" in str(server.requests[-1].body)
+
+
+async def test_a_rejection_that_leaving_out_reasoning_does_not_cure_is_reported(server, talk, api):
+    server.queue(signed_reply(api), Fail(400, "thinking is not supported"), Fail(400, "thinking is not supported"))
+    await talk.turn()
+    with pytest.raises(RequestRejected, match="not supported"):
+        await talk.ask(None)
+    await talk.ask(None)
+    assert "c2ln" in str(server.requests[-1].body)
+
+
+async def test_a_reply_without_a_finish_reason_is_whole_but_its_blank_arguments_are_not_run(server, talk_to):
+    server.queue(Raw(piece(A, index=0), piece(index=1), "[DONE]"))
+    reply = await talk_to("openai").ask()
+    assert reply.is_whole
+    assert [call.arguments for call in reply.calls] == [A, "{"]

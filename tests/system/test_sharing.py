@@ -6,7 +6,7 @@ import pytest
 
 from infinity_daemon import ModelMessage
 from infinity_daemon.models.base import ModelRequest
-from infinity_daemon.models.sharing import SharedProvider
+from infinity_daemon.models.concurrency_limit import SharedProvider
 
 
 class Places:

@@ -1,0 +1,1 @@
+"""Writers of request bodies: one for each API, on the shared `base.Encoder`."""

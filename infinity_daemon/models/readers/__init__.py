@@ -1,0 +1,1 @@
+"""Readers of streamed replies: one for each API, on the shared `base.ReplyReader`."""
