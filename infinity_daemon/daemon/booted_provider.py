@@ -11,7 +11,9 @@ import aiohttp
 from infinity_daemon.daemon.settings import ProviderSettings
 from infinity_daemon.hosts.on_demand import OnDemand, booted
 from infinity_daemon.hosts.supervisor import Supervisor
+from infinity_daemon.models.address import parse_address
 from infinity_daemon.models.base import Delta, ModelInfo, ModelProvider, ModelRequest, Reply
+from infinity_daemon.models.shortage import shortage_as_outage
 from infinity_daemon.system.tasks import Tasks
 
 LOAD_SECONDS = 600
@@ -48,7 +50,9 @@ class BootedProvider:
     async def _using(self) -> AsyncIterator[ModelProvider]:
         self._requests += 1
         try:
-            yield await self._server.get()
+            with shortage_as_outage(f"Booting the provider {self.name}"):
+                provider = await self._server.get()
+            yield provider
         finally:
             self._requests -= 1
             if self._idle:
@@ -69,9 +73,13 @@ class BootedProvider:
         key = secrets.token_hex(24) if any("{key}" in value for value in given.env.values()) else None
         env = {name: value.replace("{key}", key or "").replace("{port}", port) for name, value in given.env.items()}
         url = (given.base_url or "").replace("{port}", port).rstrip("/")
+        models_url = parse_address(url, self.name).url
+        if given.api == "anthropic":
+            models_url += "/v1"
+        models_url += "/models"
         command = [word.replace("{port}", port) for word in given.command]
         async with self._supervisor.run(f"provider {self.name}", command, env=env) as child:
-            await booted(child, _serving(f"{url}{'/v1' * (given.api == 'anthropic')}/models", key), LOAD_SECONDS)
+            await booted(child, _serving(models_url, key), LOAD_SECONDS)
             provider = self._connect(url, key)
             try:
                 yield provider, child.ending

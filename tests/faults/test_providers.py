@@ -1,8 +1,12 @@
 """Providers that are down or busy, as the daemon's user meets them."""
 
+import errno
+import os
+
 import pytest
 
 from infinity_daemon.core.decide import MAX_RESTARTS
+from infinity_daemon.hosts import supervisor
 from tests.model_server import Call, Fail, HangUp, Raw, Stall
 from tests.world import until
 
@@ -93,3 +97,33 @@ async def test_a_thread_that_gets_nowhere_over_ten_restarts_is_failed_until_a_me
     assert "10 restarts" in (await session.becomes("failed"))["error"] and len(model.requests) == 10
     model.default = "ok"
     await session.ask("try again")
+
+
+async def test_the_settings_say_how_long_a_provider_may_be_silent(world, model):
+    settings = world.home / "config.toml"
+    settings.write_text(settings.read_text().replace('api = "openai"', 'api = "openai"\nsilence_seconds = 0.2'))
+    model.default = Stall()
+    session = await world.session("hello")
+
+    async def error():
+        return (await session.info())["error"]
+
+    await until(error)
+    assert "nothing came for 0.2 seconds" in await error()
+
+
+async def test_a_provider_that_cannot_be_booted_for_want_of_descriptors_is_waited_for(world, monkeypatch):
+    def no_descriptors(*arguments, **options):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    settings = world.home / "config.toml"
+    settings.write_text(settings.read_text().replace('api = "openai"', 'api = "openai"\ncommand = ["true"]'))
+    monkeypatch.setattr(supervisor, "Popen", no_descriptors)
+    session = await world.session("hello")
+
+    async def error():
+        return (await session.info())["error"]
+
+    await until(error)
+    assert "short of file descriptors" in await error()
+    assert (await session.info())["status"] != "failed"
