@@ -15,6 +15,7 @@ from aiohttp import web
 from infinity_daemon import __version__
 from infinity_daemon.daemon.api import Api
 from infinity_daemon.daemon.backend import backend_for
+from infinity_daemon.daemon.environment import read_variables
 from infinity_daemon.daemon.ledger import Ledger
 from infinity_daemon.daemon.metrics import machine_readings
 from infinity_daemon.daemon.models import SelectedModels
@@ -33,7 +34,10 @@ from infinity_daemon.stores.disk import Disk
 from infinity_daemon.system.builder import BUILTIN_TOOLS, AgentSystemBuilder
 from infinity_daemon.system.clock import Clock
 from infinity_daemon.system.tasks import Tasks
-from infinity_daemon.triggers.webhook import CreateWebhook
+from infinity_daemon.triggers.incidents import Incidents
+from infinity_daemon.triggers.watch import WatchServices
+from infinity_daemon.triggers.watch_state import WatchStates
+from infinity_daemon.triggers.webhook import SECRET_VARIABLE_PREFIX, CreateWebhook
 
 log = logging.getLogger(__name__)
 GRACE_SECONDS = 5
@@ -66,15 +70,23 @@ class Daemon:
         self.system.grace_seconds = GRACE_SECONDS
         self.callbacks = CallbackServer(self.system, host=settings.callbacks.host, port=settings.callbacks.port)
         self.tools.own_tools = [*own_tools(self.system), self.notifier.tool()]
-        self.tools.trigger_tools = [BUILTIN_TOOLS["schedule"], CreateWebhook(self.system, self.callbacks)]
+        self.incidents = Incidents(self.system, f"{paths.data}/incidents")
+        self.tools.watch_services = WatchServices(WatchStates(f"{paths.data}/watches"), self.incidents, clock)
+        create_webhook = CreateWebhook(self.system, self.callbacks, self.incidents, self._read_variable)
+        self.tools.trigger_tools = [BUILTIN_TOOLS["schedule"], create_webhook]
         self.settings.on_change = self.reload
         self.reload()
 
     def reload(self) -> None:
         self.system.parts.limits = self.settings.get().limits
         secrets = *SECRET_VARIABLES, *self.models.key_variables(), *(["PGPASSWORD"] if self._store.url else [])
-        self.supervisor.secret_variables = {*self.supervisor.secret_variables, *secrets}
+        webhook_secrets = [name for name in os.environ if name.startswith(SECRET_VARIABLE_PREFIX)]
+        self.supervisor.secret_variables = {*self.supervisor.secret_variables, *secrets, *webhook_secrets}
         self.tools.reload()
+
+    def _read_variable(self, name: str) -> str | None:
+        """Return a variable as environment.toml has it now, so that a new or changed secret needs no restart."""
+        return read_variables(self.paths).get(name) or os.environ.get(name)
 
     def warnings(self) -> list[str]:
         """What concerns every session."""
@@ -99,7 +111,7 @@ class Daemon:
             "keys": [name for name in self.models.key_variables() if os.environ.get(name)],
             "running_threads": self.system.running_threads,
             "processes": [{"name": child.name, "pid": child.pid} for child in self.supervisor.children],
-            "warnings": [*self.warnings(), *troubles],
+            "warnings": [*self.warnings(), *troubles, *self.incidents.warnings],
         }
 
     async def doctor(self, cwd: str | None) -> list[Check]:

@@ -32,7 +32,7 @@ from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.permissions import Permissions
 from infinity_daemon.triggers.own_changes import OwnChanges
-from infinity_daemon.triggers.watch import WatchFiles
+from infinity_daemon.triggers.watch import WatchFiles, WatchServices
 from infinity_daemon.workspace.policy import Boundary, sandbox_works
 
 LOOK_AGAIN_SECONDS = 1
@@ -57,6 +57,7 @@ class Session:
 
 class SessionRapManager(Listener):
     system: System
+    watch_services: WatchServices
 
     def __init__(self, paths: Paths, settings: UserFile[Settings], supervisor: Supervisor) -> None:
         self._paths, self._settings, self._supervisor = paths, settings, supervisor
@@ -181,7 +182,7 @@ class SessionRapManager(Listener):
         own = list(self.own_tools)
         if settings.tools.bundled and session.project.is_here:
             boundary = Boundary(session.project.folder, hidden=self._paths.private)
-            own += [WatchFiles(boundary, f"{self._paths.data}/watches", self._own_changes), *self.trigger_tools]
+            own += [WatchFiles(boundary, self.watch_services, self._own_changes), *self.trigger_tools]
         tools, warnings = session.servers.offer({tool.name for tool in [*self.system.parts.builtins, *own]})
         kept = session.servers.kept if len(session.servers.kept) > 1 else None
         values = {"warnings": session.warnings + warnings or None, "toolsets": kept}

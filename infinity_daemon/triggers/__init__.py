@@ -1,1 +1,1 @@
-"""Tools that wake a thread from inside this process, so that waiting needs no other."""
+"""Triggers: tools that wake a thread from inside the daemon, so that waiting needs no other process."""

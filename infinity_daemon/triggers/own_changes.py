@@ -1,31 +1,106 @@
-"""What a session has just done to its own files, so that its watches do not wake it for that."""
+"""`OwnChanges`: what a session has just done to its own files, so that its watches do not wake it for that.
+
+A change that is wrongly put down to the session is an event lost, and one that is wrongly reported only costs a round.
+So whatever is in doubt is reported.
+"""
 
 import os
+import shlex
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from typing import NamedTuple
 
 WRITE_SECONDS = 2
 COMMAND_SECONDS = 30
+LONGEST_COMMAND = 10_000
+MOVING_PROGRAMS = ("mv",)
+DELETING_PROGRAMS = ("rm", "unlink", "trash")
+SHELL_OPERATORS = "();<>|&\n"
+
+
+class _Act(NamedTuple):
+    at: float
+    session_id: str
+    path: str
 
 
 class OwnChanges:
+    """The latest writes and removals of all sessions."""
+
     def __init__(self) -> None:
-        self._writes: deque[tuple[float, str, str]] = deque(maxlen=2_000)
-        self._commands: deque[tuple[float, str, str]] = deque(maxlen=500)
+        self._writes: deque[_Act] = deque(maxlen=2_000)
+        self._removals: deque[_Act] = deque(maxlen=2_000)
+        """The paths that commands have named for moving or deleting. They may be relative to the session's folder."""
 
     def wrote(self, session_id: str, path: str) -> None:
-        self._writes.append((time.time(), session_id, os.path.realpath(path)))
+        """Note that the session has written this file with a file tool."""
+        self._writes.append(_Act(time.time(), session_id, os.path.realpath(path)))
 
     def ran(self, session_id: str, command: str) -> None:
-        self._commands.append((time.time(), session_id, command[:10_000]))
+        """Note that the session has run this shell command in its folder."""
+        if len(command) > LONGEST_COMMAND or "\0" in command:
+            return
+        for path in _paths_removed_by(command):
+            self._removals.append(_Act(time.time(), session_id, path))
 
-    def explains(self, session_id: str, path: str, *, moved_or_deleted: bool) -> bool:
-        """A command explains only a file that it named and that was moved or deleted: it may just have read others."""
-        if moved_or_deleted:
-            since, name = time.time() - COMMAND_SECONDS, os.path.basename(path)
-            return any(at > since and id == session_id and name in text for at, id, text in self._commands)
-        times = [at for at, id, written in self._writes if id == session_id and written == path]
-        with suppress(OSError):
-            return any(abs(os.lstat(path).st_mtime - at) < WRITE_SECONDS for at in times)
-        return False
+    def of_session(self, session_id: str, folder: str) -> "SessionChanges":
+        """Return what one session has done, as of now. This may be called from any thread."""
+        write_times: dict[str, list[float]] = {}
+        for write in self._writes.copy():
+            if write.session_id == session_id:
+                write_times.setdefault(write.path, []).append(write.at)
+        removed_paths = set()
+        for removal in self._removals.copy():
+            if removal.session_id == session_id and time.time() - removal.at < COMMAND_SECONDS:
+                # The last part stays as it is: removing a link does not remove what it leads to.
+                parent, name = os.path.split(os.path.normpath(os.path.join(folder, removal.path)))
+                removed_paths.add(os.path.join(os.path.realpath(parent), name))
+        return SessionChanges(write_times, removed_paths)
+
+
+class SessionChanges(NamedTuple):
+    """What one session has just done. All paths are real ones."""
+
+    write_times: dict[str, list[float]]
+    removed_paths: set[str]
+
+    def explains_write(self, path: str, modified_at: float) -> bool:
+        return any(abs(modified_at - at) < WRITE_SECONDS for at in self.write_times.get(path, ()))
+
+    def explains_removal(self, path: str) -> bool:
+        return any(f"{path}/".startswith(f"{removed}/") for removed in self.removed_paths)
+
+
+def _paths_removed_by(command: str) -> Iterator[str]:
+    """Yield the files and folders that a shell command moves away or deletes by name. Wildcards are not followed."""
+    folder = ""
+    for words in _simple_commands(command):
+        if words[0] == "git":
+            words = words[1:] or words
+        program = os.path.basename(words[0])
+        operands = [os.path.expanduser(word) for word in words[1:] if word and not word.startswith("-")]
+        if program == "cd":
+            folder = os.path.join(folder, operands[0] if operands else os.path.expanduser("~"))
+        elif program in DELETING_PROGRAMS:
+            yield from (os.path.join(folder, operand) for operand in operands)
+        elif program in MOVING_PROGRAMS:
+            sources = operands[1:] if words[1:2] == ["-t"] else operands[:-1]
+            yield from (os.path.join(folder, source) for source in sources)
+
+
+def _simple_commands(command: str) -> list[list[str]]:
+    """Split a shell command at its operators. One whose quotes do not match gives nothing."""
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=SHELL_OPERATORS)
+    lexer.whitespace = " \t\r"
+    lexer.whitespace_split = True
+    commands: list[list[str]] = [[]]
+    try:
+        for word in lexer:
+            if word and not word.strip(SHELL_OPERATORS):
+                commands.append([])
+            else:
+                commands[-1].append(word)
+    except ValueError:
+        return []
+    return [words for words in commands if words]

@@ -1,32 +1,47 @@
-"""`watch_files`. The system's notices only say when to look; what changed comes from comparing with a stored look.
+"""`watch_files`: a subscription to the changes in a folder or a file.
 
-So changes made while the daemon was down are found in the same way as any others.
+A watch that has begun ends only when it is cancelled. While it cannot work it keeps trying, and reports an incident.
 """
 
 import asyncio
-import json
+import logging
 import os
-import threading
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager, closing, suppress
-from typing import Any
+from collections.abc import AsyncIterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 
-import watchfiles
-
+from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import ToolResult
-from infinity_daemon.stores.disk import Disk
+from infinity_daemon.errors import InfinityError
+from infinity_daemon.system.clock import Clock
 from infinity_daemon.tools.base import Approval, Arguments, StreamEvent, StreamTool, ToolContext, ToolError, new_id
-from infinity_daemon.tools.function import call_without_blocking
+from infinity_daemon.triggers.hints import FileHints
+from infinity_daemon.triggers.incidents import Incidents, Trigger
+from infinity_daemon.triggers.monitor import Monitor
 from infinity_daemon.triggers.own_changes import OwnChanges
-from infinity_daemon.triggers.snapshot import Files, Kind, Scanner, Stamp, differences
-from infinity_daemon.workspace.policy import APPROVED_PATH, Boundary, within
+from infinity_daemon.triggers.snapshot import Changes, Scanner
+from infinity_daemon.triggers.watch_events import CHANGE_KINDS, describe_changes
+from infinity_daemon.triggers.watch_state import WatchState, WatchStates
+from infinity_daemon.workspace.policy import APPROVED_PATH, Boundary
 
-SETTLE_SECONDS = 1.0
-FILES_PER_EVENT = 50
-KINDS = ["added", "changed", "deleted"]
+log = logging.getLogger(__name__)
+GRACE_SECONDS = 10
+"""How long trouble must last to be an incident. A deploy or a sync may take a folder away for a moment."""
+
+
+@dataclass(frozen=True, slots=True)
+class WatchServices:
+    """What all watches of a daemon share."""
+
+    states: WatchStates
+    incidents: Incidents
+    clock: Clock
+    hints: FileHints = field(default_factory=FileHints)
 
 
 class WatchFiles(StreamTool):
+    """The tool, for one session's folder."""
+
     name = "watch_files"
     description = (
         "Be woken when files change, for as long as it takes. Each burst of changes is an event that a new child "
@@ -38,7 +53,12 @@ class WatchFiles(StreamTool):
             "path": {"type": "string", "description": "A folder, watched with all below it, or one file."},
             "glob": {"type": "string", "description": "Only files that match, such as *.pdf, or /*.pdf for the top."},
             "ignore": {"type": "array", "items": {"type": "string"}, "description": "Patterns as in .gitignore."},
-            "changes": {"type": "array", "items": {"enum": KINDS}, "minItems": 1, "description": "All by default."},
+            "changes": {
+                "type": "array",
+                "items": {"enum": CHANGE_KINDS},
+                "minItems": 1,
+                "description": "All by default.",
+            },
         },
         "required": ["path"],
         "additionalProperties": False,
@@ -46,135 +66,140 @@ class WatchFiles(StreamTool):
     associative = False
     repeatable = True
 
-    def __init__(self, boundary: Boundary, records: str, own_changes: OwnChanges) -> None:
-        """Each watch keeps its last look in a file in the folder `records`."""
-        self._boundary, self._records, self._own, self._disk = boundary, records, own_changes, Disk()
+    def __init__(self, boundary: Boundary, services: WatchServices, own_changes: OwnChanges) -> None:
+        self._boundary = boundary
+        self._services = services
+        self._own_changes = own_changes
 
     async def approval(self, args: Arguments) -> Approval | None:
-        real, objection = self._boundary.check(args["path"], writing=False)
+        real_path, objection = self._boundary.check(args["path"], writing=False)
         if objection is None:
             return None
-        return Approval(subject=real, reason=f"{real} {objection}.", arguments=args | {APPROVED_PATH: real})
+        approved_args = args | {APPROVED_PATH: real_path}
+        return Approval(subject=real_path, reason=f"{real_path} {objection}.", arguments=approved_args)
 
     async def execute_synchronous(
         self, args: Arguments, id: str, call_id: str | None, context: ToolContext
     ) -> ToolResult:
-        scanner = await asyncio.to_thread(self._scanner, args)
-        files, folders = await asyncio.to_thread(scanner.scan)
-        async with _notices(folders):
-            await self._save(id, files, {})
+        scanner = await asyncio.to_thread(_make_scanner, self._boundary, args, was_file=False)
+        files = await asyncio.to_thread(scanner.scan)
+        await self._services.states.save(id, WatchState(files, scanner.is_file))
         text = f"Watching. {len(files)} files are there now; only what changes from here on is reported."
         return ToolResult(text=text, subscription=True)
 
+    def stream(self, args: Arguments, id: str, context: ToolContext) -> AsyncIterator[StreamEvent]:
+        trigger = Trigger(context.thread_id, id, f"The watch on {args['path']}")
+        return _Watch(trigger, args, self._boundary, self._services, self._own_changes).events()
+
     async def cancel(self, id: str, context: ToolContext) -> None:
-        await self._disk.run(id, lambda: self._disk.remove(f"{self._records}/{id}.json"))
+        await self._services.incidents.forget(id)
+        await self._services.states.remove(id)
 
-    async def stream(self, args: Arguments, id: str, context: ToolContext) -> AsyncIterator[StreamEvent]:
+
+def _make_scanner(boundary: Boundary, args: Arguments, *, was_file: bool) -> Scanner:
+    """Check the path anew for each scan, since a folder may have been replaced by a link to anywhere."""
+    real_path, objection = boundary.check(args["path"], writing=False)
+    if objection and real_path != args.get(APPROVED_PATH):
+        raise ToolError(f"{real_path} {objection}.")
+    return Scanner(real_path, args.get("glob"), args.get("ignore", ()), boundary.hidden, was_file=was_file)
+
+
+class _Watch:
+    """One running subscription."""
+
+    def __init__(
+        self, trigger: Trigger, args: Arguments, boundary: Boundary, services: WatchServices, own_changes: OwnChanges
+    ) -> None:
+        self._trigger = trigger
+        self._args = args
+        self._boundary = boundary
+        self._services = services
+        self._own_changes = own_changes
+        self._path = os.path.join(boundary.folder, os.path.expanduser(args["path"]))
+        self._monitor = Monitor(services.hints, self._path, self._make_scanner)
+        self._state: WatchState | None = None
+        self._is_saved = True
+        self._failing_since: float | None = None
+
+    async def events(self) -> AsyncIterator[StreamEvent]:
+        with closing(self._monitor):
+            while True:
+                is_working = await self._try_to_advance()
+                # Events are saved with the files that they tell of, before they are sent. So a crash loses none,
+                # and one that is sent again is known by its id.
+                if self._state and self._state.events and self._is_saved:
+                    for event_id, text in self._state.events.items():
+                        yield StreamEvent(text, event_id)
+                    self._state.events = {}
+                    with suppress(OSError):
+                        await self._services.states.save(self._trigger.call_id, self._state)
+                if is_working:
+                    await self._monitor.wait_for_change()
+                else:
+                    await self._monitor.wait_after_failure()
+
+    async def _try_to_advance(self) -> bool:
+        """Advance, and begin or end an incident by how that went. Returns whether it worked."""
         try:
-            async with aclosing(self._events(args, id, context)) as events:
-                async for event in events:
-                    yield event
-        except ToolError:
-            await self.cancel(id, context)
-            raise
+            await self._advance()
+        except Exception as error:
+            now = self._services.clock.now()
+            if self._failing_since is None:
+                self._failing_since = now
+                if not isinstance(error, InfinityError | OSError):
+                    log.exception("%s has failed", self._trigger.title)
+            if abs(now - self._failing_since) >= GRACE_SECONDS:  # The clock may have been set back.
+                await self._services.incidents.begin(self._trigger, _describe_error(error))
+            return False
+        self._failing_since = None
+        await self._services.incidents.end(self._trigger)
+        return True
 
-    async def _events(self, args: Arguments, id: str, context: ToolContext) -> AsyncGenerator[StreamEvent]:
-        scanner = await asyncio.to_thread(self._scanner, args)
-        saved = await self._disk.run(id, lambda: json.loads(self._disk.read(f"{self._records}/{id}.json")))
-        known: Files = {name: Stamp(*stamp) for name, stamp in saved["files"].items()}
-        for event_id, text in saved["events"].items():  # If they did arrive before the restart, they are ignored.
-            yield StreamEvent(text, event_id)
-        async for settled in _settled_looks(scanner, known):
-            changes = differences(known, settled)
-            lines = self._describe(scanner, args, context.thread_stack[0], changes, known, settled)
-            parts = [lines[n : n + FILES_PER_EVENT] for n in range(0, len(lines), FILES_PER_EVENT)]
-            events = {new_id(): "Files have changed:\n" + "\n".join(part) for part in parts}
-            while not await self._try_to_save(id, settled, events):
-                await asyncio.sleep(5)
-            known.clear()
-            known |= settled
-            for event_id, text in events.items():
-                yield StreamEvent(text, event_id)
-            await self._try_to_save(id, settled, {})
+    async def _advance(self) -> None:
+        """Look at the files once, and save the changes that have settled along with their events."""
+        if self._state is None:
+            self._state = await self._load_state()
+        state = self._state
+        if self._is_saved:  # Otherwise the last save has failed, and comes first.
+            changes = await self._monitor.look(state.files)
+            state.is_file = self._monitor.scanner.is_file
+            if changes:
+                for text in await asyncio.to_thread(self._describe, state, changes):
+                    state.events[new_id()] = text
+                state.apply(changes)
+                self._is_saved = False
+        if not self._is_saved:
+            await self._services.states.save(self._trigger.call_id, state)
+            self._is_saved = True
 
-    def _scanner(self, args: Arguments) -> Scanner:
-        real, objection = self._boundary.check(args["path"], writing=False)
-        if objection and real != args.get(APPROVED_PATH):
-            raise ToolError(f"{real} {objection}.")
-        return Scanner(real, args.get("glob"), args.get("ignore", ()), self._boundary.hidden)
+    async def _load_state(self) -> WatchState:
+        state = await self._services.states.load(self._trigger.call_id, os.path.basename(self._path))
+        if state is not None:
+            return state
+        files = await self._monitor.snapshot()
+        reason = f"Its record of the files was lost, so it starts afresh from the {len(files)} that are there now."
+        await self._services.incidents.report_gap(self._trigger, reason)
+        self._is_saved = False
+        return WatchState(files, self._monitor.scanner.is_file)
 
-    def _describe(
-        self, scanner: Scanner, args: Arguments, session: str, changes: dict[str, Kind], before: Files, after: Files
-    ) -> list[str]:
-        gone, lines = {before[name] for name, kind in changes.items() if kind == "deleted"}, []
-        for name, kind in changes.items():
-            path, folder = os.path.join(scanner.root, name), self._boundary.folder
-            moved_or_deleted = kind == "deleted" or after[name] in gone
-            if kind in args.get("changes", KINDS) and not self._own.explains(
-                session, path, moved_or_deleted=moved_or_deleted
-            ):
-                shown = os.path.relpath(path, folder) if within(path, folder) else path
-                lines.append(f"{kind}: {json.dumps(shown, ensure_ascii=False)}")
-        return lines
+    def _make_scanner(self) -> Scanner:
+        was_file = self._state is not None and self._state.is_file
+        return _make_scanner(self._boundary, self._args, was_file=was_file)
 
-    async def _save(self, id: str, files: Files, events: dict[str, str]) -> None:
-        def save() -> None:
-            self._disk.add_folder(self._records)
-            self._disk.replace(f"{self._records}/{id}.json", json.dumps({"files": files, "events": events}).encode())
-
-        await self._disk.run(id, save)
-
-    async def _try_to_save(self, id: str, files: Files, events: dict[str, str]) -> bool:
-        with suppress(OSError):
-            await self._save(id, files, events)
-            return True
-        return False
+    def _describe(self, state: WatchState, changes: Changes) -> list[str]:
+        return describe_changes(
+            changes,
+            state.files,
+            root=self._monitor.scanner.root,
+            session_folder=self._boundary.folder,
+            kinds=self._args.get("changes", CHANGE_KINDS),
+            own=self._own_changes.of_session(session_of(self._trigger.thread_id), self._boundary.folder),
+        )
 
 
-async def _settled_looks(scanner: Scanner, known: Files) -> AsyncIterator[Files]:
-    """Each differs from `known`, which the caller keeps up to date. A file counts once two looks at it agree."""
-    last, folders = await asyncio.to_thread(scanner.scan)
-    while True:
-        async with _notices(watched := folders) as noticed:
-            while folders == watched:
-                await asyncio.sleep(SETTLE_SECONDS)
-                noticed.clear()
-                files, folders = await asyncio.to_thread(scanner.scan)
-                moving = differences(last, files).keys()
-                settled = {name: stamp for name, stamp in files.items() if name not in moving}
-                settled |= {name: known[name] for name in moving if name in known}
-                if differences(known, settled):
-                    yield settled
-                last = files
-                if not moving and folders == watched:
-                    await noticed.wait()
-                    last, folders = await asyncio.to_thread(scanner.scan)
-
-
-@asynccontextmanager
-async def _notices(folders: list[str]) -> AsyncIterator[asyncio.Event]:
-    """An event that is set when anything happens in exactly these folders, so that ignored ones cost no watches."""
-    loop, noticed, stop = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
-    options: dict[str, Any] = {"watch_filter": None, "recursive": False, "step": 200, "ignore_permission_denied": True}
-
-    def watch() -> None:
-        present = [folder for folder in folders if os.path.isdir(folder)]
-        with closing(
-            watchfiles.watch(*present, stop_event=stop, rust_timeout=400, yield_on_timeout=True, **options)
-        ) as bursts:
-            for number, changes in enumerate(bursts):
-                if changes or number == 0:
-                    loop.call_soon_threadsafe(noticed.set)
-
-    watching = asyncio.ensure_future(call_without_blocking(watch))
-    watching.add_done_callback(lambda _: noticed.set())
-    try:
-        await noticed.wait()
-        if watching.done() and not isinstance(error := watching.exception(), FileNotFoundError | ValueError | None):
-            raise ToolError(f"The system refused the watch: {error}. Watch fewer folders, or raise its inotify limits.")
-        if watching.done():  # A folder went just now. An empty list makes the caller start again.
-            folders.clear()
-        yield noticed
-    finally:
-        stop.set()
-        await asyncio.wait([watching])
+def _describe_error(error: Exception) -> str:
+    if isinstance(error, InfinityError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename or 'A file'} cannot be used: {error.strerror}."
+    return "That is a bug in infinity. The daemon's log has the details."

@@ -6,14 +6,14 @@ import re
 import aiohttp
 import pytest
 
-from infinity_daemon.triggers import watch
+from infinity_daemon.triggers import monitor
 from tests.model_server import Call
 from tests.world import until
 
 
 @pytest.fixture(autouse=True)
 def bundled(world, monkeypatch):
-    monkeypatch.setattr(watch, "SETTLE_SECONDS", 0.1)
+    monkeypatch.setattr(monitor, "SETTLE_SECONDS", 0.1)
     world.configure('[permissions]\nallow = ["run_command(mv inbox/* filed/)", "run_command(git log*)"]', bundled=True)
 
 

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-import watchfiles
 
 from infinity_daemon.daemon import event_stream
 from infinity_daemon.daemon.process import take_home
@@ -129,15 +128,3 @@ async def test_a_server_that_dies_when_a_thread_closes_is_booted_for_the_next_ca
     (call,) = await until(lambda: received(world, "hang"))
     assert await call_back(call, text="done") == 200
     await model.sees("done")
-
-
-async def test_a_watch_that_the_system_refuses_ends_with_the_cure(world, model, monkeypatch):
-    def refuse(*folders, **options):
-        raise OSError("OS file watch limit reached")
-
-    monkeypatch.setattr(watchfiles, "watch", refuse)
-    world.configure(bundled=True)
-    model.queue(Call("watch_files", path="."))
-    session = await world.session("watch")
-    await model.sees("inotify limits")
-    await session.becomes("idle")

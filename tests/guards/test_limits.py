@@ -238,7 +238,7 @@ def test_a_watch_skips_patterns_that_are_too_many_or_have_too_many_stars(tmp_pat
     for name in ("abc", "wxyz", "late"):
         (tmp_path / name).touch()
     ignore = ["*a*b*c", "*w*x*y*z", *["#"] * 2_000, "late"]
-    assert snapshot.Scanner(str(tmp_path), None, ignore, ()).scan()[0].keys() == {"wxyz", "late"}
+    assert snapshot.Scanner(str(tmp_path), None, ignore, ()).scan().keys() == {"wxyz", "late"}
 
 
 async def test_a_servers_log_keeps_two_files_of_about_a_mebibyte(tmp_path):
