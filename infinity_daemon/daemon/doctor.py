@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING
 
 from infinity_daemon.daemon.backend import Backend, backend_for
 from infinity_daemon.daemon.environment import load_variables, read_variables
+from infinity_daemon.daemon.last_good import last_good_path
 from infinity_daemon.daemon.probes import check_providers, check_tool_servers
 from infinity_daemon.daemon.rap_json import parse_servers
-from infinity_daemon.daemon.settings import StoreSettings, parse_settings
+from infinity_daemon.daemon.settings import Settings, StoreSettings, parse_settings
 from infinity_daemon.daemon.shapes import Check
 from infinity_daemon.daemon.user_files import read_text
 from infinity_daemon.errors import BadInput, InfinityError
@@ -42,7 +43,7 @@ async def examine(daemon: "Daemon", cwd: str | None) -> list[Check]:
     listening = f"Listening on {callbacks.host}, port {callbacks.port}."
     port = Check(name="callback port", ok=not callbacks.trouble, detail=callbacks.trouble or listening)
     # A mistake in the user's rap.json is among the warnings of every project too.
-    servers = [check for check in servers if all(check.detail != other.detail for other in files)]
+    servers = [check for check in servers if not any(other.detail.startswith(check.detail) for other in files)]
     missing = [name for name in daemon.settings.get().notify.command[:1] if not shutil.which(name)]
     no_program = f"{missing[0]} is not on the daemon's PATH. Correct notify.command." if missing else None
     troubles = {
@@ -58,7 +59,7 @@ async def examine_alone(paths: Paths, *, mend: bool) -> tuple[tuple[str, ...], l
     """With no daemon. Returns what was mended, too."""
     store, repairs = StoreSettings(), tuple[str, ...]()
     with suppress(BadInput):  # That is among the checks.
-        store = parse_settings(read_text(paths.settings), paths.settings).store
+        store = _settings_in_use(paths).store
         load_variables(paths)
     if mend:
         async with (backend := backend_for(paths, store)):
@@ -70,17 +71,29 @@ async def _examine_files(paths: Paths, find_backend: Callable[[], Backend], syst
     return [*_settings(paths), *_permissions(paths), _disk(paths), *await _stores(find_backend, system)]
 
 
+def _settings_in_use(paths: Paths) -> Settings:
+    """Return the settings that a daemon would start on: the file's, or else their last good version."""
+    try:
+        return parse_settings(read_text(paths.settings), paths.settings)
+    except BadInput:
+        return parse_settings(read_text(last_good_path(paths, paths.settings)), paths.settings)
+
+
 def _settings(paths: Paths) -> Iterator[Check]:
     problems: list[str] = []
-    for read in (
-        lambda: parse_settings(read_text(paths.settings), paths.settings),
-        lambda: problems.extend(parse_servers(read_text(paths.tool_servers), paths.tool_servers).problems),
-        lambda: read_variables(paths),
-    ):
+    readers: dict[str, Callable[[str], object]] = {
+        paths.settings: lambda path: parse_settings(read_text(path), path),
+        paths.tool_servers: lambda path: problems.extend(parse_servers(read_text(path), path).problems),
+        paths.environment: lambda _: read_variables(paths),
+    }
+    for path, read in readers.items():
         try:
-            read()
+            read(path)
         except BadInput as error:
-            problems.append(str(error))
+            problem = str(error)
+            if os.path.exists(last_good_path(paths, path)):
+                problem += " Its last good version stays in use."
+            problems.append(problem)
     found = [path for path in (paths.settings, paths.tool_servers, paths.environment) if os.path.exists(path)]
     fine = f"Read {', '.join(found)}." if found else f"There is no {paths.settings}, so the defaults hold."
     return _verdicts("settings", problems, fine)

@@ -6,16 +6,16 @@ import os
 import socket
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from typing import Any
 
-import watchfiles
 from aiohttp import web
 
 from infinity_daemon import __version__
 from infinity_daemon.daemon.api import Api
 from infinity_daemon.daemon.backend import backend_for
 from infinity_daemon.daemon.environment import read_variables
+from infinity_daemon.daemon.last_good import LastGoodFile, follow_files, toml_may_be_cut
 from infinity_daemon.daemon.ledger import Ledger
 from infinity_daemon.daemon.metrics import machine_readings
 from infinity_daemon.daemon.models import SelectedModels
@@ -25,7 +25,6 @@ from infinity_daemon.daemon.rap_manager import SessionRapManager
 from infinity_daemon.daemon.settings import parse_settings
 from infinity_daemon.daemon.shapes import Check
 from infinity_daemon.daemon.telemetry import SECRET_VARIABLES, Telemetry
-from infinity_daemon.daemon.user_files import UserFile
 from infinity_daemon.errors import BadInput, InfinityError
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.paths import Paths
@@ -47,9 +46,9 @@ class Daemon:
     def __init__(self, paths: Paths, clock: Clock | None = None, worker: int = 0) -> None:
         """A `worker`, with its number on this machine, has no socket and no console."""
         self.paths, self.started, self.stopping, self._worker = paths, time.time(), asyncio.Event(), worker
-        self.settings = UserFile(paths.settings, parse_settings)
+        self.settings = LastGoodFile(paths, paths.settings, parse_settings, toml_may_be_cut)
         settings = self.settings.get()
-        if self.settings.problem:
+        if self.settings.problem and not self.settings.has_good_version:
             raise BadInput(self.settings.problem)
         if worker and not (settings.store.url and settings.store.slots):
             raise BadInput(f"A worker needs a database and slots. Set url under [store] in {paths.settings}.")
@@ -150,7 +149,7 @@ class Daemon:
             if not self._worker:
                 await web.SockSite(runner, _private_socket(self.paths.socket), backlog=1024).start()
                 exits.callback(Disk().remove, self.paths.socket)
-            tasks.start(self._watch_settings())
+            tasks.start(follow_files([self.settings, self.tools.user_servers], self.notifier.store_for_daemon))
             exits.push_async_callback(tasks.cancel)
             exits.callback(self.stopping.set)
             log.info("infinity %s is %s", __version__, self.doing)
@@ -165,19 +164,6 @@ class Daemon:
         if self._worker:
             return f"working as the node {self.system.node}, on {self.backend.name}"
         return f"listening at {self.paths.socket}"
-
-    async def _watch_settings(self) -> None:
-        """Each use of a file also looks at it, so this only makes an edit count while nothing else happens."""
-        files = {self.paths.settings, self.paths.tool_servers}
-        with suppress(OSError):
-            async for _ in watchfiles.awatch(
-                self.paths.config,
-                watch_filter=lambda _, path: path in files,
-                recursive=False,
-                step=200,
-                stop_event=self.stopping,
-            ):
-                self.reload()
 
 
 def _private_socket(path: str) -> socket.socket:

@@ -88,6 +88,15 @@ class Notifier(Listener):
         with suppress(Damaged):
             name = Session.of(await (await self.system.thread(session)).status(), []).title
         title = f"infinity: {clip(name, 60)} ({session[:8]}) {HEADLINES.get(notice.about, '')}".strip()
+        await self._store(notice, session, title)
+
+    async def store_for_daemon(self, notice: Notice) -> None:
+        """Store a notification that concerns no session."""
+        if notice.about in self._settings.get().notify.on:
+            await self._store(notice, "", "infinity needs your attention")
+
+    async def _store(self, notice: Notice, session: str, title: str) -> None:
+        settings = self._settings.get().notify
         id, now = hashlib.sha256(notice.id.encode()).hexdigest()[:24], self.system.parts.clock.now()
         data = Notification(id=id, about=notice.about, session=session, title=title, text=notice.text, at=now)
 

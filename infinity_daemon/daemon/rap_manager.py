@@ -10,6 +10,7 @@ from typing import Any
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.daemon.bundled import Workspace, WorkspaceServer, files_named_by
+from infinity_daemon.daemon.last_good import LastGoodFile, json_may_be_cut
 from infinity_daemon.daemon.project import Project, Wishes
 from infinity_daemon.daemon.rap_json import Entry, parse_servers
 from infinity_daemon.daemon.session_servers import SessionServers, Wish
@@ -61,7 +62,8 @@ class SessionRapManager(Listener):
 
     def __init__(self, paths: Paths, settings: UserFile[Settings], supervisor: Supervisor) -> None:
         self._paths, self._settings, self._supervisor = paths, settings, supervisor
-        self.user_servers = UserFile(paths.tool_servers, parse_servers)
+        self.user_servers = LastGoodFile(paths, paths.tool_servers, parse_servers, json_may_be_cut)
+        self.user_servers.on_change = self.reload
         self.own_tools: Sequence[Tool] = ()
         self.trigger_tools: Sequence[Tool] = ()
         """Offered with the workspace's and `watch_files`, unless `tools.bundled` is off."""

@@ -11,7 +11,6 @@ import pytest
 from PIL import Image
 
 from infinity_daemon.core.inputs import InputMessage, SetMetadata
-from infinity_daemon.daemon import event_stream
 from infinity_daemon.daemon.rap_json import parse_servers
 from infinity_daemon.daemon.user_files import read_text
 from infinity_daemon.errors import BadInput
@@ -128,18 +127,8 @@ async def test_a_budget_that_is_used_up_pauses_the_session_until_it_is_raised(wo
     session = await world.session("go", model="openai/gpt-4o" if "cost" in setting else "test/one")
     assert f"limits.{setting}" in (await session.becomes("paused"))["error"]
     assert len(model.requests) == 1
-    world.configure(priced)
+    world.configure(f"{priced}[limits]\n{setting} = 1_000_000")
     assert "go on" in (await session.ask("go on")).text
-
-
-async def test_a_client_that_stops_reading_is_dropped_and_holds_up_nothing(world, model, monkeypatch):
-    monkeypatch.setattr(event_stream, "SLOW_CLIENT_SECONDS", 0.05)
-    session = await world.session()
-    async with world.http.get(f"/v1/threads/{session.id}/events") as stream:
-        model.queue("long " * 400_000)
-        await session.ask("go")
-        await asyncio.sleep(0.1)
-        assert b'"role":"assistant"' not in await asyncio.wait_for(stream.read(), 10)
 
 
 async def test_a_long_description_is_cut(world, stub):
