@@ -2,13 +2,15 @@
 
 import asyncio
 import contextvars
+import copy
 import inspect
 import json
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
-from typing import Annotated, Any, get_type_hints, overload
+from typing import Annotated, Any, Self, get_type_hints, overload
+from weakref import WeakValueDictionary
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
@@ -20,6 +22,8 @@ from infinity_daemon.core.values import Image, explain
 from infinity_daemon.tools.base import Arguments, StreamEvent, StreamTool, Tool, ToolContext, ToolError
 
 Function = Callable[..., Any]
+FIELD_PREFIX = "p_"
+"""Lets a parameter have a name that pydantic keeps for itself, such as `schema` or `json`."""
 
 
 async def call_without_blocking(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -29,74 +33,136 @@ async def call_without_blocking(function: Function, /, *args: Any, **kwargs: Any
     outcome: Future[Any] = Future()
 
     def run() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(function(*args, **kwargs))
-            except Exception as error:
-                outcome.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
-            except SystemExit as error:
-                outcome.set_exception(RuntimeError(repr(error)))
+        if not outcome.set_running_or_notify_cancel():
+            return
+        try:
+            outcome.set_result(function(*args, **kwargs))
+        except (StopIteration, SystemExit) as error:
+            # A future cannot carry the first, and the second would end the event loop.
+            outcome.set_exception(RuntimeError(repr(error)))
+        except Exception as error:
+            outcome.set_exception(error)
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     value = await asyncio.wrap_future(outcome)
-    return await value if inspect.isawaitable(value) else value
+    if inspect.isawaitable(value):
+        return await value
+    return value
 
 
-class _Untitled(GenerateJsonSchema):
+class _SchemaWithoutTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
 class FunctionTool(Tool):
+    """A tool that calls a function. One that is made of a method is bound to its instance as the method would be."""
+
     def __init__(self, function: Function, name: str | None = None) -> None:
         self.function = function
-        self.name = name or function.__name__
-        self.description = inspect.getdoc(function) or ""
+        plain_function = _unwrap(function)
+        self.name = name or plain_function.__name__
+        self.description = inspect.getdoc(plain_function) or ""
+        self._is_unbound = _is_method(function)
+        self._bound_tools: WeakValueDictionary[int, Self] = WeakValueDictionary()
+        """This tool as bound to each instance, by the instance's id. A bound tool keeps its instance alive."""
         self._context_names: list[str] = []
-        hints, fields = get_type_hints(function, include_extras=True), dict[str, Any]()
-        for parameter in inspect.signature(function).parameters.values():
+        """The parameters that the system fills in with the `ToolContext`."""
+
+        parameters = list(inspect.signature(plain_function).parameters.values())
+        if self._is_unbound:
+            del parameters[0]
+        hints = get_type_hints(plain_function, include_extras=True)
+        fields: dict[str, Any] = {}
+        for parameter in parameters:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"Tool {self.name}: a model can pass only named arguments, and not {parameter}.")
-            if hints.get(parameter.name) is ToolContext:
+            hint = hints.get(parameter.name, Any)
+            if hint is ToolContext:
                 self._context_names.append(parameter.name)
-                continue
-            hint, given = hints.get(parameter.name, Any), parameter.default
-            if not isinstance(given, FieldInfo):
-                given = Field() if given is parameter.empty else Field(given)
-            # The prefix lets a parameter have a name that pydantic keeps for itself, such as `schema` or `json`.
-            fields[f"p_{parameter.name}"] = (Annotated[hint, Field(alias=parameter.name)], given)
+            else:
+                aliased = Annotated[hint, Field(alias=parameter.name)]  # type: ignore[valid-type]
+                fields[FIELD_PREFIX + parameter.name] = (aliased, _field_for(parameter))
         self._model = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
-        self.parameters = self._model.model_json_schema(schema_generator=_Untitled)
+        self.parameters = self._model.model_json_schema(schema_generator=_SchemaWithoutTitles)
         del self.parameters["title"]
 
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """Return the tool as bound to an instance. That is the same object for as long as anyone holds it."""
+        target = owner if isinstance(self.function, classmethod) else instance
+        if not self._is_unbound or target is None:
+            return self
+        bound = self._bound_tools.get(id(target))
+        if bound is None:
+            bound = copy.copy(self)
+            bound.function = self.function.__get__(instance, owner)
+            bound._is_unbound = False
+            self._bound_tools[id(target)] = bound
+        return bound
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """The function can still be called as it was."""
+        """Call the function as if it had no `@tool`."""
         return self.function(*args, **kwargs)
 
-    def _keywords(self, args: Arguments, context: ToolContext) -> dict[str, Any]:
+    def _keyword_arguments(self, args: Arguments, context: ToolContext) -> dict[str, Any]:
+        if self._is_unbound:
+            raise ToolError(f"{self.name} is a method. The program must take it from an instance, not from its class.")
         try:
-            given = self._model.model_validate(args)
+            validated = self._model.model_validate(args)
         except ValidationError as error:
             raise ToolError(f"Invalid arguments. {explain(error)}") from None
-        keywords = {name.removeprefix("p_"): value for name, value in vars(given).items()}
+        keywords = {name.removeprefix(FIELD_PREFIX): value for name, value in vars(validated).items()}
         return keywords | dict.fromkeys(self._context_names, context)
 
     async def execute_synchronous(
         self, args: Arguments, id: str, call_id: str | None, context: ToolContext
     ) -> ToolResult | str | None:
-        return _result(await call_without_blocking(self.function, **self._keywords(args, context)))
+        value = await call_without_blocking(self.function, **self._keyword_arguments(args, context))
+        return _as_result(value)
 
 
 class GeneratorTool(StreamTool, FunctionTool):
+    """A subscription whose events are the values of an async generator."""
+
     async def stream(
         self, args: Arguments, id: str, context: ToolContext
     ) -> AsyncIterator[StreamEvent | ToolResult | str]:
-        async with aclosing(self.function(**self._keywords(args, context))) as values:
+        async with aclosing(self.function(**self._keyword_arguments(args, context))) as values:
             async for value in values:
-                yield value if isinstance(value, StreamEvent) else _result(value)
+                if isinstance(value, StreamEvent):
+                    yield value
+                else:
+                    yield _as_result(value)
 
 
-def _result(value: Any) -> ToolResult | str:
+def _unwrap(function: Any) -> Any:
+    """Return the function inside a class method or a static method."""
+    if isinstance(function, classmethod | staticmethod):
+        return function.__func__
+    return function
+
+
+def _is_method(function: Any) -> bool:
+    """Whether the function's first parameter is for the instance or the class that it will be bound to."""
+    if isinstance(function, classmethod):
+        return True
+    if not inspect.isfunction(function):
+        return False  # A method that is bound already, or a static one.
+    scope = function.__qualname__.rpartition(".")[0]
+    is_in_a_class = bool(scope) and not scope.endswith("<locals>")
+    first_parameter = next(iter(inspect.signature(function).parameters), None)
+    return is_in_a_class and first_parameter == "self"
+
+
+def _field_for(parameter: inspect.Parameter) -> Any:
+    if isinstance(parameter.default, FieldInfo):
+        return parameter.default
+    if parameter.default is parameter.empty:
+        return Field()
+    return Field(parameter.default)
+
+
+def _as_result(value: Any) -> ToolResult | str:
     if value is None:
         return "Done."
     if isinstance(value, ToolResult | str):
@@ -106,12 +172,14 @@ def _result(value: Any) -> ToolResult | str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     with suppress(TypeError, ValueError):
-        return json.dumps(value, default=_jsonable, ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(value, default=_as_json_data, ensure_ascii=False, separators=(",", ":"))
     return str(value)  # The tool has run, so its result must not become an error.
 
 
-def _jsonable(value: Any) -> Any:
-    return value.decode(errors="replace") if isinstance(value, bytes) else to_jsonable_python(value, fallback=str)
+def _as_json_data(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return to_jsonable_python(value, fallback=str)
 
 
 @overload
@@ -139,17 +207,26 @@ def tool(
 ) -> FunctionTool | Callable[[Function], FunctionTool]:
     """Make a tool of a plain function, an async function, or an async generator, which is a subscription.
 
+    On a method, take the tool from an instance: `builder.tool(shop.price)`.
+
     A parameter of type `ToolContext` is filled in by the system. After a crash, only a call that is `read_only` or
     `idempotent` runs again. A `destructive` one waits for approval.
     """
 
-    def make(function: Function) -> FunctionTool:
-        if inspect.isgeneratorfunction(function):
+    def make_tool(function: Function) -> FunctionTool:
+        if inspect.isgeneratorfunction(_unwrap(function)):
             raise TypeError(f"Tool {function.__name__}: a subscription must be an async generator. Add `async`.")
-        made = (GeneratorTool if inspect.isasyncgenfunction(function) else FunctionTool)(function, name)
-        made.repeatable, made.destructive, made.is_passive = read_only or idempotent, destructive, passive
-        if isinstance(made, GeneratorTool):
+        made: FunctionTool
+        if inspect.isasyncgenfunction(_unwrap(function)):
+            made = GeneratorTool(function, name)
             made.associative = associative
+        else:
+            made = FunctionTool(function, name)
+        made.repeatable = read_only or idempotent
+        made.destructive = destructive
+        made.is_passive = passive
         return made
 
-    return make(function) if function else make
+    if function is None:
+        return make_tool
+    return make_tool(function)

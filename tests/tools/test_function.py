@@ -126,3 +126,51 @@ async def test_a_tool_is_unsafe_to_repeat_unless_it_is_marked(marks, expected):
 def test_a_function_that_a_model_cannot_call_is_refused(function, cure):
     with pytest.raises(TypeError, match=cure):
         tool(function)
+
+
+class Shop:
+    def __init__(self, markup):
+        self.markup = markup
+
+    @tool(read_only=True)
+    def price(self, cost: int, context: ToolContext) -> int:
+        """What we ask."""
+        return cost + self.markup
+
+    @tool(associative=False)
+    async def sales(self):
+        yield self.markup
+
+    @tool
+    @classmethod
+    def kind(cls) -> str:
+        return cls.__name__
+
+    @tool
+    @staticmethod
+    def double(number: int) -> int:
+        return 2 * number
+
+
+class Outlet(Shop):
+    @tool
+    def price(self, cost: int, context: ToolContext) -> int:
+        return super().price(cost, context) - 1
+
+
+async def test_a_method_is_a_tool_of_its_instance():
+    cheap, dear = Shop(1), Shop(100)
+    assert list(cheap.price.parameters["properties"]) == ["cost"]
+    assert (cheap.price.description, cheap.price.repeatable) == ("What we ask.", True)
+    assert [await run(shop.price, cost=5) for shop in (cheap, dear, Outlet(10))] == ["6", "105", "14"]
+    assert cheap.price is cheap.price
+    assert cheap.price(5, CONTEXT) == 6
+    assert [event async for event in dear.sales.stream({}, "call_1", CONTEXT)] == ["100"]
+    assert not dear.sales.associative
+
+
+async def test_class_methods_and_static_methods_are_tools_and_an_unbound_method_says_what_is_wrong():
+    assert await run(Outlet.kind) == "Outlet"
+    assert await run(Shop(0).double, number=2) == "4"
+    with pytest.raises(ToolError, match="from an instance"):
+        await run(Shop.price, cost=5)
