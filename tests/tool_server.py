@@ -2,6 +2,7 @@
 
 `echo` and `about` answer at once. `feed` subscribes. Any other tool appends its invocation to `calls.jsonl` in the
 working folder and leaves the answer to the test. With `remember`, the server says that it keeps state.
+With `durable`, it says that it stores its subscriptions.
 """
 
 import json
@@ -19,6 +20,8 @@ class Handler(BaseHTTPRequestHandler):
             {"name": n, "description": n, "inputSchema": {"type": "object"}, "annotations": {"readOnly": n == "peek"}}
             for n in NAMES
         ]
+        for tool in tools:
+            tool["annotations"]["durable"] = "durable" in NAMES
         endpoint = f"http://127.0.0.1:{self.server.server_port}/invoke"
         self.answer({"name": "test", "endpoint": endpoint, "tools": tools, "needsMigration": "remember" in NAMES})
 

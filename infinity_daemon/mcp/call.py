@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from infinity_daemon.core.inputs import CallQuestion, Input, Question, ViewUpdate
 from infinity_daemon.core.values import clip
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.hosts.on_demand import first
+from infinity_daemon.hosts.on_demand import first_to_finish
 from infinity_daemon.tools.base import ToolContext, new_id
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Call:
                 await self._tell(CallQuestion(call=self.id, question=None))
 
         # In a task of its own, since the SDK cancels its callbacks again at every await, the one above included.
-        return cast(T, await first(prompt()))
+        return cast(T, await first_to_finish(prompt()))
 
     def take_answer(self, key: str | None, selected: int | str | None) -> None:
         """One that is repeated, or is for a question from before a restart, is dropped."""

@@ -18,7 +18,7 @@ from mcp.shared.message import SessionMessage
 from infinity_daemon import __version__
 from infinity_daemon.core.values import clip, explain
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.hosts.on_demand import BOOT_SECONDS, first
+from infinity_daemon.hosts.on_demand import BOOT_SECONDS, first_to_finish
 from infinity_daemon.hosts.supervisor import BootFailed
 from infinity_daemon.mcp import forms, listing
 from infinity_daemon.mcp.call import Call
@@ -231,7 +231,7 @@ class Connection:
         listening, tools = asyncio.Event(), self.client.server_capabilities.tools
         if tools and tools.list_changed:
             self._tasks.start(listen())
-            await first(listening.wait(), asyncio.sleep(GLANCE_SECONDS))
+            await first_to_finish(listening.wait(), asyncio.sleep(GLANCE_SECONDS))
 
     async def _notice(self, message: object) -> None:
         match message:

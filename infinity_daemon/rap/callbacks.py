@@ -26,28 +26,32 @@ from infinity_daemon.tools.base import addressed, delivery_id
 log = logging.getLogger(__name__)
 PORTS = range(20_000, 32_768)  # Below the ephemeral range, so that no outgoing connection takes ours.
 MAX_CONNECTIONS = 1_024
-MAX_KEPT_BYTES = 2**20
-"""For views and prompts, which stay in a thread's state."""
+MAX_VIEW_OR_PROMPT_BYTES = 2**20
+"""The limit for views and prompts, which stay in a thread's state."""
 MAX_DISPLAY_BYTES = 8 * 2**20
 # aiohttp would log a malformed request with its path, and so with its token.
-_silent = logging.Logger("silent", logging.CRITICAL + 1)
+_SILENT_LOGGER = logging.Logger("silent", logging.CRITICAL + 1)
 
 
 class CallbackServer:
-    """Enter it before a local system, so that calls which are resumed have an address.
+    """The HTTP server that RAP servers post their callbacks to.
 
-    Its port is chosen once and kept in the store, because calls hold their URLs across restarts. If the builder was
-    given no `callback_url`, this server's own address is used.
+    Enter it before a local system, so that calls which are resumed have an address. Its port is chosen once and kept
+    in the store, because calls hold their URLs across restarts. If the builder was given no `callback_url`, this
+    server's own address is used.
     """
 
     def __init__(self, system: System | AgentSystem, *, host: str = "127.0.0.1", port: int | None = None) -> None:
-        self._parts, self._sender, self.host, self.port = system.parts, system.sender, host, port
-        self._is_shared = getattr(system, "node", None) is not None
-        """Any node takes any callback, so those on one machine all listen on one port."""
-        self.app = json_app()
-        self.app.router.add_post("/{thread}/{call}/{token}", self._take)
+        self.host = host
+        self.port = port
         self.trouble: str | None = None
         """Why it is not listening yet."""
+        self.app = json_app()
+        self.app.router.add_post("/{thread}/{call}/{token}", self._receive)
+        self._parts = system.parts
+        self._sender = system.sender
+        # Any node of a cluster takes any callback, so those on one machine all listen on one port.
+        self._shares_its_port = getattr(system, "node", None) is not None
         self._tasks = Tasks()
         self._listener: asyncio.Server | None = None
         self._connections: deque[web.RequestHandler] = deque()
@@ -56,14 +60,15 @@ class CallbackServer:
         if self.port is None:
             self.port = int(await self._parts.conversations.keep("callback-port", str(_free_port())))
         self._runner = web.AppRunner(
-            self.app, access_log=None, logger=_silent, keepalive_timeout=75, shutdown_timeout=1
+            self.app, access_log=None, logger=_SILENT_LOGGER, keepalive_timeout=75, shutdown_timeout=1
         )
         await self._runner.setup()
+        public_url = self._parts.callback_url
         # Until the port is ours, no call is made: its result, and its token, would go to a stranger.
-        public, self._parts.callback_url = self._parts.callback_url, None
-        if not await self._listen(public):
+        self._parts.callback_url = None
+        if not await self._try_to_listen(public_url):
             log.warning("%s", self.trouble)
-            self._tasks.start(self._keep_trying(public))
+            self._tasks.start(self._keep_trying_to_listen(public_url))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -73,20 +78,21 @@ class CallbackServer:
         await self._runner.cleanup()
 
     def _accept(self) -> web.RequestHandler:
-        """Anyone can connect, so the oldest connection makes way before we run out of descriptors."""
+        """Make the handler of a new connection."""
         assert self._runner.server
+        # Anyone can connect, so the oldest connections make way before we run out of descriptors.
         if len(self._connections) >= MAX_CONNECTIONS:
-            self._connections = deque(c for c in self._connections if c.transport is not None)
+            self._connections = deque(older for older in self._connections if older.transport is not None)
             while len(self._connections) > MAX_CONNECTIONS * 3 // 4:
                 self._connections.popleft().force_close()
-        self._connections.append(connection := self._runner.server())
+        connection = self._runner.server()
+        self._connections.append(connection)
         return connection
 
-    async def _listen(self, public: str | None) -> bool:
+    async def _try_to_listen(self, public_url: str | None) -> bool:
         try:
-            loop = asyncio.get_running_loop()
-            self._listener = await loop.create_server(
-                self._accept, self.host, self.port or 0, backlog=1024, reuse_port=self._is_shared
+            self._listener = await asyncio.get_running_loop().create_server(
+                self._accept, self.host, self.port or 0, backlog=1024, reuse_port=self._shares_its_port
             )
         except OSError as error:
             self.trouble = (
@@ -94,52 +100,51 @@ class CallbackServer:
                 "It is tried again every second. Stop whatever holds it, or set callbacks.port."
             )
             return False
-        self.trouble, self.port = None, self._listener.sockets[0].getsockname()[1]
-        self._parts.callback_url = public or f"http://{'[::1]' if ':' in self.host else '127.0.0.1'}:{self.port}"
+        self.trouble = None
+        self.port = self._listener.sockets[0].getsockname()[1]
+        loopback = "[::1]" if ":" in self.host else "127.0.0.1"
+        self._parts.callback_url = public_url or f"http://{loopback}:{self.port}"
         return True
 
-    async def _keep_trying(self, public: str | None) -> None:
-        while not await self._listen(public):
+    async def _keep_trying_to_listen(self, public_url: str | None) -> None:
+        while not await self._try_to_listen(public_url):
             await asyncio.sleep(1)
 
-    async def _take(self, request: web.Request) -> web.Response:
-        thread_id, call_id = request.match_info["thread"], request.match_info["call"]
-        if not same_secret(request.match_info["token"], await self._parts.token(thread_id, call_id)):
+    async def _receive(self, request: web.Request) -> web.Response:
+        thread_id = request.match_info["thread"]
+        call_id = request.match_info["call"]
+        token = request.match_info["token"]
+        if not same_secret(token, await self._parts.token(thread_id, call_id)):
             raise Forbidden("This URL's token is wrong.")
         body = await read_body(request)
         try:
-            callback = _callbacks().validate_python(parse_json(body))
-            content = _as_input(callback, request.match_info["token"])
+            callback = _callback_adapter().validate_python(parse_json(body))
+            content = _as_input(callback, token)
         except ValueError as error:
             raise BadInput(f"That is not a RAP callback: {explain(error)}") from None
-        if len(body) > MAX_KEPT_BYTES and isinstance(content, CallQuestion | ViewUpdate):
+        if len(body) > MAX_VIEW_OR_PROMPT_BYTES and isinstance(content, CallQuestion | ViewUpdate):
             raise TooLarge("A view or a prompt has at most 1 MB.")
         if callback.group_id != thread_id or getattr(callback, "id", call_id) != call_id:
             raise Forbidden("This URL belongs to another call.")
-        message = addressed(
-            thread_id, content, delivery_id(call_id, callback.type, request.headers.get("Idempotency-Key"))
-        )
+
+        input_id = delivery_id(call_id, callback.type, request.headers.get("Idempotency-Key"))
         with suppress(NotFound):  # Its session has been deleted, so it is merely too late.
-            await self._sender.send(message)
+            await self._sender.send(addressed(thread_id, content, input_id))
         return web.json_response({})
 
 
 @cache
-def _callbacks() -> TypeAdapter[protocol.Callback]:
+def _callback_adapter() -> TypeAdapter[protocol.Callback]:
     return TypeAdapter(protocol.Callback)
 
 
 def _as_input(callback: protocol.Callback, token: str) -> Input:
-    """A server may quote its callback URL, and the token in that must not reach the log or the model."""
+    """Turn a callback into an input for its thread."""
     match callback:
         case protocol.ResultCallback():
-            result = callback.result()
-            shown = json.dumps(result.display).replace(token, "[token]") if result.display else "[]"
-            display = tuple(json.loads(shown)) if len(shown) <= MAX_DISPLAY_BYTES else ()
-            changes = {"text": result.text.replace(token, "[token]"), "display": display}
-            return CallResult(call=callback.id, result=result.model_copy(update=changes))
+            return CallResult(call=callback.id, result=_without_token(callback.result(), token))
         case protocol.EventCallback():
-            result = ToolResult(text=callback.text.replace(token, "[token]"))
+            result = _without_token(ToolResult(text=callback.text), token)
             return CallEvent(call=callback.id, result=result, associative=callback.associative, final=callback.final)
         case protocol.OAuthCallback():
             question = Question(kind="oauth", text="A tool needs you to sign in.", url=callback.auth_url)
@@ -153,7 +158,18 @@ def _as_input(callback: protocol.Callback, token: str) -> Input:
             assert_never(callback)
 
 
+def _without_token(result: ToolResult, token: str) -> ToolResult:
+    """Return a result that is fit to store: without the callback's token, and without a display that is too large."""
+    # A server may quote its callback URL, and the token in that must not reach the log or the model.
+    text = result.text.replace(token, "[token]")
+    display_json = json.dumps(result.display).replace(token, "[token]")
+    if len(display_json) > MAX_DISPLAY_BYTES:
+        display_json = "[]"
+    return result.model_copy(update={"text": text, "display": tuple(json.loads(display_json))})
+
+
 def _free_port() -> int:
+    """Return a port that is free just now, or else the last one that was tried."""
     for port in random.SystemRandom().sample(PORTS, 100):
         with suppress(OSError), socket.socket() as probe:
             probe.bind(("127.0.0.1", port))

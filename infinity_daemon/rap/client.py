@@ -21,24 +21,34 @@ from infinity_daemon.system.toolbox import prepare
 from infinity_daemon.tools.base import Approval, Arguments, OutcomeUnknown, Tool, ToolContext, ToolError
 
 BACKOFF_SECONDS = (0.1, 0.4, 1, 2, 4, 8)
+DISCOVERY_SECONDS = 15
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=30)
+SERVER_RESTARTED = (
+    "This subscription's server was restarted, and may have lost it. Events from while it was down may be missing. "
+    "Unless you know that the server stores its subscriptions, cancel this one and subscribe again."
+)
 
 
 def is_loopback(url: str) -> bool:
+    """Whether the URL names this machine, without asking DNS."""
     host = URL(url).host or ""
-    with suppress(ValueError):
+    try:
         address = ipaddress.ip_address(host)
-        address = getattr(address, "ipv4_mapped", None) or address
-        return address.is_loopback or address.is_unspecified
-    return host == "localhost"
+    except ValueError:
+        return host == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
 
 
 @dataclass(slots=True, eq=False)
 class Address:
+    """Where a server is. A booted server has a new one each time."""
+
     base: str
     endpoint: str = ""
+    """The URL that takes invocations."""
     headers: dict[str, str] = field(default_factory=dict)
-    """Sent only to the origin of `base`."""
+    """The server's credentials, which are sent only to the origin of `base`."""
 
 
 class ToolsetLoader:
@@ -50,7 +60,7 @@ class ToolsetLoader:
         self._http: aiohttp.ClientSession | None = None
 
     async def load(self, url: str, *, headers: dict[str, str] | None = None) -> list[Tool]:
-        """Raises an InfinityError if the server cannot be reached, or if any of its tools is invalid."""
+        """Return a server's tools. Raises an InfinityError if it cannot be reached, or if any tool is invalid."""
         server = RapServer(self, url, headers=headers)
         tools = await server.load()
         self.servers.append(server)
@@ -58,7 +68,7 @@ class ToolsetLoader:
 
     @property
     def notifier(self) -> "RapNotifier":
-        """For the builder's `rap_notifier`. It tells all servers that this has loaded."""
+        """A notifier for the builder's `rap_notifier`, which tells all servers that this has loaded."""
         return RapNotifier(self.servers)
 
     @property
@@ -75,8 +85,9 @@ class ToolsetLoader:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if http := self._http:
-            self._http = None
+        http = self._http
+        self._http = None
+        if http:
             await http.close()
 
 
@@ -94,38 +105,45 @@ class RapNotifier:
 
 
 class RapServer(ToolHost):
-    """One that runs on its own, and so outlives us."""
+    """A RAP server that runs on its own. `CommandServer` is the kind that we boot."""
 
     durable = True
+    """It outlives us, and so do the calls that it has taken."""
 
     def __init__(
         self, loader: ToolsetLoader, url: str, *, headers: dict[str, str] | None = None, name: str | None = None
     ) -> None:
         super().__init__(name or str(URL(url).origin()))
-        self.loader, self._address = loader, Address(url.rstrip("/"), headers=headers or {})
+        self.loader = loader
+        self._address = Address(url.rstrip("/"), headers=headers or {})
 
     @property
     def address(self) -> Address | None:
-        """None while it is not running."""
+        """Its address, or None while it is not running."""
         return self._address
 
     async def connect(self) -> Address:
+        """Return its address, once it is running."""
         return self._address
 
     async def invoke(self, invocation: Invocation, context: ToolContext) -> None:
-        self.accepted(await self.hand_over(invocation.model_dump_json().encode()), invocation.id, context)
+        """Hand a call over. Raises as `hand_over` does."""
+        address = await self.hand_over(invocation.model_dump_json().encode())
+        self.accepted(address, invocation.id, context)
 
     def accepted(self, address: Address, call_id: str, context: ToolContext) -> None:
-        """The server at that address has taken this call."""
+        """Note that the server at that address has taken this call."""
 
     async def approval(self, tool: "RapTool", args: Arguments) -> Approval | None:
         return Approval() if tool.destructive else None
 
     async def resume(self, call_id: str, context: ToolContext) -> bool:
+        """Take up a subscription after a restart. Returns False if it is known to have ended."""
         return True
 
     async def fetch(self) -> Any:
-        return (await self.discover(await self.connect())).model_dump(mode="json")
+        toolset = await self.discover(await self.connect())
+        return toolset.model_dump(mode="json")
 
     def tools(self, definitions: Any) -> list[Tool]:
         toolset = Toolset.model_validate(definitions)
@@ -139,35 +157,44 @@ class RapServer(ToolHost):
         return tools
 
     async def discover(self, address: Address) -> Toolset:
+        """Ask the server for its toolset. Raises BootFailed if it gives no valid one."""
         try:
-            request = self.loader.http.get(
-                address.base + DISCOVERY_PATH, headers=address.headers, allow_redirects=False
-            )
-            async with asyncio.timeout(15), request as response:
-                if response.status != 200:
-                    raise BootFailed(f"{self.name} answered {response.status} at {DISCOVERY_PATH}. Is it a RAP server?")
-                body = bytearray()
-                async for chunk in response.content.iter_any():
-                    body += chunk
-                    if len(body) > MAX_BODY_BYTES:
-                        raise ValueError("it is over 32 MB")
-            toolset = Toolset.model_validate(parse_json(bytes(body)))
+            async with asyncio.timeout(DISCOVERY_SECONDS):
+                body = await self._download_toolset(address)
+            toolset = Toolset.model_validate(parse_json(body))
             if is_loopback(toolset.endpoint) and not is_loopback(address.base):
                 raise ValueError("it is on another host, and its endpoint is on this one")
             return toolset
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise BootFailed(f"{self.name} cannot be reached: {_cause(error)}. Is it running?") from None
+            raise BootFailed(f"{self.name} cannot be reached: {_cause_of(error)}. Is it running?") from None
         except ValueError as error:
             raise BootFailed(f"The toolset of {self.name} is invalid: {explain(error)}") from None
 
+    async def _download_toolset(self, address: Address) -> bytes:
+        url = address.base + DISCOVERY_PATH
+        async with self.loader.http.get(url, headers=address.headers, allow_redirects=False) as response:
+            if response.status != 200:
+                raise BootFailed(f"{self.name} answered {response.status} at {DISCOVERY_PATH}. Is it a RAP server?")
+            body = bytearray()
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > MAX_BODY_BYTES:
+                    raise ValueError("it is over 32 MB")
+        return bytes(body)
+
     async def post(self, address: Address, url: str, body: bytes) -> int:
-        own = address.headers if address.headers and URL(url).origin() == URL(address.base).origin() else {}
-        headers = {"Content-Type": "application/json", **own}
+        """Post JSON once, and return the answer's status."""
+        headers = {"Content-Type": "application/json"}
+        if address.headers and URL(url).origin() == URL(address.base).origin():
+            headers |= address.headers
         async with self.loader.http.post(url, data=body, headers=headers, allow_redirects=False) as response:
             return response.status
 
     async def hand_over(self, body: bytes, url: str | None = None) -> Address:
-        """POST to that URL or to the endpoint, again for as long as it certainly did not arrive."""
+        """Post to that URL or to the endpoint, again for as long as it certainly did not arrive.
+
+        Returns the address that took it. Raises OutcomeUnknown if it may have arrived, and ToolError if it did not.
+        """
         for seconds in (0, *BACKOFF_SECONDS):
             if seconds:
                 await self.loader.clock.sleep(seconds)
@@ -175,16 +202,16 @@ class RapServer(ToolHost):
             try:
                 status = await self.post(address, url or address.endpoint, body)
             except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
-                trouble = f"cannot be reached: {_cause(error)}"
+                failure = f"cannot be reached: {_cause_of(error)}"
                 continue
             except (aiohttp.ClientError, TimeoutError) as error:
-                raise OutcomeUnknown(f"{self.name} did not confirm the call: {_cause(error)}.") from None
+                raise OutcomeUnknown(f"{self.name} did not confirm the call: {_cause_of(error)}.") from None
             if status < 300:
                 return address
-            trouble = f"answered with status {status}"
+            failure = f"answered with status {status}"
             if status < 500:
                 break
-        raise ToolError(f"{self.name} {trouble}.")
+        raise ToolError(f"{self.name} {failure}.")
 
     async def call_cancelled(self, thread_id: str, call_id: str) -> None:
         await self._notify("cancel_tool_call", thread_id=thread_id, tool_call_id=call_id)
@@ -193,17 +220,27 @@ class RapServer(ToolHost):
         await self._notify("close_thread", thread_id=thread_id)
 
     async def _notify(self, path: str, **body: str) -> None:
-        if address := self.address:
-            with suppress(aiohttp.ClientError, TimeoutError):
-                await self.post(address, f"{address.base}/{path}", json.dumps(body).encode())
+        """Post one of RAP's notifications: once, only to a server that is running, and whatever comes of it."""
+        address = self.address
+        if address is None:
+            return
+        with suppress(aiohttp.ClientError, TimeoutError):
+            await self.post(address, f"{address.base}/{path}", json.dumps(body).encode())
 
 
 class RapTool(Tool):
+    """One tool of a RAP server."""
+
     def __init__(self, definition: ToolDefinition, server: RapServer) -> None:
-        self.server, marks = server, definition.annotations
-        self.name, self.description, self.parameters = definition.name, definition.description, definition.input_schema
-        self.repeatable, self.destructive = marks.read_only or marks.idempotent, marks.destructive
+        annotations = definition.annotations
+        self.server = server
+        self.name = definition.name
+        self.description = definition.description
+        self.parameters = definition.input_schema
+        self.repeatable = annotations.read_only or annotations.idempotent
+        self.destructive = annotations.destructive
         self.durable = server.durable
+        self._stores_subscriptions = annotations.durable
 
     async def approval(self, args: Arguments) -> Approval | None:
         return await self.server.approval(self, args)
@@ -212,8 +249,9 @@ class RapTool(Tool):
         if context.callback_url is None:
             raise ToolError("The call was not made: no callback server is listening for its result.")
         if not self.durable:
-            self.server.calls.add(id)
-        if not is_loopback((await self.server.connect()).endpoint) and is_loopback(context.callback_url):
+            self.server.calls.add(id)  # Before it boots, so that it is not stopped as idle meanwhile.
+        address = await self.server.connect()
+        if not is_loopback(address.endpoint) and is_loopback(context.callback_url):
             raise ToolError(f"{self.server.name} is on another host, and there is no public callback address.")
         invocation = Invocation(
             operation=self.name,
@@ -227,16 +265,26 @@ class RapTool(Tool):
         await self.server.invoke(invocation, context)
 
     async def answer(self, id: str, selected: int | str, reply_to: str | None, context: ToolContext) -> None:
-        if reply_to and is_loopback(reply_to) and not is_loopback((await self.server.connect()).base):
-            raise ToolError(f"{self.server.name} is on another host, and asked for the answer to go to this one.")
+        if reply_to and is_loopback(reply_to):
+            address = await self.server.connect()
+            if not is_loopback(address.base):
+                raise ToolError(f"{self.server.name} is on another host, and asked for the answer to go to this one.")
         await self.server.hand_over(json.dumps({"id": id, "selected": selected}).encode(), reply_to)
 
     async def resume(self, args: Arguments, id: str, context: ToolContext) -> bool:
-        return await self.server.resume(id, context)
+        if not await self.server.resume(id, context):
+            return False
+        # RAP has no way to ask a server whether it still has a subscription. So that stays open, in case events do
+        # come, and the model decides what to do.
+        if not self.server.durable and not self._stores_subscriptions:
+            await context.send_event(id, SERVER_RESTARTED, associative=True)
+        return True
 
 
-def _cause(error: Exception) -> str:
-    """Without the URL, which may hold a secret."""
+def _cause_of(error: Exception) -> str:
+    """Describe a failed request without its URL, which may hold a secret."""
     if isinstance(error, aiohttp.ClientConnectorError):
         return str(error.os_error.strerror or type(error).__name__)
-    return "it took too long" if isinstance(error, TimeoutError) else type(error).__name__
+    if isinstance(error, TimeoutError):
+        return "it took too long"
+    return type(error).__name__

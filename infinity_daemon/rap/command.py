@@ -1,8 +1,8 @@
-"""A RAP server that we boot: it prints its port, serves whoever has that boot's secret, and dies with us."""
+"""`CommandServer`: a RAP server that we boot. It prints its port, requires that boot's secret, and dies with us."""
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,18 @@ from typing import Any
 from infinity_daemon.core.inputs import CallLost
 from infinity_daemon.core.values import parse_json
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.hosts.on_demand import OnDemand, booted
+from infinity_daemon.hosts.on_demand import OnDemand, WaitForDeath, booted
 from infinity_daemon.hosts.supervisor import BootFailed, Supervisor
 from infinity_daemon.rap.client import Address, RapServer, ToolsetLoader
 from infinity_daemon.rap.protocol import SECRET_VARIABLE, Toolset
 from infinity_daemon.tools.base import OutcomeUnknown, ToolContext
 
+LAST_RESULT_SECONDS = 0.1
+
 
 class CommandServer(RapServer):
+    """A RAP server that is started from a command when it is needed."""
+
     durable = False
 
     def __init__(
@@ -30,10 +34,15 @@ class CommandServer(RapServer):
         env: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(loader, "", name=name)
-        self._supervisor, self._command, self._cwd, self._env = supervisor, command, cwd, env or {}
-        self._process = OnDemand(self._boot, self._settle_calls)
+        self._supervisor = supervisor
+        self._command = command
+        self._cwd = cwd
+        self._env = env or {}
+        self._process = OnDemand(self._boot, self._report_lost_calls)
         self._toolset: Toolset
-        self._taken: dict[str, ToolContext] = {}
+        """What the server offered when it was last booted."""
+        self._contexts: dict[str, ToolContext] = {}
+        """The context of each call that the running process has taken, by the call's id."""
 
     @property
     def is_up(self) -> bool:
@@ -49,7 +58,7 @@ class CommandServer(RapServer):
     async def fetch(self) -> Any:
         if self.address:
             return await super().fetch()
-        await self.connect()
+        await self.connect()  # Booting asks for the toolset.
         return self._toolset.model_dump(mode="json")
 
     async def stop(self) -> None:
@@ -58,37 +67,36 @@ class CommandServer(RapServer):
     def accepted(self, address: Address, call_id: str, context: ToolContext) -> None:
         if address is not self.address:
             raise OutcomeUnknown(f"{self.name} has exited.")
-        if len(self._taken) > 2 * len(self.calls):
-            self._taken = {id: context for id, context in self._taken.items() if id in self.calls}
-        self._taken[call_id] = context
+        if len(self._contexts) > 2 * len(self.calls):  # Most of them have ended.
+            self._contexts = {id: context for id, context in self._contexts.items() if id in self.calls}
+        self._contexts[call_id] = context
 
     async def resume(self, call_id: str, context: ToolContext) -> bool:
-        """A RAP server stores its subscriptions, so booting it is enough."""
+        """Boot the server, so that it can go on with the subscriptions that it has stored."""
         self.calls.add(call_id)
         self.accepted(await self.connect(), call_id, context)
         return True
 
     @asynccontextmanager
-    async def _boot(self) -> AsyncIterator[tuple[Address, Callable[[], Awaitable[str]]]]:
-        port: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+    async def _boot(self) -> AsyncIterator[tuple[Address, WaitForDeath]]:
+        announced_port: asyncio.Future[int] = asyncio.get_running_loop().create_future()
 
         def take_port(line: bytes) -> bool:
-            if port.done() or b"port" not in line:
+            if announced_port.done():
                 return False
-            with suppress(ValueError, LookupError, TypeError):
-                if 0 < (number := int(parse_json(line)["port"])) < 65536:
-                    port.set_result(number)
-                    return True
-            return False
+            port = _port_in(line)
+            if port is None:
+                return False
+            announced_port.set_result(port)
+            return True
 
         secret = secrets.token_hex(24)
         env = {**self._env, "RAP_EMBEDDED": "1", SECRET_VARIABLE: secret}
         with suppress(OSError):  # The start then fails, and says why.
             Path(self._cwd).mkdir(exist_ok=True)
         async with self._supervisor.run(self.name, self._command, cwd=self._cwd, env=env, on_line=take_port) as child:
-            address = Address(
-                f"http://127.0.0.1:{await booted(child, port)}", "", {"Authorization": f"Bearer {secret}"}
-            )
+            port = await booted(child, announced_port)
+            address = Address(f"http://127.0.0.1:{port}", headers={"Authorization": f"Bearer {secret}"})
             try:
                 self._toolset = await self.discover(address)
             except BootFailed as error:
@@ -96,9 +104,22 @@ class CommandServer(RapServer):
             address.endpoint = self._toolset.endpoint
             yield address, child.ending
 
-    async def _settle_calls(self, address: Address, cause: str) -> None:
-        taken, self._taken = self._taken, {}
-        await asyncio.sleep(0.1)  # A result that it sent as it died gets in first.
-        for call_id, context in taken.items():
+    async def _report_lost_calls(self, address: Address, cause: str) -> None:
+        """Tell each thread that had a call with the process that it has died."""
+        contexts = self._contexts
+        self._contexts = {}
+        await asyncio.sleep(LAST_RESULT_SECONDS)  # A result that it sent as it died gets in first.
+        for call_id, context in contexts.items():
             with suppress(InfinityError):
                 await context.send(CallLost(call=call_id, reason=f"Its server is gone: {cause}"))
+
+
+def _port_in(line: bytes) -> int | None:
+    """Return the port that a line of output announces as `{"port": N}`, if it does."""
+    if b"port" not in line:
+        return None
+    try:
+        port = int(parse_json(line)["port"])
+    except (ValueError, LookupError, TypeError):
+        return None
+    return port if 0 < port < 65536 else None

@@ -17,15 +17,21 @@ Name = Annotated[str, Field(min_length=1, max_length=128)]
 
 
 class Wire(BaseModel):
+    """The base of all messages. Unknown fields are ignored, and a null counts as absent."""
+
     model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, data: Any) -> Any:
-        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None}
 
 
 class CamelWire(Wire):
+    """The base of the messages whose fields are spelt in camel case."""
+
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
 
 
@@ -33,6 +39,8 @@ class Annotations(CamelWire):
     read_only: bool = False
     idempotent: bool = False
     destructive: bool = False
+    durable: bool = Field(default=False, exclude_if=lambda is_durable: not is_durable)
+    """Our addition to RAP: the server stores this tool's subscriptions, and goes on with them after a restart."""
 
 
 class ToolDefinition(CamelWire):
@@ -43,6 +51,8 @@ class ToolDefinition(CamelWire):
 
 
 class Toolset(CamelWire):
+    """What a server answers at DISCOVERY_PATH."""
+
     name: Name
     description: str = ""
     endpoint: Annotated[str, Field(pattern="^https?://")]
@@ -60,6 +70,8 @@ class Toolset(CamelWire):
 
 
 class Invocation(Wire):
+    """A call, as the runtime hands it over. `group_id` is the calling thread's id."""
+
     operation: str
     arguments: dict[str, Any] = {}
     id: str
@@ -82,6 +94,8 @@ class ImageContent(CamelWire):
 
 
 class ResultCallback(Wire):
+    """A call's result. `content` wins over `text`."""
+
     type: Literal["tool_result"] = "tool_result"
     group_id: str
     id: str
@@ -94,14 +108,17 @@ class ResultCallback(Wire):
     @field_validator("content", mode="before")
     @classmethod
     def _unknown_content_is_named(cls, content: Any) -> Any:
-        """A refused result is not sent again, and its call would wait for ever."""
-
-        def known(item: Any) -> Any:
+        """Put a note in place of content of an unknown type."""
+        # Refusing it would not do: a refused result is not sent again, and its call would wait for ever.
+        if not isinstance(content, list):
+            return content
+        items = []
+        for item in content:
             if isinstance(item, dict) and item.get("type") not in ("text", "image"):
-                return TextContent(text=f"[Content of the type {str(item.get('type'))[:40]} is left out.]")
-            return item
-
-        return list(map(known, content)) if isinstance(content, list) else content
+                items.append(TextContent(text=f"[Content of the type {str(item.get('type'))[:40]} is left out.]"))
+            else:
+                items.append(item)
+        return items
 
     @model_validator(mode="after")
     def _has_a_result(self) -> Self:
@@ -111,6 +128,7 @@ class ResultCallback(Wire):
 
     @classmethod
     def of(cls, invocation: Invocation, result: ToolResult) -> Self:
+        """Word a result as the answer to this invocation."""
         images = [ImageContent(data=image.data, media_type=image.media_type) for image in result.images]
         return cls(
             group_id=invocation.group_id,
@@ -123,18 +141,22 @@ class ResultCallback(Wire):
         )
 
     def result(self) -> ToolResult:
+        """Return the result as a thread takes it."""
         content = self.content or (TextContent(text=self.text or ""),)
+        images = [item for item in content if isinstance(item, ImageContent)]
         text = "\n".join(item.text for item in content if isinstance(item, TextContent))
         return ToolResult(
             text=text,
             error=text.startswith("Error: "),
-            images=tuple(Image(media_type=i.media_type, data=i.data) for i in content if isinstance(i, ImageContent)),
+            images=tuple(Image(media_type=image.media_type, data=image.data) for image in images),
             display=self.display_as,
             subscription=self.subscription,
         )
 
 
 class EventCallback(Wire):
+    """An event of a subscription."""
+
     type: Literal["subscription_event"] = "subscription_event"
     group_id: str
     id: str = Field(alias="tool_call_id")
@@ -146,6 +168,8 @@ class EventCallback(Wire):
 
 
 class OAuthCallback(Wire):
+    """A link at which the user must sign in before the call can go on."""
+
     type: Literal["oauth"] = "oauth"
     group_id: str
     id: str
@@ -153,6 +177,8 @@ class OAuthCallback(Wire):
 
 
 class ChoiceCallback(Wire):
+    """A question for the user, whose answer is posted to `response_url`."""
+
     type: Literal["user_choice"] = "user_choice"
     group_id: str
     id: str
@@ -169,6 +195,8 @@ class ChoiceCallback(Wire):
 
 
 class ViewCallback(Wire):
+    """Something for clients to draw. Empty content clears it."""
+
     type: Literal["view_update"] = "view_update"
     group_id: str
     view_type: str

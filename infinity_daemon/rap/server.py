@@ -25,7 +25,7 @@ from infinity_daemon.rap.protocol import (
     Toolset,
     Wire,
 )
-from infinity_daemon.rap.server_calls import Calls
+from infinity_daemon.rap.server_calls import OpenCalls
 from infinity_daemon.tools.base import Tool
 
 HOST = "127.0.0.1"
@@ -49,7 +49,7 @@ class _Selection(Wire):
 
 
 class ToolServer:
-    """Serves on loopback for the length of an `async with`. With a `secret`, only to those who bear it as a token."""
+    """A RAP server on loopback, for the length of an `async with`. With a `secret`, callers must bear that token."""
 
     port: int
     url: str
@@ -59,10 +59,12 @@ class ToolServer:
         self, name: str, tools: Iterable[Tool], *, description: str = "", port: int = 0, secret: str | None = None
     ) -> None:
         tools = list(tools)
-        if strays := [tool for tool in tools if not isinstance(tool, Tool)]:
-            raise BadInput(f"{strays[0]!r} is not a tool. Put @tool above a function, or pass an instance of Tool.")
+        for tool in tools:
+            if not isinstance(tool, Tool):
+                raise BadInput(f"{tool!r} is not a tool. Put @tool above a function, or pass an instance of Tool.")
         try:
-            definitions = tuple(map(_definition, tools))
+            definitions = tuple(map(_definition_of, tools))
+            # The endpoint is filled in once the port is known.
             self._toolset = Toolset(name=name, description=description, endpoint="http://", tools=definitions)
         except ValueError as error:
             raise BadInput(f"The toolset {name} is not valid: {explain(error)}") from None
@@ -77,8 +79,8 @@ class ToolServer:
             raise InfinityError(f"Cannot listen on port {self.port}: {error}. Choose another, or 0 for any.") from None
         self.port = listener.getsockname()[1]
         self.url = f"http://{HOST}:{self.port}"
-        self._calls = Calls(answer_url=f"{self.url}/answer")
-        app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY_BYTES)
+        self._calls = OpenCalls(answer_url=f"{self.url}/answer")
+        app = web.Application(middlewares=[self._check_caller], client_max_size=MAX_BODY_BYTES)
         app.router.add_get(DISCOVERY_PATH, self._describe)
         app.router.add_post("/invoke", self._invoke)
         app.router.add_post("/answer", self._answer)
@@ -94,7 +96,7 @@ class ToolServer:
         await self._calls.close()
 
     @web.middleware
-    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _check_caller(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if "Origin" in request.headers:  # Any page that the user opens can post to loopback.
             raise web.HTTPForbidden(text="This server does not serve web pages.")
         given = os.fsencode(request.headers.get("Authorization", ""))
@@ -107,51 +109,54 @@ class ToolServer:
         return web.json_response(text=toolset.model_dump_json())
 
     async def _invoke(self, request: web.Request) -> web.Response:
-        invocation = await _read(request, Invocation)
+        invocation = await _parse_body(request, Invocation)
         tool = self._tools.get(invocation.operation)
         if tool is None:
             raise web.HTTPBadRequest(text=f"There is no tool named {clip(invocation.operation, 128)}.")
         if not is_thread_id(invocation.group_id):
             raise web.HTTPBadRequest(text="group_id is not a thread id: use lower-case letters, digits, - and _.")
-        if len(self._calls.open) >= MAX_OPEN_CALLS:
+        if len(self._calls.by_key) >= MAX_OPEN_CALLS:
             raise web.HTTPServiceUnavailable(text=f"{MAX_OPEN_CALLS} calls are open already.")
         self._calls.start(tool, invocation)
         return web.Response()
 
     async def _answer(self, request: web.Request) -> web.Response:
-        selection = await _read(request, _Selection)
-        call = self._calls.open.get((request.query.get("thread", ""), selection.id))
-        if call and call.asked and (question := call.asked.question):  # Otherwise it is a repeat, or too late.
-            if not 0 <= selection.selected < len(question.choices):
-                raise web.HTTPBadRequest(text="selected is not the index of a choice.")
-            call.asked = None
-            call.spawn(call.tool.answer(selection.id, selection.selected, question.reply_to, call.context))
+        selection = await _parse_body(request, _Selection)
+        call = self._calls.by_key.get((request.query.get("thread", ""), selection.id))
+        if call is None or call.question is None:  # It is a repeat, or too late.
+            return web.Response()
+        question = call.question
+        if not 0 <= selection.selected < len(question.choices):
+            raise web.HTTPBadRequest(text="selected is not the index of a choice.")
+        call.question = None
+        call.spawn(call.tool.answer(selection.id, selection.selected, question.reply_to, call.context))
         return web.Response()
 
     async def _cancel(self, request: web.Request) -> web.Response:
-        cancellation = await _read(request, _Cancellation)
+        cancellation = await _parse_body(request, _Cancellation)
         self._calls.cancel((cancellation.thread_id, cancellation.tool_call_id))
         return web.Response()
 
     async def _close_thread(self, request: web.Request) -> web.Response:
-        closed = await _read(request, _ThreadClosed)
-        for key in [key for key in self._calls.open if key[0] == closed.thread_id]:
-            self._calls.cancel(key)
+        closed = await _parse_body(request, _ThreadClosed)
+        for thread_id, call_id in list(self._calls.by_key):
+            if thread_id == closed.thread_id:
+                self._calls.cancel((thread_id, call_id))
         return web.Response()
 
 
-def _definition(tool: Tool) -> ToolDefinition:
+def _definition_of(tool: Tool) -> ToolDefinition:
     # RAP cannot ask for some calls only, so a tool that decides call by call has all of them approved.
-    asks = tool.destructive or type(tool).approval is not Tool.approval
+    needs_approval = tool.destructive or type(tool).approval is not Tool.approval
     return ToolDefinition(
         name=tool.name,
         description=tool.description,
         input_schema=tool.parameters,
-        annotations=Annotations(idempotent=tool.repeatable, destructive=asks),
+        annotations=Annotations(idempotent=tool.repeatable, destructive=needs_approval, durable=tool.durable),
     )
 
 
-async def _read(request: web.Request, shape: type[Body]) -> Body:
+async def _parse_body(request: web.Request, shape: type[Body]) -> Body:
     try:
         return shape.model_validate(parse_json(await request.read()))
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""How what a served tool sends reaches the runtime: `callback_for` words it in RAP, and `deliver` posts it."""
+"""A tool server's callbacks: `callback_for` words what a tool sends in RAP, and `deliver` posts that."""
 
 import asyncio
 import logging
@@ -28,32 +28,37 @@ CALL_IS_GONE = (401, 403, 404, 410)
 log = logging.getLogger(__name__)
 
 
-def callback_for(content: Input, call: Invocation, response_url: str) -> bytes | None:
-    """The body to post. None if there is nothing to say: RAP cannot withdraw a question."""
+def callback_for(content: Input, invocation: Invocation, response_url: str) -> bytes | None:
+    """Return the body to post, or None if there is nothing to say. Raises ToolError for what RAP cannot carry."""
     callback: Callback
     match content:
         case CallResult(result=result):
-            callback = ResultCallback.of(call, result.model_copy(update={"text": _text(result)}))
+            callback = ResultCallback.of(invocation, result.model_copy(update={"text": _marked_text(result)}))
         case CallEvent(result=result, associative=associative, final=final):
-            text = _text(result) + "\n[An image was left out.]" * len(result.images)
+            image_notes = ["[An image was left out.]" for _ in result.images]
+            text = "\n".join([_marked_text(result), *image_notes])
             callback = EventCallback(
-                group_id=call.group_id, tool_call_id=call.id, text=text, associative=associative, final=final
+                group_id=invocation.group_id,
+                tool_call_id=invocation.id,
+                text=text,
+                associative=associative,
+                final=final,
             )
         case CallQuestion(question=None):
-            return None
+            return None  # RAP cannot withdraw a question.
         case CallQuestion(question=Question(kind="oauth", url=url)):
-            callback = OAuthCallback(group_id=call.group_id, id=call.id, auth_url=url or "")
+            callback = OAuthCallback(group_id=invocation.group_id, id=invocation.id, auth_url=url or "")
         case CallQuestion(question=Question(text=text, choices=choices, default=default)):
             callback = ChoiceCallback(
-                group_id=call.group_id,
-                id=call.id,
+                group_id=invocation.group_id,
+                id=invocation.id,
                 prompt=text,
                 choices=choices,
                 default=default,
                 response_url=response_url,
             )
         case ViewUpdate():
-            callback = ViewCallback(group_id=call.group_id, view_type=content.view_type, content=content.content)
+            callback = ViewCallback(group_id=invocation.group_id, view_type=content.view_type, content=content.content)
         case _:
             raise ToolError(f"RAP carries results, events, questions and views, and not a {content.kind}.")
     body = callback.model_dump_json().encode()
@@ -62,27 +67,31 @@ def callback_for(content: Input, call: Invocation, response_url: str) -> bytes |
     return body
 
 
-def _text(result: ToolResult) -> str:
-    # These first words are RAP's only mark of a failure.
-    return f"Error: {result.text.removeprefix('Error: ')}" if result.error else result.text
+def _marked_text(result: ToolResult) -> str:
+    if not result.error:
+        return result.text
+    return f"Error: {result.text.removeprefix('Error: ')}"  # This first word is RAP's only mark of a failure.
 
 
-async def deliver(http: aiohttp.ClientSession, call: Invocation, body: bytes, key: str) -> bool:
-    """Post until the runtime takes or refuses it. False if the runtime is past hearing of this call."""
-    headers = {"Content-Type": "application/json", "Idempotency-Key": quote(key)}
-    deadline, pause = time.monotonic() + GIVE_UP_SECONDS, FIRST_RETRY_SECONDS
+async def deliver(http: aiohttp.ClientSession, invocation: Invocation, body: bytes, idempotency_key: str) -> bool:
+    """Post until the runtime takes or refuses it. Returns False if the runtime no longer wants this call."""
+    headers = {"Content-Type": "application/json", "Idempotency-Key": quote(idempotency_key)}
+    deadline = time.monotonic() + GIVE_UP_SECONDS
+    pause_seconds = FIRST_RETRY_SECONDS
     while time.monotonic() < deadline:
         try:
-            async with http.post(call.callback_url, data=body, headers=headers, allow_redirects=False) as response:
+            async with http.post(
+                invocation.callback_url, data=body, headers=headers, allow_redirects=False
+            ) as response:
                 if 300 <= response.status < 500:
-                    log.warning("A callback of %s was refused with status %s.", call.operation, response.status)
+                    log.warning("A callback of %s was refused with status %s.", invocation.operation, response.status)
                 if response.status < 500:
                     return response.status not in CALL_IS_GONE
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
             break
         except (aiohttp.ClientError, TimeoutError):
             pass
-        await asyncio.sleep(pause)
-        pause = min(2 * pause, LONGEST_RETRY_SECONDS)
-    log.warning("The callback URL of %s cannot be reached.", call.operation)
+        await asyncio.sleep(pause_seconds)
+        pause_seconds = min(2 * pause_seconds, LONGEST_RETRY_SECONDS)
+    log.warning("The callback URL of %s cannot be reached.", invocation.operation)
     return False

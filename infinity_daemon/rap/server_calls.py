@@ -1,4 +1,4 @@
-"""The open calls of a tool server. `Calls.start` runs one, and it stays open until its last message is delivered."""
+"""A tool server's calls. `OpenCalls.start` runs one, and it stays open until its last message is delivered."""
 
 import asyncio
 import logging
@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import aiohttp
 
-from infinity_daemon.core.inputs import CallEvent, CallQuestion, CallResult, InputMessage, ToolResult
+from infinity_daemon.core.inputs import CallEvent, CallQuestion, CallResult, InputMessage, Question, ToolResult
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.rap.protocol import Invocation
 from infinity_daemon.rap.server_callbacks import callback_for, deliver
@@ -22,26 +22,33 @@ FAREWELL_SECONDS = 1
 LOOK_AT_CLOCK_SECONDS = 30
 
 Work = Coroutine[Any, Any, None]
+CallKey = tuple[str, str]
+"""A thread's id and a call's id."""
 log = logging.getLogger(__name__)
 
 
-class Call:
-    """One invocation. It is also its tool's `InputSender`."""
+class ServedCall:
+    """One invocation that is being served. It is also its tool's `InputSender`."""
 
-    def __init__(self, calls: "Calls", tool: Tool, invocation: Invocation) -> None:
-        self.calls, self.tool, self.invocation = calls, tool, invocation
-        self.key = (invocation.group_id, invocation.id)
-        self.context = ToolContext(invocation.callback_url, (*invocation.thread_ancestors, invocation.group_id), self)
-        self.subscribed = False
-        self.asked: CallQuestion | None = None
-        self.tasks: set[asyncio.Task[None]] = set()
-        self._in_order = asyncio.Lock()
+    def __init__(self, open_calls: "OpenCalls", tool: Tool, invocation: Invocation) -> None:
+        self.tool = tool
+        self.key: CallKey = (invocation.group_id, invocation.id)
+        thread_stack = (*invocation.thread_ancestors, invocation.group_id)
+        self.context = ToolContext(invocation.callback_url, thread_stack, self)
+        self.question: Question | None = None
+        """The question that waits for the user's answer."""
+        self._open_calls = open_calls
+        self._invocation = invocation
+        self._is_subscription = False
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._delivering = asyncio.Lock()
+        """Keeps the call's messages in order."""
 
     def spawn(self, work: Work) -> None:
         """Do work that a cancellation ends, and whose failure ends the call."""
-        task = self.calls.own(self._report_failure(work))
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
+        task = self._open_calls.start_task(self._report_failure(work))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: work.close())  # It never starts if it is cancelled at once.
 
     async def _report_failure(self, work: Work) -> None:
@@ -54,103 +61,124 @@ class Call:
             await self.fail(f"{type(error).__name__}: {error}")
 
     async def fail(self, reason: str) -> None:
-        id, failure = self.invocation.id, ToolResult.failure(reason)
-        if self.subscribed:
-            await self.context.send_event(id, failure, associative=True, final=True)
+        """End the call with an error: as its result, or as its last event if it has had a result."""
+        failure = ToolResult.failure(reason)
+        if self._is_subscription:
+            await self.context.send_event(self._invocation.id, failure, associative=True, final=True)
         else:
-            await self.context.send_result(id, failure)
+            await self.context.send_result(self._invocation.id, failure)
 
     async def run(self) -> None:
-        tool, id, args, context = self.tool, self.invocation.id, self.invocation.arguments, self.context
-        result = await tool.execute_synchronous(args, id, self.invocation.call_id, context)
+        """Call the tool, and send what it gives."""
+        invocation = self._invocation
+        arguments = (invocation.arguments, invocation.id, invocation.call_id, self.context)
+        result = await self.tool.execute_synchronous(*arguments)
         if result is None:
-            await tool.execute(args, id, self.invocation.call_id, context)
+            await self.tool.execute(*arguments)
             return
-        await context.send_result(id, result)
-        if isinstance(tool, StreamTool) and as_result(result).subscription:
-            events = tool.stream(args, id, context)
-            try:
-                async for event in events:
-                    await context.send_event(id, StreamEvent.of(event).result, associative=tool.associative)
-            finally:
-                if close := getattr(events, "aclose", None):
-                    await close()
-            await context.send_event(id, "The subscription has ended.", associative=True, final=True)
+        await self.context.send_result(invocation.id, result)
+        if isinstance(self.tool, StreamTool) and as_result(result).subscription:
+            await self._send_events(self.tool)
+
+    async def _send_events(self, tool: StreamTool) -> None:
+        call_id = self._invocation.id
+        events = tool.stream(self._invocation.arguments, call_id, self.context)
+        try:
+            async for event in events:
+                await self.context.send_event(call_id, StreamEvent.of(event).result, associative=tool.associative)
+        finally:
+            if hasattr(events, "aclose"):  # A generator has this, and a plain iterator need not.
+                await events.aclose()
+        await self.context.send_event(call_id, "The subscription has ended.", associative=True, final=True)
 
     async def send(self, message: InputMessage, at: float | None = None) -> None:
         """Return once the runtime has it, or at once if it is for later. What is sent to a closed call is dropped."""
-        content = message.content
-        about_a_call = isinstance(content, CallResult | CallEvent | CallQuestion)
-        call = self.calls.open.get((message.thread_id, getattr(content, "call", ""))) if about_a_call else self
+        call: ServedCall | None = self
+        if isinstance(message.content, CallResult | CallEvent | CallQuestion):
+            # A tool may use one call's context to speak for another, which has a callback URL of its own.
+            call = self._open_calls.by_key.get((message.thread_id, message.content.call))
         if call is None:
             return
-        if at is not None:
+        if at is None:
+            await call._deliver(message)
+        else:
             call.spawn(call._send_later(message, at))
-            return
-        response_url = f"{self.calls.answer_url}?{urlencode({'thread': message.thread_id})}"
-        body = callback_for(content, call.invocation, response_url)
-        async with call._in_order:
-            if about_a_call and self.calls.open.get(call.key) is not call:
+
+    async def _deliver(self, message: InputMessage) -> None:
+        content = message.content
+        open_calls = self._open_calls
+        response_url = f"{open_calls.answer_url}?{urlencode({'thread': message.thread_id})}"
+        body = callback_for(content, self._invocation, response_url)
+        async with self._delivering:
+            has_closed = open_calls.by_key.get(self.key) is not self
+            if has_closed and isinstance(content, CallResult | CallEvent | CallQuestion):
                 return
             if isinstance(content, CallQuestion):
-                call.asked = content
-            if body and not await deliver(self.calls.http, call.invocation, body, message.id or new_id()):
-                self.calls.cancel(call.key)
+                self.question = content.question
+            if body and not await deliver(open_calls.http, self._invocation, body, message.id or new_id()):
+                open_calls.cancel(self.key)
             elif isinstance(content, CallResult) and content.result.subscription:
-                call.subscribed = True
+                self._is_subscription = True
             elif isinstance(content, CallResult) or (isinstance(content, CallEvent) and content.final):
-                self.calls.open.pop(call.key, None)
+                open_calls.by_key.pop(self.key, None)
 
     async def _send_later(self, message: InputMessage, at: float) -> None:
-        while (seconds := at - time.time()) > 0:
-            await asyncio.sleep(min(seconds, LOOK_AT_CLOCK_SECONDS))
+        # The loop's own clock stands still while the machine is suspended, so one long sleep would be late.
+        while time.time() < at:
+            await asyncio.sleep(min(at - time.time(), LOOK_AT_CLOCK_SECONDS))
         await self.send(message)
 
     async def stop(self, *, tell_tool: bool = True) -> None:
-        for task in self.tasks:
+        """Cancel the call's work, and give it a moment to clean up."""
+        for task in self._tasks:
             task.cancel()
         try:
             async with asyncio.timeout(CLEAN_UP_SECONDS):
                 if tell_tool:
-                    await self.tool.cancel(self.invocation.id, self.context)
-                if self.tasks:
-                    await asyncio.wait(self.tasks)
+                    await self.tool.cancel(self._invocation.id, self.context)
+                if self._tasks:
+                    await asyncio.wait(self._tasks)
         except Exception:
             log.exception("%s did not stop cleanly.", self.tool.name)
 
 
-class Calls:
+class OpenCalls:
+    """All calls that a tool server has taken and not yet ended. `answer_url` is where users' answers are posted."""
+
     def __init__(self, answer_url: str) -> None:
         self.answer_url = answer_url
         self.http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=CALLBACK_SECONDS))
-        self.open: dict[tuple[str, str], Call] = {}
-        """By thread id and call id."""
+        self.by_key: dict[CallKey, ServedCall] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def own(self, work: Work) -> asyncio.Task[None]:
+    def start_task(self, work: Work) -> asyncio.Task[None]:
+        """Start a task that `close` will end."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
     def start(self, tool: Tool, invocation: Invocation) -> None:
-        """A call that is handed over again while it is open runs only once."""
-        call = Call(self, tool, invocation)
-        if self.open.setdefault(call.key, call) is call:
+        """Start a call, unless it is open already: one that is handed over again runs only once."""
+        call = ServedCall(self, tool, invocation)
+        if call.key not in self.by_key:
+            self.by_key[call.key] = call
             call.spawn(call.run())
 
-    def cancel(self, key: tuple[str, str]) -> None:
-        if call := self.open.pop(key, None):
-            self.own(call.stop())
+    def cancel(self, key: CallKey) -> None:
+        call = self.by_key.pop(key, None)
+        if call:
+            self.start_task(call.stop())
 
     async def close(self) -> None:
         """End all work, and tell the runtime, which might otherwise wait for ever. Durable work goes on elsewhere."""
-        await asyncio.gather(*(call.stop(tell_tool=not call.tool.durable) for call in self.open.values()))
+        await asyncio.gather(*(call.stop(tell_tool=not call.tool.durable) for call in self.by_key.values()))
         reason = "The tool's server stopped before this was finished. Its outcome is unknown."
+        lost_calls = [call for call in self.by_key.values() if not call.tool.durable]
         with suppress(TimeoutError):
             async with asyncio.timeout(FAREWELL_SECONDS):
-                await asyncio.gather(*(call.fail(reason) for call in self.open.values() if not call.tool.durable))
-        self.open.clear()
+                await asyncio.gather(*(call.fail(reason) for call in lost_calls))
+        self.by_key.clear()
         for task in self._tasks:
             task.cancel()
         if self._tasks:

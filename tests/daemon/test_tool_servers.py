@@ -65,15 +65,22 @@ async def test_only_servers_with_work_or_keep_alive_stay_up(world, model, clock)
     await until(lambda: len(world.processes) == 1)
 
 
-async def test_a_subscriptions_server_is_booted_again_after_a_restart(world, model):
-    world.use(tool_server())
+@pytest.mark.parametrize(("arguments", "warnings"), [(["feed"], 1), (["feed", "durable"], 0)])
+async def test_after_a_restart_a_subscription_goes_on_and_its_thread_is_told_unless_the_server_stores_it(
+    world, model, arguments, warnings
+):
+    world.use(tool_server(*arguments))
     model.queue(Call("feed"), "watching")
     session = await world.session("go")
     await session.says("watching")
     await world.restart()
     await until(lambda: world.processes)
+    await until(lambda: len(model.requests) == 2 + warnings)
     assert await call_back(received(world, "feed")[0], "subscription_event", text="news", associative=True) == 200
     await model.sees("news")
+    await session.becomes("waiting")
+    assert ["was restarted" in text for text in await session.texts("event")] == [True] * warnings + [False]
+    assert len(model.requests) == 3 + warnings
 
 
 async def test_a_server_that_dies_settles_what_it_had(world, model):
