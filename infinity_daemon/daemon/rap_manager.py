@@ -20,6 +20,7 @@ from infinity_daemon.errors import BadInput, Conflict, InfinityError, Unavailabl
 from infinity_daemon.hosts.base import ToolHost
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.mcp.host import McpServer
+from infinity_daemon.mcp.restarts import LastConnectionsInMetadata
 from infinity_daemon.paths import Paths
 from infinity_daemon.rap.client import RapNotifier, RapServer, ToolsetLoader, is_loopback
 from infinity_daemon.rap.command import CommandServer
@@ -142,6 +143,12 @@ class SessionRapManager(Listener):
         await asyncio.gather(*map(self._stop, list(self._sessions)))
         await self._loader.__aexit__()
 
+    def _make_session_host(self, folder: str, spec: Wish, *, is_here: bool) -> ToolHost:
+        host = self.make_host(folder, spec, is_here=is_here)
+        if isinstance(host, McpServer):
+            host.last_connections = LastConnectionsInMetadata(self.system)
+        return host
+
     async def _open(self, session_id: str) -> Session:
         if resting := self._resting.pop(session_id, None):
             return self._sessions.setdefault(session_id, resting)
@@ -152,7 +159,7 @@ class SessionRapManager(Listener):
                 raise BadInput("This session has no folder, so it can be read but not continued. Start a new one.")
             kept, project = dict(metadata.get("toolsets", {})), self._project(session_id, metadata)
             servers = SessionServers(
-                session_id, parts.conversations, partial(self.make_host, folder, is_here=project.is_here), kept
+                session_id, parts.conversations, partial(self._make_session_host, folder, is_here=project.is_here), kept
             )
             timer = Timer(parts.clock, lambda: self._tasks.start(self._look_after(session_id)))
             self._sessions[session_id] = Session(root, project, servers, timer)

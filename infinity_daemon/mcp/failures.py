@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from infinity_daemon.hosts.supervisor import BootFailed
-from infinity_daemon.mcp.call import Call
+from infinity_daemon.mcp.call import RunningCall
 from infinity_daemon.tools.base import ToolError
 
 
@@ -16,6 +16,8 @@ class NotDelivered(ToolError):
 
 
 class SignInNeeded(ToolError):
-    def __init__(self, server: str, sign_in: Callable[[Call], Awaitable[None]]) -> None:
+    """The server wants OAuth. `sign_in` leads the user through that, with the prompts of a call."""
+
+    def __init__(self, server: str, sign_in: Callable[[RunningCall], Awaitable[None]]) -> None:
         super().__init__(f"{server} needs the user to sign in.")
         self.sign_in = sign_in

@@ -12,10 +12,11 @@ from urllib.parse import urlsplit
 from infinity_daemon.core.values import clip
 from infinity_daemon.errors import BadInput, InfinityError
 from infinity_daemon.hosts.base import ToolHost
-from infinity_daemon.hosts.on_demand import OnDemand
+from infinity_daemon.hosts.on_demand import OnDemand, WaitForDeath
 from infinity_daemon.hosts.supervisor import BootFailed, Supervisor
-from infinity_daemon.mcp.call import Call
+from infinity_daemon.mcp.call import RunningCall
 from infinity_daemon.mcp.failures import NotDelivered, NotUnderstood, SignInNeeded
+from infinity_daemon.mcp.restarts import LastConnections, LastConnectionsInMemory
 from infinity_daemon.mcp.tools import ListResources, McpTool, ReadResource, SignIn, SubscribeResource
 from infinity_daemon.system.toolbox import prepare
 from infinity_daemon.tools.base import Tool
@@ -26,30 +27,39 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Greeting = Literal["probe", "initialize", "sse"]
-"""A probe finds the newest protocol that both sides know, but some old servers do not survive it."""
+"""A way to open a connection. A probe finds the newest protocol, but some old servers do not survive it."""
 MAX_SIGN_INS = 2
 MAX_PROBLEMS = 20
-_importing = threading.Lock()  # Threads that import the same circular packages can meet them half made.
+_import_lock = threading.Lock()  # Threads that import the same circular packages can meet them half made.
 
 
-class _Reach(NamedTuple):
-    make: Callable[[Greeting], "Connection"]
+class _Connector(NamedTuple):
+    """How one server is reached."""
+
+    make_connection: Callable[[Greeting], "Connection"]
     greetings: tuple[Greeting, ...]
-    """In the order in which they are tried."""
+    """The greetings to try, in order."""
 
 
 class McpServer(ToolHost):
-    """Make one with `command` or `url`. `root` is the folder that the server is told it may work in."""
+    """An MCP server. Make one with `command` or `url`. `root` is the folder that it is told it may work in."""
 
-    def __init__(self, name: str, reach: _Reach, root: str | os.PathLike[str] | None) -> None:
+    def __init__(self, name: str, connector: _Connector, root: str | os.PathLike[str] | None) -> None:
         super().__init__(name)
-        self.is_remote = "sse" in reach.greetings
-        self.running: dict[str, Call] = {}
-        self._reach, self._greeting = reach, reach.greetings[0]
-        # Some servers take a root in place of the folders that they were limited to.
-        self._root = os.fspath(root) if root and os.path.abspath(root) != "/" else None
+        self.is_remote = "sse" in connector.greetings
+        self.running_calls: dict[str, RunningCall] = {}
+        self.last_connections: LastConnections = LastConnectionsInMemory()
+        """Where threads remember which connection last answered them, so that they can be told of a restart."""
+        self._connector = connector
+        self._greeting = connector.greetings[0]
+        """The greeting that last worked, which is tried first."""
+        self._root: str | None = None
+        # Some servers take a root in place of the folders that they were limited to, so "/" would lift all limits.
+        if root and os.path.abspath(root) != "/":
+            self._root = os.fspath(root)
         self._connection = OnDemand(self._open)
-        self._fetching = self._fetched = False
+        self._is_fetching = False
+        self._has_fetched = False
 
     @classmethod
     def command(
@@ -62,16 +72,16 @@ class McpServer(ToolHost):
         supervisor: Supervisor | None = None,
         root: str | None = None,
     ) -> Self:
-        """A program that speaks MCP on its standard input and output. `root` defaults to `cwd`."""
+        """Make a server of a program that speaks MCP on its standard input and output. `root` defaults to `cwd`."""
         if isinstance(command, str) or not command:
             raise BadInput(f'The command of {name} must be a list of words, such as ["uvx", "mcp-server-time"].')
 
-        def make(greeting: Greeting) -> "Connection":
+        def make_connection(greeting: Greeting) -> "Connection":
             from infinity_daemon.mcp.stdio import StdioConnection
 
             return StdioConnection(name, supervisor or Supervisor(), command, cwd, env, probe=greeting == "probe")
 
-        return cls(name, _Reach(make, ("probe", "initialize")), root or cwd)
+        return cls(name, _Connector(make_connection, ("probe", "initialize")), root or cwd)
 
     @classmethod
     def url(
@@ -84,116 +94,145 @@ class McpServer(ToolHost):
         tokens: str | None = None,
         root: str | None = None,
     ) -> Self:
-        """A server on HTTP. `tokens` is a folder for its OAuth tokens, which otherwise last as long as this object."""
-        given = dict(headers or {})
+        """Make a server on HTTP. `tokens` is a folder for its OAuth tokens, which otherwise stay in memory."""
+        own_headers = dict(headers or {})
 
         @cache
         def account() -> "Account | None":
             from infinity_daemon.mcp.oauth import Account
 
-            has_credentials = "authorization" in map(str.lower, given) or urlsplit(url).username
-            return None if has_credentials else Account(name, url, tokens)
+            has_credentials = "authorization" in map(str.lower, own_headers) or urlsplit(url).username
+            if has_credentials:
+                return None
+            return Account(name, url, tokens)
 
-        def make(greeting: Greeting) -> "Connection":
+        def make_connection(greeting: Greeting) -> "Connection":
             from infinity_daemon.mcp.http import HttpConnection
 
             try:
-                if urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname:
-                    return HttpConnection(name, url, given, account(), sse=greeting == "sse", probe=greeting == "probe")
-            except Exception as error:  # Its message may quote either.
+                parts = urlsplit(url)
+                if parts.scheme in ("http", "https") and parts.hostname:
+                    return HttpConnection(
+                        name, url, own_headers, account(), sse=greeting == "sse", probe=greeting == "probe"
+                    )
+            except Exception as error:  # Its message may quote the URL or a header, and so a secret.
                 raise BootFailed(f"The URL or a header of {name} cannot be used: {type(error).__name__}.") from None
             raise BootFailed(f"The URL of {name} must start with https:// or http:// and a host.")
 
-        return cls(name, _Reach(make, ("sse", "probe", "initialize") if sse else ("probe", "initialize", "sse")), root)
+        greetings: tuple[Greeting, ...] = ("probe", "initialize", "sse")
+        if sse:
+            greetings = ("sse", "probe", "initialize")
+        return cls(name, _Connector(make_connection, greetings), root)
 
     @property
     def is_up(self) -> bool:
         return self._connection.is_up
 
     async def fetch(self) -> Any:
-        self._fetching = self._fetched = True
+        self._is_fetching = True
+        self._has_fetched = True
         try:
             definitions = await self.use(lambda connection: connection.definitions())
         except SignInNeeded:
             return {"sign_in": True}
         finally:
-            self._fetching = False
+            self._is_fetching = False
         return definitions | {"greeting": self._greeting}
 
     def tools(self, definitions: Any) -> list[Tool]:
         if definitions.get("sign_in"):
-            self.tools_changed |= not self._fetched  # The user may have signed in since these were kept.
+            if not self._has_fetched:  # The user may have signed in since these definitions were stored.
+                self.tools_changed = True
             self.problems = [f"{self.name} needs you to sign in. Ask the agent to call {self.name}__sign_in."]
             return [SignIn(self)]
-        if definitions["greeting"] in self._reach.greetings:
+        if definitions["greeting"] in self._connector.greetings:
             self._greeting = definitions["greeting"]
-        tools, problems = dict[str, Tool](), []
+
+        tools: list[Tool] = []
+        problems = []
         for definition in definitions["tools"]:
             try:
-                prepare(tool := McpTool(self, definition))
-                tools.setdefault(tool.name, tool)
+                own_tool = McpTool(self, definition)
+                prepare(own_tool)
             except (ValueError, BadInput) as error:
                 problems.append(f"A tool of {self.name} is left out. {clip(str(error), 500)}.")
+            else:
+                tools.append(own_tool)
         self.problems = problems[:MAX_PROBLEMS]
-        ours: list[Tool] = [ListResources(self), ReadResource(self)] if definitions["resources"] else []
-        for added in [*ours, SubscribeResource(self)] if definitions["subscribe"] else ours:
-            tools.setdefault(added.name, added)
-        return list(tools.values())
+        if definitions["resources"]:
+            tools += [ListResources(self), ReadResource(self)]
+        if definitions["subscribe"]:
+            tools.append(SubscribeResource(self))
+
+        first_by_name: dict[str, Tool] = {}
+        for tool in tools:
+            first_by_name.setdefault(tool.name, tool)
+        return list(first_by_name.values())
 
     async def stop(self) -> None:
         await self._connection.close()
 
     @asynccontextmanager
-    async def taking(self, call: Call) -> AsyncIterator[Call]:
-        """For as long as a call or subscription lasts: it keeps the server up, and can be sent answers."""
+    async def track_call(self, call: RunningCall) -> AsyncIterator[RunningCall]:
+        """Hold a call or subscription for as long as it lasts, so that it keeps the server up and gets its answers."""
         self.calls.add(call.id)
-        self.running[call.id] = call
+        self.running_calls[call.id] = call
         try:
             yield call
         finally:
             self.calls.discard(call.id)
-            self.running.pop(call.id, None)
+            self.running_calls.pop(call.id, None)
             await call.close()
 
-    async def use(self, work: Callable[["Connection"], Awaitable[T]], call: Call | None = None) -> T:
-        """Do it on a live connection, and again only after a failure that certainly left it undone."""
-        reconnected, sign_ins = False, 0
+    async def use(self, work: Callable[["Connection"], Awaitable[T]], call: RunningCall | None = None) -> T:
+        """Do work on a live connection, and again only after a failure that certainly left it undone."""
+        has_reconnected = False
+        sign_ins = 0
         while True:
             try:
                 connection = await self._connection.get()
                 return await connection.run(work, call)
             except NotDelivered as error:
-                await connection.retire(str(error))
+                await connection.end_after_requests(str(error))
                 if self._connection.current is connection:
                     await self._connection.close()
-                if reconnected:
+                if has_reconnected:
                     raise
-                reconnected = True
-            except SignInNeeded as need:
+                has_reconnected = True
+            except SignInNeeded as refusal:
                 if call is None or sign_ins == MAX_SIGN_INS:
                     raise
                 sign_ins += 1
-                await need.sign_in(call)
+                await refusal.sign_in(call)
 
     @asynccontextmanager
-    async def _open(self) -> AsyncIterator[tuple["Connection", Callable[[], Awaitable[str]]]]:
+    async def _open(self) -> AsyncIterator[tuple["Connection", WaitForDeath]]:
+        """Open a connection with the first greeting that the server understands."""
         failures: list[InfinityError] = []
         async with AsyncExitStack() as stack:
-            for greeting in dict.fromkeys((self._greeting, *self._reach.greetings)):
-                connection = await asyncio.to_thread(self._make, greeting)
+            for greeting in dict.fromkeys((self._greeting, *self._connector.greetings)):
+                # In a thread, since the first connection imports the SDK.
+                connection = await asyncio.to_thread(self._make_connection, greeting)
                 try:
                     await stack.enter_async_context(connection.open())
                 except NotUnderstood as failure:
                     failures.append(failure)
                     continue
-                self._greeting = "initialize" if greeting == "probe" and not connection.is_modern else greeting
-                self.tools_changed |= not self._fetching  # It may be a newer version than the one that listed them.
+                self._greeting = greeting
+                if greeting == "probe" and not connection.is_modern:
+                    self._greeting = "initialize"
+                if not self._is_fetching:  # It may be a newer version than the one that listed the tools.
+                    self.tools_changed = True
                 yield connection, connection.ending
                 return
         raise failures[0]
 
-    def _make(self, greeting: Greeting) -> "Connection":
-        with _importing:
-            connection = self._reach.make(greeting)
-        connection.root, connection.tools_changed = self._root, lambda: setattr(self, "tools_changed", True)
+    def _make_connection(self, greeting: Greeting) -> "Connection":
+        with _import_lock:
+            connection = self._connector.make_connection(greeting)
+        connection.root = self._root
+        connection.on_tools_changed = self._note_tools_changed
         return connection
+
+    def _note_tools_changed(self) -> None:
+        self.tools_changed = True

@@ -18,7 +18,7 @@ from mcp.client.oauth import (
 )
 
 from infinity_daemon.core.inputs import Question
-from infinity_daemon.mcp.call import Call
+from infinity_daemon.mcp.call import RunningCall
 from infinity_daemon.rap.client import is_loopback
 from infinity_daemon.tools.base import ToolError, new_id
 
@@ -26,69 +26,80 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 class Account:
-    def __init__(self, name: str, url: str, tokens: str | None) -> None:
+    """The credentials for one server. `tokens` is a folder to store them in, and without it they stay in memory."""
+
+    def __init__(self, server_name: str, url: str, tokens: str | None) -> None:
         store = FileOAuthStore(tokens, encryption_key=None) if tokens else InMemoryOAuthStore()
-        http = partial(httpx2.AsyncClient, trust_env=not is_loopback(url))
-        self.auth = OAuthApp("infinity", store=store, http_client_factory=http).auth(url, user_id="local")
-        self._name, self._lock, self._sign_ins = name, asyncio.Lock(), 0
+        make_client = partial(httpx2.AsyncClient, trust_env=not is_loopback(url))
+        app = OAuthApp("infinity", store=store, http_client_factory=make_client)
+        self.auth = app.auth(url, user_id="local")
+        self._server_name = server_name
+        self._signing_in = asyncio.Lock()
+        self._sign_in_count = 0
 
-    def sign_in_for(self, refusal: AuthorizationRequiredError) -> Callable[[Call], Awaitable[None]]:
-        """Calls that were refused together share one sign-in."""
-        before = self._sign_ins
+    def sign_in_for(self, refusal: AuthorizationRequiredError) -> Callable[[RunningCall], Awaitable[None]]:
+        """Return a function that signs in after this refusal. Calls that were refused together share one sign-in."""
+        count_when_refused = self._sign_in_count
 
-        async def sign_in(call: Call) -> None:
-            async with self._lock, call.asking:
-                if self._sign_ins == before:
+        async def sign_in(call: RunningCall) -> None:
+            async with self._signing_in, call.asking:
+                if self._sign_in_count == count_when_refused:
                     await self._sign_in(call, refusal.challenge)
-                    self._sign_ins += 1
+                    self._sign_in_count += 1
 
         return sign_in
 
-    async def _sign_in(self, call: Call, challenge: Challenge | None) -> None:
+    async def _sign_in(self, call: RunningCall, challenge: Challenge | None) -> None:
+        """Show the user a link, and wait until their browser has come back from it."""
         outcome: asyncio.Future[OAuthError | None] = asyncio.get_running_loop().create_future()
-        session, states = new_id(), set[str]()
+        session_id = new_id()
+        expected_states: set[str] = set()
 
-        async def start() -> str:
+        async def new_link() -> str:
             redirect = f"{origin}/{{issuer_hash}}/callback"
-            request = await self.auth.start_authorization(challenge, session_id=session, redirect_uri=redirect)
-            states.add(request.state)
+            request = await self.auth.start_authorization(challenge, session_id=session_id, redirect_uri=redirect)
+            expected_states.add(request.state)
             return request.url
 
-        async def come_back(request: web.BaseRequest) -> web.Response:
-            if request.query.get("state") not in states or outcome.done():
+        async def receive_browser(request: web.BaseRequest) -> web.Response:
+            if request.query.get("state") not in expected_states or outcome.done():
                 return web.Response(status=404, text="No sign-in is waiting for this.")
             failure = None
             try:
-                await self.auth.finish_authorization(origin + request.raw_path, session_id=session)
+                await self.auth.finish_authorization(origin + request.raw_path, session_id=session_id)
             except OAuthError as error:
                 # The SDK forgets an attempt within minutes, and a prompt may wait for days.
                 if error.reason in ("expired", "unknown_state") and "code" in request.query:
-                    return web.Response(status=302, headers={"Location": await start()})
+                    return web.Response(status=302, headers={"Location": await new_link()})
                 failure = error
             if not outcome.done():
                 outcome.set_result(failure)
-            words = sign_in_failure(self._name, failure) if failure else "Signed in. You can close this tab."
-            return web.Response(text=str(words))
+            if failure:
+                return web.Response(text=str(sign_in_failure(self._server_name, failure)))
+            return web.Response(text="Signed in. You can close this tab.")
 
         try:
-            async with _listening(come_back) as origin:
-                question = Question(kind="oauth", text=f"Sign in to {self._name}.", url=await start())
-                if failure := await call.prompt_until(question, outcome):
+            async with _serve_on_loopback(receive_browser) as origin:
+                question = Question(kind="oauth", text=f"Sign in to {self._server_name}.", url=await new_link())
+                failure = await call.prompt_until(question, outcome)
+                if failure:
                     raise failure
         except PreRegistrationRequiredError:
             cure = "Give it a token in an Authorization header instead"
-            raise ToolError(f"{self._name} lets only registered applications sign in. {cure}.") from None
+            raise ToolError(f"{self._server_name} lets only registered applications sign in. {cure}.") from None
         except OAuthError as error:
-            raise sign_in_failure(self._name, error) from None
+            raise sign_in_failure(self._server_name, error) from None
 
 
-def sign_in_failure(server: str, error: OAuthError) -> ToolError:
-    """After its first sentence, the SDK gives advice for programmers."""
-    return ToolError(f"The sign-in to {server} failed: {str(error).partition('. ')[0]}.")
+def sign_in_failure(server_name: str, error: OAuthError) -> ToolError:
+    """Word the SDK's error for the user."""
+    first_sentence = str(error).partition(". ")[0]  # The rest is advice for programmers.
+    return ToolError(f"The sign-in to {server_name} failed: {first_sentence}.")
 
 
 @asynccontextmanager
-async def _listening(handler: Handler) -> AsyncIterator[str]:
+async def _serve_on_loopback(handler: Handler) -> AsyncIterator[str]:
+    """Serve on a free port, and yield its origin."""
     runner = web.ServerRunner(web.Server(handler, access_log=None), shutdown_timeout=1)
     await runner.setup()
     try:

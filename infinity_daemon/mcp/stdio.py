@@ -1,4 +1,4 @@
-"""A connection over the standard input and output of a child, which our supervisor runs rather than the SDK."""
+"""`StdioConnection`: a connection over the standard input and output of a child process."""
 
 import json
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -16,6 +16,8 @@ from infinity_daemon.system.tasks import Tasks
 
 
 class StdioConnection(Connection):
+    """A connection to a server that our supervisor runs, and not the SDK, so that it is ended like any other child."""
+
     def __init__(
         self,
         name: str,
@@ -27,26 +29,30 @@ class StdioConnection(Connection):
         probe: bool,
     ) -> None:
         super().__init__(name, probe=probe)
-        self._process = supervisor.run(name, command, cwd=cwd, env=env, on_line=self._take)
+        self._process = supervisor.run(name, command, cwd=cwd, env=env, on_line=self._take_line)
         self._child: Child | None = None
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
-        async def mourn(child: Child) -> None:
+        async def end_with(child: Child) -> None:
             self.end(await child.ending())
 
-        async with self._process as self._child:
-            (watcher := Tasks()).start(mourn(self._child))
+        tasks = Tasks()
+        async with self._process as child:
+            self._child = child
+            tasks.start(end_with(child))
             try:
-                yield self._inbox, _Input(self._child)
+                yield self._read_stream, _WriteStream(child)
             finally:
-                await watcher.cancel()
+                await tasks.cancel()
 
     def _last_words(self) -> str:
-        return self._child.last_words() if self._child else ""
+        if self._child is None:
+            return ""
+        return self._child.last_words()
 
-    def _take(self, line: bytes) -> bool:
-        """Whether it is a message. Any other line, such as a banner, goes to the log."""
+    def _take_line(self, line: bytes) -> bool:
+        """Hand a line to the SDK, and return True, if it is a message. Any other, such as a banner, is logged."""
         if len(line) > LONGEST_LINE_BYTES:
             self.end(f"{self.name} was stopped: it sent a message of over {LONGEST_LINE_BYTES // 2**20} MB.")
         try:
@@ -60,15 +66,16 @@ class StdioConnection(Connection):
         except ValueError as error:
             if "method" in data or type(data.get("id")) not in (int, str):
                 return False
+            # It is the answer to a request, which would never end if this were dropped.
             problem = types.ErrorData(code=types.PARSE_ERROR, message=f"it is not valid MCP: {explain(error)}")
-            message = types.JSONRPCError(jsonrpc="2.0", id=data["id"], error=problem)  # Or its call would never end.
-        if not self.cause:
-            self._received.send_nowait(SessionMessage(message))
+            message = types.JSONRPCError(jsonrpc="2.0", id=data["id"], error=problem)
+        if not self.end_reason:
+            self._to_read_stream.send_nowait(SessionMessage(message))
         return True
 
 
-class _Input:
-    """The SDK's write stream."""
+class _WriteStream:
+    """The child's standard input, in the form of the SDK's write stream."""
 
     def __init__(self, child: Child) -> None:
         self._child = child

@@ -25,6 +25,14 @@ async def test_a_yes_or_no_is_one_prompt(start, reach, kind):
     assert await outcome(agent) == {"action": "accept", "content": {"sure": False}}
 
 
+async def test_a_dismissed_prompt_does_not_send_its_default_unasked(start):
+    agent = await start(program("older"))
+    await agent.begin(("ask", {"request": form("stage", stage={"type": "string", "default": "production"})}))
+    await agent.answer(None)
+    assert 'stage: "production"' in (await agent.answer(None)).text
+    assert await outcome(agent) == {"action": "decline"}
+
+
 async def test_a_form_is_asked_field_by_field_checked_and_reviewed(start):
     agent = await start(program("older"))
     fields = {

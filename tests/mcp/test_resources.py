@@ -6,7 +6,7 @@ from tests.mcp.older import NOTE
 
 @pytest.fixture(autouse=True)
 def quick_events(monkeypatch):
-    monkeypatch.setattr("infinity_daemon.mcp.tools.EVENT_SECONDS", 0.05)
+    monkeypatch.setattr("infinity_daemon.mcp.subscriptions.EVENT_SECONDS", 0.05)
 
 
 async def test_a_server_without_resources_gets_no_tools_for_them(start):
