@@ -69,6 +69,7 @@ def _set_up_logging(paths: Paths) -> logging.Handler | None:
 async def _serve(paths: Paths, worker: int) -> None:
     manager, tasks = Manager(), Tasks()
     load_variables(paths)
+    time.tzset()  # TZ may be among them.
     daemon, loop = Daemon(paths, worker=worker), asyncio.get_running_loop()
 
     def ready() -> None:

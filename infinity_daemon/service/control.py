@@ -15,19 +15,28 @@ START_SECONDS = 60
 
 
 def installed(paths: Paths) -> Service | None:
-    services = (kind(paths, system=system) for kind in MANAGERS.values() for system in (False, True))
-    return next((service for service in services if service.is_installed), None)
+    """Return the service that is installed for these paths, if there is one."""
+    for service_class in MANAGERS.values():
+        for system in (False, True):
+            service = service_class(paths, system=system)
+            if service.is_installed:
+                return service
+    return None
 
 
 def start_installed(paths: Paths) -> bool:
-    """Returns False if no service is installed for these paths, and True once the service answers."""
-    if service := installed(paths):
-        start(service, ask=False)
-    return service is not None
+    """Start the service and return True once it answers, or return False if none is installed for these paths."""
+    service = installed(paths)
+    if service is None:
+        return False
+    start(service, ask=False)
+    return True
 
 
 def start(service: Service, *, ask: bool) -> None:
-    client, deadline = Client(service.paths.socket), time.monotonic() + START_SECONDS
+    """Start a service, and wait until its daemon answers. With `ask`, sudo may ask for a password."""
+    client = Client(service.paths.socket)
+    deadline = time.monotonic() + START_SECONDS
     try:
         service.start(ask=ask)
         while time.monotonic() < deadline:

@@ -10,7 +10,7 @@ from infinity_daemon.service.base import STOP_SECONDS, Launch, Service, run
 
 NAME = "infinity.service"
 UNIT = """\
-# {note}
+# {marker}
 # To change it, use `systemctl{flag} edit infinity`. Keys belong in environment.toml, beside config.toml.
 
 [Unit]
@@ -50,6 +50,7 @@ ProtectKernelModules=yes
 ProtectControlGroups=yes
 ReadWritePaths={writable}
 """
+AFTER_NETWORK = "Wants=network-online.target\nAfter=network-online.target\n"
 
 
 class Systemd(Service):
@@ -58,23 +59,28 @@ class Systemd(Service):
 
     @property
     def file(self) -> str:
+        if self.system:
+            return f"{self.system_folder}/{NAME}"
         config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        return f"{self.system_folder if self.system else f'{config}/systemd/user'}/{NAME}"
+        return f"{config}/systemd/user/{NAME}"
 
     def render(self, launch: Launch) -> str:
         command = list(launch.command)
         if re.search(r"""["'\\$]""", command[0]):  # systemd refuses or expands these in a program's own path.
             command = ["/bin/sh", "-c", 'exec "$@"', "sh", *command]
-        writable = " ".join(_quote(f"-{folder}") for folder in dict.fromkeys(self.paths))
+        assignments = [_quote(f"{name}={value}") for name, value in launch.environment.items()]
+        if self.system:
+            writable = " ".join(_quote(f"-{folder}") for folder in dict.fromkeys(self.paths))
+            confinement = SYSTEM_ONLY.format(user=launch.user, writable=writable)
+            scope = {"flag": "", "order": AFTER_NETWORK, "confinement": confinement, "target": "multi-user.target"}
+        else:
+            scope = {"flag": " --user", "order": "", "confinement": "", "target": "default.target"}
         return UNIT.format(
-            note=self.note,
-            flag="" if self.system else " --user",
-            order="Wants=network-online.target\nAfter=network-online.target\n" * self.system,
+            marker=self.marker,
             command=" ".join(_quote(word.replace("$", "$$")) for word in command),
-            environment="\n".join(f"Environment={_quote(f'{n}={value}')}" for n, value in launch.environment.items()),
+            environment="\n".join(f"Environment={assignment}" for assignment in assignments),
             stop_seconds=STOP_SECONDS,
-            confinement=SYSTEM_ONLY.format(user=launch.user, writable=writable) * self.system,
-            target="multi-user.target" if self.system else "default.target",
+            **scope,
         )
 
     @property
@@ -82,36 +88,43 @@ class Systemd(Service):
         return ["systemctl"] if self.system else ["systemctl", "--user"]
 
     def enable(self) -> None:
-        self._change(*self._systemctl, "daemon-reload")
-        self._change(*self._systemctl, "enable", NAME)
+        self._run_as_owner(*self._systemctl, "daemon-reload")
+        self._run_as_owner(*self._systemctl, "enable", NAME)
 
     def disable(self) -> None:
-        self._change(*self._systemctl, "disable", NAME)
+        self._run_as_owner(*self._systemctl, "disable", NAME)
 
     def uninstall(self) -> str | None:
         complaint = super().uninstall()
         with suppress(InfinityError):
-            self._change(*self._systemctl, "daemon-reload")
+            self._run_as_owner(*self._systemctl, "daemon-reload")
         return complaint
 
     def start(self, *, ask: bool) -> None:
-        self._change(*self._systemctl, "start", NAME, ask=ask)
+        self._run_as_owner(*self._systemctl, "start", NAME, ask=ask)
 
     def stop(self) -> None:
-        self._change(*self._systemctl, "stop", NAME)
+        self._run_as_owner(*self._systemctl, "stop", NAME)
 
     def state(self) -> tuple[str, int | None]:
-        shown = run(*self._systemctl, "show", "--property=ActiveState,SubState,MainPID", NAME)
-        found = dict(re.findall(r"^(\w+)=(.*)", shown, re.MULTILINE))
-        return f"{found.get('ActiveState')} ({found.get('SubState')})", int(found.get("MainPID", 0)) or None
+        description = run(*self._systemctl, "show", "--property=ActiveState,SubState,MainPID", NAME)
+        fields = dict(re.findall(r"^(\w+)=(.*)", description, re.MULTILINE))
+        state = f"{fields.get('ActiveState')} ({fields.get('SubState')})"
+        return state, int(fields.get("MainPID", 0)) or None
 
     def advice(self, user: str) -> str | None:
+        if self.system:
+            return None
         with suppress(InfinityError):
-            if self.system or "Linger=yes" in run("loginctl", "show-user", user, "--property=Linger"):
+            if "Linger=yes" in run("loginctl", "show-user", user, "--property=Linger"):
                 return None
         return f"It stops when you log out. To have it run from boot on: loginctl enable-linger {shlex.quote(user)}"
 
 
 def _quote(word: str) -> str:
+    """Write a word so that systemd reads it as plain text."""
     word = word.replace("%", "%%")
-    return word if re.fullmatch(r"[\w/.:=-]+", word) else '"' + re.sub(r'["\\]', r"\\\g<0>", word) + '"'
+    if re.fullmatch(r"[\w/.:=-]+", word):
+        return word
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{escaped}"'

@@ -1,7 +1,8 @@
 """Stands in for systemctl, loginctl, launchctl and sudo. Usage: manager.py FOLDER PROGRAM [ARGUMENT...]
 
 It notes each call in FOLDER/calls, fails those that hold a word of FOLDER/refuse, and runs the daemon as the installed
-file says, with no other variables.
+file says, with no other variables. As launchd does, it lists a job for a while after `bootout`, and then still refuses
+to load it.
 """
 
 import os
@@ -40,6 +41,17 @@ with open(folder / "calls", "a") as calls:
     print(program, *words, file=calls)
 if refuse.exists() and refuse.read_text() in words:
     sys.exit("Failed to connect to bus")
+unloading = folder / "unloading"
+if program == "launchctl" and unloading.exists():
+    steps_left = int(unloading.read_text())
+    unloading.write_text(str(steps_left - 1))
+    if steps_left == 1:
+        unloading.unlink()
+    if "print" not in words:
+        sys.exit("Bootstrap failed: 5: Input/output error")
+    if steps_left > 3:
+        print("job = {\n\tstate = SIGTERMed\n}")
+        sys.exit()
 if program in ("sudo", "loginctl"):
     print("Linger=yes" if (folder / "lingers").exists() else "Linger=no")
 elif {"start", "bootstrap", "kickstart"} & set(words) and not running():
@@ -52,6 +64,8 @@ elif {"stop", "bootout"} & set(words):
     while running():
         time.sleep(0.02)
     pid_file.unlink(missing_ok=True)
+    if program == "launchctl":
+        unloading.write_text("5")
 elif "show" in words:
     pid = running()
     print(f"MainPID={pid}\nActiveState={'active' if pid else 'inactive'}\nSubState={'running' if pid else 'dead'}")

@@ -8,6 +8,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import psutil
 import pytest
 
 from infinity_daemon.client import Client
@@ -58,6 +59,18 @@ async def test_the_service_takes_over_has_the_keys_is_started_by_run_and_goes_aw
 
     await infinity.ok("service", "uninstall")
     assert not infinity.is_up() and not os.path.exists(status["file"])
+
+
+@pytest.mark.parametrize("kind", ["systemd", "launchd"])
+async def test_installing_again_waits_for_the_old_service_and_passes_on_the_time_zone(infinity, manager, kind):
+    await infinity.ok("service", "install", "--manager", kind)
+    old = infinity.client.status()["pid"]
+    infinity.env["TZ"] = "Asia/Tokyo"
+    await infinity.ok("service", "install", "--manager", kind)
+    new = infinity.client.status()["pid"]
+    assert new != old
+    assert psutil.Process(new).environ()["TZ"] == "Asia/Tokyo"
+    await infinity.ok("service", "uninstall")
 
 
 async def test_only_the_variables_that_are_needed_are_saved(infinity, manager):
