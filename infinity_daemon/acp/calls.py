@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from acp import schema
 
@@ -16,60 +16,89 @@ Content = (
     | schema.TerminalToolCallContent
     | schema.ToolCallContentSession
 )
-_KNOWN: dict[str, tuple[schema.ToolKind, str, str]] = {
-    "read_file": ("read", "Read", "path"),
-    "write_file": ("edit", "Write", "path"),
-    "edit_file": ("edit", "Edit", "path"),
-    "list_files": ("search", "List", "path"),
-    "grep": ("search", "Search for", "pattern"),
-    "run_command": ("execute", "", "command"),
-    "spawn_thread": ("think", "Start a thread:", "instructions"),
+
+
+class _Appearance(NamedTuple):
+    kind: schema.ToolKind
+    title_start: str
+    title_argument: str
+    """The argument whose value completes the title."""
+
+
+APPEARANCES = {
+    "read_file": _Appearance("read", "Read", "path"),
+    "write_file": _Appearance("edit", "Write", "path"),
+    "edit_file": _Appearance("edit", "Edit", "path"),
+    "list_files": _Appearance("search", "List", "path"),
+    "grep": _Appearance("search", "Search for", "pattern"),
+    "run_command": _Appearance("execute", "", "command"),
+    "spawn_thread": _Appearance("think", "Start a thread:", "instructions"),
 }
-"""A tool's kind, the start of its title, and the argument that completes it."""
 
 
-def title(text: str) -> str:
+def as_title(text: str) -> str:
+    """Return text as one line that is short enough for a title."""
     line = " ".join(text.split())
-    return line if len(line) <= TITLE_CHARACTERS else f"{line[: TITLE_CHARACTERS - 1]}…"
+    if len(line) <= TITLE_CHARACTERS:
+        return line
+    return f"{line[: TITLE_CHARACTERS - 1]}…"
 
 
 def call_start(call: Call, folder: str) -> schema.ToolCallStart:
-    name, arguments = call["name"], call["arguments"]
-    kind, verb, key = _KNOWN.get(name, ("other", name, ""))
-    path, line = arguments.get("path"), arguments.get("offset")
-    places = None
-    if kind in ("read", "edit") and isinstance(path, str):
-        line = line if isinstance(line, int) and 0 < line < 2**31 else None
-        places = [schema.ToolCallLocation(path=_absolute(path, folder), line=line)]
+    """Return the update that makes the editor draw a call."""
+    name = call["name"]
+    arguments = call["arguments"]
+    appearance = APPEARANCES.get(name, _Appearance("other", name, ""))
+    title = name
+    if appearance.title_argument in arguments:
+        title = f"{appearance.title_start} {arguments[appearance.title_argument]}"
+    locations = None
+    if appearance.kind in ("read", "edit"):
+        locations = _locations_in(arguments, folder)
     return schema.ToolCallStart(
         tool_call_id=call["id"],
-        title=title(f"{verb} {arguments[key]}" if key in arguments else name) or name,
-        kind=kind,
+        title=as_title(title) or name,
+        kind=appearance.kind,
         status="pending",
-        locations=places,
+        locations=locations,
         raw_input=arguments,
     )
 
 
+def _locations_in(arguments: dict[str, Any], folder: str) -> list[schema.ToolCallLocation] | None:
+    """Return the place in a file that a call is about. Its arguments are as the model gave them, unchecked."""
+    path = arguments.get("path")
+    if not isinstance(path, str):
+        return None
+    line = arguments.get("offset")
+    if not (isinstance(line, int) and 0 < line < 2**31):
+        line = None
+    return [schema.ToolCallLocation(path=_absolute(path, folder), line=line)]
+
+
 def result_fields(message: Message, folder: str, fenced: Callable[[str], str]) -> dict[str, Any]:
-    """What a result or an event adds to its call."""
+    """Return the fields that a result or an event adds to its call."""
     content = _displayed(message, folder, fenced) or plain_text(message["text"], fenced)
     content += [schema.ContentToolCallContent(content=image) for image in images_of(message)]
-    return {"status": "failed" if message.get("error") else "completed", "content": content}
+    status = "failed" if message.get("error") else "completed"
+    return {"status": status, "content": content}
 
 
 def images_of(message: Message) -> list[schema.ImageContentBlock]:
+    """Return those of a message's images whose data has been fetched."""
     fetched = [image for image in message.get("images", ()) if "data" in image]
     return [schema.ImageContentBlock(data=image["data"], mime_type=image["media_type"]) for image in fetched]
 
 
 def plain_text(text: str, fenced: Callable[[str], str]) -> list[Content]:
-    """Editors draw text as Markdown, which a tool's is not."""
-    return [schema.ContentToolCallContent(content=schema.TextContentBlock(text=fenced(text)))] if text.strip() else []
+    """Return a tool's text as content. It is fenced, since editors draw text as Markdown."""
+    if not text.strip():
+        return []
+    return [schema.ContentToolCallContent(content=schema.TextContentBlock(text=fenced(text)))]
 
 
 def _displayed(message: Message, folder: str, fenced: Callable[[str], str]) -> list[Content]:
-    """The first `display` segment that an editor can draw. Tools may send anything here."""
+    """Return the first `display` segment that an editor can draw. Tools may send anything there."""
     for segment in message.get("display", ()):
         match segment:
             case {"type": "text", "content": str(text)}:
@@ -80,17 +109,24 @@ def _displayed(message: Message, folder: str, fenced: Callable[[str], str]) -> l
 
 
 def _diffs(path: str, patch: str) -> Iterator[schema.FileEditToolCallContent]:
-    """The protocol wants the text before and after, which a patch has for each of its hunks."""
-    _, *pieces = re.split(r"^@@ (\S+).*\n", patch, flags=re.MULTILINE)
-    for old_range, hunk in zip(pieces[::2], pieces[1::2], strict=True):
-        lines = re.findall(r".*\n|.+", hunk)
-        lines = [
-            line.removesuffix("\n") if following.startswith("\\") else line  # "\ No newline at end of file"
-            for line, following in zip(lines, [*lines[1:], ""], strict=False)
-        ]
-        old, new = ("".join(line[1:] for line in lines if line[0] in marks) for marks in (" -", " +"))
-        yield schema.FileEditToolCallContent(path=path, old_text=None if old_range == "-0,0" else old, new_text=new)
+    """Yield a diff for each hunk. The protocol wants the text before and after, which a patch has only for those."""
+    pieces = re.split(r"^@@ (\S+).*\n", patch, flags=re.MULTILINE)
+    old_ranges = pieces[1::2]
+    hunks = pieces[2::2]
+    for old_range, hunk in zip(old_ranges, hunks, strict=True):
+        lines: list[str] = []
+        for line in re.findall(r".*\n|.+", hunk):
+            if line.startswith("\\") and lines:  # "\ No newline at end of file"
+                lines[-1] = lines[-1].removesuffix("\n")
+            else:
+                lines.append(line)
+        old_text = "".join(line[1:] for line in lines if line.startswith((" ", "-")))
+        new_text = "".join(line[1:] for line in lines if line.startswith((" ", "+")))
+        is_new_file = old_range == "-0,0"
+        yield schema.FileEditToolCallContent(path=path, old_text=None if is_new_file else old_text, new_text=new_text)
 
 
 def _absolute(path: str, folder: str) -> str:
-    return os.path.normpath(os.path.join(folder, os.path.expanduser(path) if path.startswith("~/") else path))
+    if path.startswith("~/"):
+        path = os.path.expanduser(path)
+    return os.path.normpath(os.path.join(folder, path))

@@ -1,11 +1,12 @@
-"""Turns a session's events into the protocol's updates. Start at `Narrator.tell`."""
+"""`Narrator`: turns a session's events into the protocol's updates. Start at `Narrator.updates_for`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from acp import schema
 
-from infinity_daemon.acp.calls import call_start, images_of, result_fields, title
+from infinity_daemon.acp.calls import as_title, call_start, images_of, result_fields
 from infinity_daemon.client.types import Event, Message, Session
 
 Update = (
@@ -18,10 +19,12 @@ Update = (
     | schema.ConfigOptionUpdate
 )
 Options = list[schema.SessionConfigOptionSelect | schema.SessionConfigOptionBoolean]
-_SOURCES = {"child": "Report from a thread", "parent": "Message from the parent"}
+ChunkType = type[schema.UserMessageChunk | schema.AgentMessageChunk | schema.AgentThoughtChunk]
+TITLES_BY_SOURCE = {"child": "Report from a thread", "parent": "Message from the parent"}
 
 
 def model_options(current: str, models: Sequence[str]) -> Options:
+    """Return the editor's menu of models."""
     if not current:
         return []
     choices = [schema.SessionConfigSelectOption(value=name, name=name) for name in dict.fromkeys([*models, current])]
@@ -32,127 +35,169 @@ def model_options(current: str, models: Sequence[str]) -> Options:
     ]
 
 
+class _Addition(NamedTuple):
+    """Text that the editor has yet to be shown."""
+
+    text: str
+    starts_over: bool = False
+    """It replaces what was shown before, and does not continue it."""
+
+
 @dataclass(slots=True)
-class Draft:
-    """Streamed text. An editor cannot take any back, so a stream that starts again is silent while it agrees."""
+class _StreamedText:
+    """A reply or a thought as the editor has it.
+
+    An editor cannot take text back. So a stream that starts again shows nothing for as long as it repeats itself.
+    """
 
     shown: str = ""
-    agreed: int = 0
+    position: int = 0
+    """How far the present stream has got."""
 
-    def add(self, piece: str) -> tuple[str, bool]:
-        """What to show, and whether that starts over."""
-        start, end = self.agreed, self.agreed + len(piece)
-        seen, self.agreed = self.shown[start:end], end
-        if piece.startswith(seen):
-            self.shown += piece[len(seen) :]
-            return piece[len(seen) :], False
+    def restart(self) -> None:
+        self.position = 0
+
+    def add(self, piece: str) -> _Addition:
+        start = self.position
+        self.position += len(piece)
+        already_shown = self.shown[start : self.position]
+        if piece.startswith(already_shown):
+            new_text = piece.removeprefix(already_shown)
+            self.shown += new_text
+            return _Addition(new_text)
         self.shown = self.shown[:start] + piece
-        return self.shown, True
+        return _Addition(self.shown, starts_over=True)
 
-    def finish(self, whole: str) -> tuple[str, bool]:
-        shown, self.shown, self.agreed = self.shown, "", 0
-        return (whole[len(shown) :], False) if whole.startswith(shown) else (whole, whole.strip() != shown.strip())
+    def finish(self, whole: str) -> _Addition:
+        """Take the text as it was stored, and be ready for the next."""
+        shown = self.shown
+        self.shown = ""
+        self.position = 0
+        if whole.startswith(shown):
+            return _Addition(whole.removeprefix(shown))
+        return _Addition(whole, starts_over=whole.strip() != shown.strip())
 
 
 class Narrator:
+    """Keeps track of what the editor shows of one session, and says what to add."""
+
     def __init__(self, session: Session, models: Sequence[str], fenced: Callable[[str], str]) -> None:
-        self.own_messages: set[str] = set()
-        """The ids of those that the editor sent, and so shows already."""
-        self._folder, self._model, self._title = session["cwd"], session["model"], ""
-        self._models, self._fenced = models, fenced
-        self._reply, self._thought = Draft(), Draft()
-        self._pending: set[str] = set()
-        self._open: set[str] = set()
-        self._warnings: set[str] = set()
-        self._speaker: type | None = None
+        self.editor_message_ids: set[str] = set()
+        """The ids of the messages that the editor sent, and so shows already."""
+        self._folder = session["cwd"]
+        self._model = session["model"]
+        self._title = ""
+        self._models = models
+        self._fenced = fenced
+        self._reply = _StreamedText()
+        self._thought = _StreamedText()
+        self._open_calls: set[str] = set()
+        """The calls that the editor shows without a result."""
+        self._pending_calls: set[str] = set()
+        """The open calls that it does not show as in progress yet."""
+        self._shown_warnings: set[str] = set()
+        self._last_chunk_type: ChunkType | None = None
+        """The type of the last update, if that was text which the next could be joined to."""
         self._paragraph_ended = False
 
-    def tell(self, event: Event) -> Iterator[Update]:
+    def updates_for(self, event: Event) -> Iterator[Update]:
         match event:
             case ("delta", piece):
-                yield from self._say(*self._reply.add(piece["text"]))
+                yield from self._add_reply(self._reply.add(piece["text"]))
             case ("thinking", piece):
-                yield from self._think(*self._thought.add(piece["text"]))
+                yield from self._add_thought(self._thought.add(piece["text"]))
             case ("discard", _) | ("disconnected", _):
-                self._reply.agreed = self._thought.agreed = 0
+                self.stream_restarted()
             case ("message", message):
-                yield from self._message(message)
+                yield from self._message_updates(message)
             case ("status", session):
-                yield from self._status(session)
+                yield from self._status_updates(session)
 
-    def note(self, text: str) -> Iterator[Update]:
-        """A paragraph of our own among the agent's."""
+    def remark(self, text: str) -> Iterator[Update]:
+        """Yield a paragraph of our own, among the agent's."""
         self._paragraph_ended = True
         yield from self._chunk(schema.AgentMessageChunk, f"{text}\n\n")
-        self._speaker = None
+        self._last_chunk_type = None
+
+    def stream_restarted(self) -> None:
+        """Note that the reply which is being written will come again from its start."""
+        self._reply.restart()
+        self._thought.restart()
 
     def user_spoke(self) -> None:
-        """The editor has drawn a prompt of its own, which parts what follows from what went before."""
-        self._speaker = None
+        """Note that the editor has drawn a prompt of its own, which parts what follows from what went before."""
+        self._last_chunk_type = None
 
-    def drop_draft(self) -> Iterator[Update]:
-        """No reply is being written, so what was streamed of one has come to nothing."""
+    def drop_unfinished_reply(self) -> Iterator[Update]:
+        """Mark what was streamed of a reply as void, once no reply is being written."""
         self._thought.finish("")
-        yield from self._say(*self._reply.finish(""))
+        yield from self._add_reply(self._reply.finish(""))
 
-    def _say(self, text: str, starts_over: bool) -> Iterator[Update]:
-        if starts_over:
-            yield from self.note("*That reply was cut off, and does not count.*")
-        yield from self._chunk(schema.AgentMessageChunk, text)
+    def _add_reply(self, addition: _Addition) -> Iterator[Update]:
+        if addition.starts_over:
+            yield from self.remark("*That reply was cut off, and does not count.*")
+        yield from self._chunk(schema.AgentMessageChunk, addition.text)
 
-    def _think(self, text: str, starts_over: bool) -> Iterator[Update]:
-        self._paragraph_ended |= starts_over
-        yield from self._chunk(schema.AgentThoughtChunk, text)
+    def _add_thought(self, addition: _Addition) -> Iterator[Update]:
+        if addition.starts_over:
+            self._paragraph_ended = True
+        yield from self._chunk(schema.AgentThoughtChunk, addition.text)
 
-    def _chunk(
-        self, speaker: type[schema.UserMessageChunk | schema.AgentMessageChunk | schema.AgentThoughtChunk], text: str
-    ) -> Iterator[Update]:
-        """Editors join one speaker's chunks with nothing between them."""
-        if text:
-            gap = "\n\n" * (self._paragraph_ended and self._speaker is speaker)
-            self._speaker, self._paragraph_ended = speaker, False
-            yield speaker(content=schema.TextContentBlock(text=gap + text))
+    def _chunk(self, chunk_type: ChunkType, text: str) -> Iterator[Update]:
+        if not text:
+            return
+        # Editors join chunks of one type with nothing between them.
+        if self._paragraph_ended and self._last_chunk_type is chunk_type:
+            text = f"\n\n{text}"
+        self._last_chunk_type = chunk_type
+        self._paragraph_ended = False
+        yield chunk_type(content=schema.TextContentBlock(text=text))
 
-    def _message(self, message: Message) -> Iterator[Update]:
+    def _message_updates(self, message: Message) -> Iterator[Update]:
         match message["role"]:
-            case "user" if message.get("id") in self.own_messages:
-                self.own_messages.remove(message["id"])
+            case "user" if message.get("id") in self.editor_message_ids:
+                self.editor_message_ids.remove(message["id"])
                 return
             case "user":
                 yield from self._chunk(schema.UserMessageChunk, message["text"])
                 yield from (schema.UserMessageChunk(content=image) for image in images_of(message))
             case "assistant":
-                thought, differs = self._thought.finish(message.get("thinking", ""))
-                yield from self._think("" if differs else thought, False)
-                yield from self._say(*self._reply.finish(message["text"]))
-                for call in message.get("calls", ()):
-                    self._speaker = None
-                    self._pending.add(call["id"])
-                    self._open.add(call["id"])
-                    yield call_start(call, self._folder)
+                yield from self._reply_updates(message)
             case "summary":
-                yield from self.note("*Compacted the earlier messages into a summary.*")
+                yield from self.remark("*Compacted the earlier messages into a summary.*")
             case _:
-                yield self._result(message)
+                yield self._result_update(message)
                 return
         self._paragraph_ended = True
 
-    def _result(self, message: Message) -> Update:
-        """One whose call the editor does not have open, such as an event, stands alone."""
-        fields, call = result_fields(message, self._folder, self._fenced), message.get("call", "")
-        if call in self._open and (message["role"] == "tool" or message.get("source") == "result"):
-            self._open.remove(call)
-            self._pending.discard(call)
-            return schema.ToolCallProgress(tool_call_id=call, **fields)
-        self._speaker = None
-        name = f"Event from {message['tool']}" if "tool" in message else "Result"
-        name = _SOURCES.get(message.get("source", ""), name)
-        return schema.ToolCallStart(tool_call_id=f"message-{message['seq']}", title=title(name), kind="other", **fields)
+    def _reply_updates(self, message: Message) -> Iterator[Update]:
+        rest_of_thought = self._thought.finish(message.get("thinking", ""))
+        if not rest_of_thought.starts_over:  # A thought is not worth showing twice.
+            yield from self._add_thought(rest_of_thought)
+        yield from self._add_reply(self._reply.finish(message["text"]))
+        for call in message.get("calls", ()):
+            self._last_chunk_type = None
+            self._pending_calls.add(call["id"])
+            self._open_calls.add(call["id"])
+            yield call_start(call, self._folder)
 
-    def _status(self, session: Session) -> Iterator[Update]:
+    def _result_update(self, message: Message) -> Update:
+        """Return a result as the end of its call. Anything else, such as an event, is drawn as a call of its own."""
+        fields = result_fields(message, self._folder, self._fenced)
+        call_id = message.get("call", "")
+        is_result = message["role"] == "tool" or message.get("source") == "result"
+        if is_result and call_id in self._open_calls:
+            self._open_calls.remove(call_id)
+            self._pending_calls.discard(call_id)
+            return schema.ToolCallProgress(tool_call_id=call_id, **fields)
+        self._last_chunk_type = None
+        title = as_title(_title_of(message))
+        return schema.ToolCallStart(tool_call_id=f"message-{message['seq']}", title=title, kind="other", **fields)
+
+    def _status_updates(self, session: Session) -> Iterator[Update]:
         for wait in session["threads"][0]["waits"]:
-            if wait["kind"] != "prompt" and wait["id"] in self._pending:
-                self._pending.remove(wait["id"])
+            if wait["kind"] != "prompt" and wait["id"] in self._pending_calls:
+                self._pending_calls.remove(wait["id"])
                 yield schema.ToolCallProgress(tool_call_id=wait["id"], status="in_progress")
         if session["title"] and session["title"] != self._title:
             self._title = session["title"]
@@ -161,6 +206,15 @@ class Narrator:
             self._model = session["model"]
             yield schema.ConfigOptionUpdate(config_options=model_options(self._model, self._models))
         for warning in session["warnings"]:
-            if warning not in self._warnings:
-                self._warnings.add(warning)
-                yield from self.note(f"*Warning:*\n{self._fenced(warning)}")
+            if warning not in self._shown_warnings:
+                self._shown_warnings.add(warning)
+                yield from self.remark(f"*Warning:*\n{self._fenced(warning)}")
+
+
+def _title_of(message: Message) -> str:
+    """Return a title for an event or a result that is drawn by itself."""
+    if message.get("source") in TITLES_BY_SOURCE:
+        return TITLES_BY_SOURCE[message["source"]]
+    if "tool" in message:
+        return f"Event from {message['tool']}"
+    return "Result"

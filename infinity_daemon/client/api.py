@@ -3,7 +3,8 @@
 import json
 import os
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from socket import socket
 from typing import IO, Any, cast
 
 from infinity_daemon.client.types import (
@@ -182,19 +183,26 @@ class Client:
         self._request(f"POST /v1/prompts/{_quote(prompt)}", {"selected": selected})
 
     def events(
-        self, thread: str, after: int | None = None, patience_seconds: float = 30
+        self,
+        thread: str,
+        after: int | None = None,
+        patience_seconds: float = 30,
+        *,
+        on_connect: Callable[[socket], object] | None = None,
     ) -> Generator[Event, None, None]:
         """The stored messages whose `seq` is above `after`, then live events, without end.
 
         A lost connection yields `disconnected` and is made again, for up to `patience_seconds`. No message or prompt
         is missed or repeated. The views, the status and the reply that is being written come afresh.
+
+        `on_connect` is given each connection, so that another thread can shut down one that this is waiting on.
         """
         request = f"GET /v1/threads/{_quote(thread)}/events"
         prompts: set[str] = set()
         lost_at: float | None = None
         while True:
             try:
-                for name, data in stream(self.socket, request, after, self.timeout_seconds):
+                for name, data in stream(self.socket, request, after, self.timeout_seconds, on_connect):
                     lost_at = None
                     if name == "message":
                         after = data["seq"]

@@ -6,7 +6,7 @@ chunked, and ends when its connection does.
 
 import json
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import SEEK_END, BufferedReader
 from typing import IO, Any, cast
 
@@ -67,9 +67,17 @@ def download(path: str, target: str, timeout_seconds: float) -> Iterator[bytes]:
             raise _lost(error) from error
 
 
-def stream(path: str, request: str, last_id: int | None, timeout_seconds: float) -> Iterator[tuple[str, Any]]:
+def stream(
+    path: str,
+    request: str,
+    last_id: int | None,
+    timeout_seconds: float,
+    on_connect: Callable[[socket.socket], object] | None = None,
+) -> Iterator[tuple[str, Any]]:
     """The name and data of each server-sent event, until the connection ends."""
     with _connect(path, timeout_seconds) as connection:
+        if on_connect:
+            on_connect(connection)
         try:
             reader, _ = _ask(connection, request, None, "" if last_id is None else f"Last-Event-ID: {last_id}\r\n")
             connection.settimeout(None)  # A thread can be silent for months.

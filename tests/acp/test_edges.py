@@ -57,7 +57,7 @@ def test_a_reply_that_starts_again_is_repeated_only_if_it_differs(again, whole, 
     narrator = Narrator(SESSION, [], fenced)
     events = [("delta", {"text": "ab"}), ("discard", {}), *(("delta", {"text": piece}) for piece in again)]
     events.append(("message", {"role": "assistant", "text": whole}))
-    text = "".join(update.content.text for event in events for update in narrator.tell(event))
+    text = "".join(update.content.text for event in events for update in narrator.updates_for(event))
     assert text == shown.replace("|", "\n\n*That reply was cut off, and does not count.*\n\n")
 
 

@@ -243,6 +243,74 @@ async def test_a_tools_questions_and_links_reach_the_editor(infinity, model):
     await editor.close()
 
 
+async def test_an_editor_with_forms_is_asked_for_text_within_the_turn(infinity, model):
+    infinity.add_mcp_server()
+    editor, _ = await asyncio.gather(Editor(infinity).start(elicitation={"form": {}}), infinity.serve())
+    await editor.new()
+
+    async def form():
+        message, mode, response = await asyncio.wait_for(editor.forms.get(), 20)
+        assert "Who?" in message
+        assert (mode.session_id, list(mode.requested_schema.properties)) == (editor.session, ["answer"])
+        return response
+
+    model.queue(Call("s__ask", request=NAME_FORM))
+    turn = editor.say("Ask me")
+    (await form()).set_result(schema.CancelElicitationResponse())
+    assert await turn == "end_turn"
+    assert "still open" in editor.text()
+    turn = editor.say("Well?")
+    (await form()).set_result(schema.AcceptElicitationResponse(content={"answer": "Ada"}))
+    assert await turn == "end_turn"
+    await model.sees('"name": "Ada"')
+
+    required = NAME_FORM | {"requestedSchema": NAME_FORM["requestedSchema"] | {"required": ["name"]}}
+    model.queue(Call("s__ask", request=required))
+    turn = editor.say("Ask me")
+    (await form()).set_result(schema.DeclineElicitationResponse())
+    assert await turn == "end_turn"
+    assert '"decline"' in model.requests[-1].last
+
+    model.queue(Call("s__ask", request=NAME_FORM))
+    turn = editor.say("Ask me")
+    (await form()).set_exception(RequestError.method_not_found("elicitation/create"))
+    assert await turn == "end_turn"
+    assert "next message answers" in editor.text()
+    assert await editor.say("Grace") == "end_turn"
+    assert '"name": "Grace"' in model.requests[-1].last
+    await editor.close()
+
+
+async def test_a_closed_thread_goes_on_and_its_notifications_are_no_longer_muted(editor, infinity, model, tmp_path):
+    told = tmp_path / "told"
+    command = json.dumps(["/bin/sh", "-c", f'echo "$INFINITY_TEXT" >> {told}'])
+    infinity.settings.write_text(f"{infinity.settings.read_text()}[notify]\ncommand = {command}\n")
+    assert editor.hello.agent_capabilities.session_capabilities.close is not None
+    await editor.new()
+    assert await editor.say("Hello") == "end_turn"
+    model.queue(stall := Stall("The bread"))
+    infinity.client.send(editor.session, "Tell me when it is done.")
+    await editor.shows("The bread")
+
+    await editor.agent.close_session(session_id=editor.session)
+    await editor.agent.close_session(session_id=editor.session)
+    with pytest.raises(RequestError, match="not open"):
+        await editor.say("Hello?")
+    stall.go.set()
+    await until(lambda: told.exists() and told.read_text() == "The bread\n", lambda: "a notification")
+    assert editor.updates == []
+
+
+async def test_closing_a_thread_cancels_the_editors_turn(editor, infinity, model):
+    await editor.new()
+    model.queue(Stall("Half of"))
+    turn = editor.say("Go")
+    await editor.shows("Half of")
+    await editor.agent.close_session(session_id=editor.session)
+    assert await turn == "cancelled"
+    assert infinity.client.session(editor.session)["status"] == "idle"
+
+
 class SignIn(Tool):
     name, description, parameters = "calendar", "Read the calendar.", {"type": "object"}
 
