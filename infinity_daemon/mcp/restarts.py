@@ -68,4 +68,6 @@ async def restart_note(last: LastConnections, thread_stack: tuple[str, ...], ser
     await last.set(thread_id, server, connection_id)
     if previous_id in (None, connection_id):
         return ""
-    return f"[{server} was restarted before this call. Whatever it held only in memory from earlier calls is gone.]"
+    return (
+        f"[{server} was restarted or reconnected before this call. What it held in memory from earlier calls is gone.]"
+    )

@@ -11,7 +11,7 @@ from tests.model_server import Call
 from tests.world import until
 
 __all__ = ["clock", "model", "world"]
-NOTE = "s was restarted before this call"
+NOTE = "s was restarted or reconnected"
 
 
 @pytest.mark.parametrize("kind", ["stdio", "http", "sse"])

@@ -111,7 +111,10 @@ async def test_rap_and_mcp_servers_given_by_url_serve_each_worker_in_turn(front,
             async with back.worker(number):
                 model.queue(Call("echo", text=f"rap {number}"), Call("s__say", text=f"mcp {number}"))
                 await session.ask("go")
-    assert await session.texts("tool") == ["rap 1", "mcp 1", "rap 2", "mcp 2"] and not await session.warnings()
+    results = await session.texts("tool")
+    assert results[:3] == ["rap 1", "mcp 1", "rap 2"]
+    assert results[3].startswith("mcp 2\n\n[s was restarted or reconnected")  # Each worker has its own HTTP session.
+    assert not await session.warnings()
 
 
 async def test_a_worker_in_the_daemons_home_shares_its_port_and_runs_its_sessions(back, model):
