@@ -6,15 +6,16 @@ import os
 import socket
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from typing import Any
 
-import watchfiles
 from aiohttp import web
 
 from infinity_daemon import __version__
 from infinity_daemon.daemon.api import Api
 from infinity_daemon.daemon.backend import backend_for
+from infinity_daemon.daemon.environment import read_variables
+from infinity_daemon.daemon.last_good import LastGoodFile, follow_files, toml_may_be_cut
 from infinity_daemon.daemon.ledger import Ledger
 from infinity_daemon.daemon.metrics import machine_readings
 from infinity_daemon.daemon.models import SelectedModels
@@ -24,7 +25,6 @@ from infinity_daemon.daemon.rap_manager import SessionRapManager
 from infinity_daemon.daemon.settings import parse_settings
 from infinity_daemon.daemon.shapes import Check
 from infinity_daemon.daemon.telemetry import SECRET_VARIABLES, Telemetry
-from infinity_daemon.daemon.user_files import UserFile
 from infinity_daemon.errors import BadInput, InfinityError
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.paths import Paths
@@ -33,7 +33,10 @@ from infinity_daemon.stores.disk import Disk
 from infinity_daemon.system.builder import BUILTIN_TOOLS, AgentSystemBuilder
 from infinity_daemon.system.clock import Clock
 from infinity_daemon.system.tasks import Tasks
-from infinity_daemon.triggers.webhook import CreateWebhook
+from infinity_daemon.triggers.incidents import Incidents
+from infinity_daemon.triggers.watch import WatchServices
+from infinity_daemon.triggers.watch_state import WatchStates
+from infinity_daemon.triggers.webhook import SECRET_VARIABLE_PREFIX, CreateWebhook
 
 log = logging.getLogger(__name__)
 GRACE_SECONDS = 5
@@ -43,9 +46,9 @@ class Daemon:
     def __init__(self, paths: Paths, clock: Clock | None = None, worker: int = 0) -> None:
         """A `worker`, with its number on this machine, has no socket and no console."""
         self.paths, self.started, self.stopping, self._worker = paths, time.time(), asyncio.Event(), worker
-        self.settings = UserFile(paths.settings, parse_settings)
+        self.settings = LastGoodFile(paths, paths.settings, parse_settings, toml_may_be_cut)
         settings = self.settings.get()
-        if self.settings.problem:
+        if self.settings.problem and not self.settings.has_good_version:
             raise BadInput(self.settings.problem)
         if worker and not (settings.store.url and settings.store.slots):
             raise BadInput(f"A worker needs a database and slots. Set url under [store] in {paths.settings}.")
@@ -66,15 +69,23 @@ class Daemon:
         self.system.grace_seconds = GRACE_SECONDS
         self.callbacks = CallbackServer(self.system, host=settings.callbacks.host, port=settings.callbacks.port)
         self.tools.own_tools = [*own_tools(self.system), self.notifier.tool()]
-        self.tools.trigger_tools = [BUILTIN_TOOLS["schedule"], CreateWebhook(self.system, self.callbacks)]
+        self.incidents = Incidents(self.system, f"{paths.data}/incidents")
+        self.tools.watch_services = WatchServices(WatchStates(f"{paths.data}/watches"), self.incidents, clock)
+        create_webhook = CreateWebhook(self.system, self.callbacks, self.incidents, self._read_variable)
+        self.tools.trigger_tools = [BUILTIN_TOOLS["schedule"], create_webhook]
         self.settings.on_change = self.reload
         self.reload()
 
     def reload(self) -> None:
         self.system.parts.limits = self.settings.get().limits
         secrets = *SECRET_VARIABLES, *self.models.key_variables(), *(["PGPASSWORD"] if self._store.url else [])
-        self.supervisor.secret_variables = {*self.supervisor.secret_variables, *secrets}
+        webhook_secrets = [name for name in os.environ if name.startswith(SECRET_VARIABLE_PREFIX)]
+        self.supervisor.secret_variables = {*self.supervisor.secret_variables, *secrets, *webhook_secrets}
         self.tools.reload()
+
+    def _read_variable(self, name: str) -> str | None:
+        """Return a variable as environment.toml has it now, so that a new or changed secret needs no restart."""
+        return read_variables(self.paths).get(name) or os.environ.get(name)
 
     def warnings(self) -> list[str]:
         """What concerns every session."""
@@ -99,7 +110,7 @@ class Daemon:
             "keys": [name for name in self.models.key_variables() if os.environ.get(name)],
             "running_threads": self.system.running_threads,
             "processes": [{"name": child.name, "pid": child.pid} for child in self.supervisor.children],
-            "warnings": [*self.warnings(), *troubles],
+            "warnings": [*self.warnings(), *troubles, *self.incidents.warnings],
         }
 
     async def doctor(self, cwd: str | None) -> list[Check]:
@@ -138,7 +149,7 @@ class Daemon:
             if not self._worker:
                 await web.SockSite(runner, _private_socket(self.paths.socket), backlog=1024).start()
                 exits.callback(Disk().remove, self.paths.socket)
-            tasks.start(self._watch_settings())
+            tasks.start(follow_files([self.settings, self.tools.user_servers], self.notifier.store_for_daemon))
             exits.push_async_callback(tasks.cancel)
             exits.callback(self.stopping.set)
             log.info("infinity %s is %s", __version__, self.doing)
@@ -153,19 +164,6 @@ class Daemon:
         if self._worker:
             return f"working as the node {self.system.node}, on {self.backend.name}"
         return f"listening at {self.paths.socket}"
-
-    async def _watch_settings(self) -> None:
-        """Each use of a file also looks at it, so this only makes an edit count while nothing else happens."""
-        files = {self.paths.settings, self.paths.tool_servers}
-        with suppress(OSError):
-            async for _ in watchfiles.awatch(
-                self.paths.config,
-                watch_filter=lambda _, path: path in files,
-                recursive=False,
-                step=200,
-                stop_event=self.stopping,
-            ):
-                self.reload()
 
 
 def _private_socket(path: str) -> socket.socket:

@@ -10,6 +10,7 @@ from typing import Any
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.daemon.bundled import WorkspaceServer, WorkspaceSpec, forget_seen_versions
+from infinity_daemon.daemon.last_good import LastGoodFile, json_may_be_cut
 from infinity_daemon.daemon.project import Project, ProjectConfig
 from infinity_daemon.daemon.rap_json import parse_servers
 from infinity_daemon.daemon.server_entry import ServerEntry
@@ -21,6 +22,7 @@ from infinity_daemon.errors import BadInput, Conflict, InfinityError, Unavailabl
 from infinity_daemon.hosts.base import ToolHost
 from infinity_daemon.hosts.supervisor import Supervisor
 from infinity_daemon.mcp.host import McpServer
+from infinity_daemon.mcp.restarts import LastConnectionsInMetadata
 from infinity_daemon.paths import Paths
 from infinity_daemon.rap.client import RapNotifier, RapServer, ToolsetLoader, is_loopback
 from infinity_daemon.rap.command import CommandServer
@@ -34,7 +36,7 @@ from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.permissions import Permissions
 from infinity_daemon.triggers.own_changes import OwnChanges
-from infinity_daemon.triggers.watch import WatchFiles
+from infinity_daemon.triggers.watch import WatchFiles, WatchServices
 from infinity_daemon.workspace.policy import Boundary
 from infinity_daemon.workspace.programs import sandbox_works
 
@@ -60,10 +62,12 @@ class Session:
 
 class SessionRapManager(Listener):
     system: System
+    watch_services: WatchServices
 
     def __init__(self, paths: Paths, settings: UserFile[Settings], supervisor: Supervisor) -> None:
         self._paths, self._settings, self._supervisor = paths, settings, supervisor
-        self.user_servers = UserFile(paths.tool_servers, parse_servers)
+        self.user_servers = LastGoodFile(paths, paths.tool_servers, parse_servers, json_may_be_cut)
+        self.user_servers.on_change = self.reload
         self.own_tools: Sequence[Tool] = ()
         self.trigger_tools: Sequence[Tool] = ()
         """Offered with the workspace's and `watch_files`, unless `tools.bundled` is off."""
@@ -143,6 +147,12 @@ class SessionRapManager(Listener):
         await asyncio.gather(*map(self._stop, list(self._sessions)))
         await self._loader.__aexit__()
 
+    def _make_session_host(self, folder: str, spec: ServerSpec, *, is_here: bool) -> ToolHost:
+        host = self.make_host(folder, spec, is_here=is_here)
+        if isinstance(host, McpServer):
+            host.last_connections = LastConnectionsInMetadata(self.system)
+        return host
+
     async def _open(self, session_id: str) -> Session:
         if resting := self._resting.pop(session_id, None):
             return self._sessions.setdefault(session_id, resting)
@@ -153,7 +163,7 @@ class SessionRapManager(Listener):
                 raise BadInput("This session has no folder, so it can be read but not continued. Start a new one.")
             kept, project = dict(metadata.get("toolsets", {})), self._project(session_id, metadata)
             servers = SessionServers(
-                session_id, parts.conversations, partial(self.make_host, folder, is_here=project.is_here), kept
+                session_id, parts.conversations, partial(self._make_session_host, folder, is_here=project.is_here), kept
             )
             timer = Timer(parts.clock, lambda: self._tasks.start(self._look_after(session_id)))
             self._sessions[session_id] = Session(root, project, servers, timer)
@@ -185,7 +195,7 @@ class SessionRapManager(Listener):
         own = list(self.own_tools)
         if settings.tools.bundled and session.project.is_here:
             boundary = Boundary(session.project.folder, hidden=self._paths.private)
-            own += [WatchFiles(boundary, f"{self._paths.data}/watches", self._own_changes), *self.trigger_tools]
+            own += [WatchFiles(boundary, self.watch_services, self._own_changes), *self.trigger_tools]
         tools, warnings = session.servers.offer({tool.name for tool in [*self.system.parts.builtins, *own]})
         kept = session.servers.kept_files or None
         values = {"warnings": session.warnings + warnings or None, "toolsets": kept}

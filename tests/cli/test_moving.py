@@ -100,7 +100,7 @@ async def test_an_import_gets_the_exports_folder_only_if_the_user_is_in_it_or_ag
     assert imported["cwd"] == str(infinity.project)
     await infinity.ok("rm", "-y", session)
 
-    (infinity.project / "theirs.jsonl").write_text(export.replace(str(infinity.project), str(tmp_path)))
+    (infinity.project / "theirs.jsonl").write_text(export.replace(str(infinity.project), str(tmp_path), 1))
     refused = await infinity("import", "theirs.jsonl")
     assert refused.code == 1
     assert f"with --folder. It was exported from {tmp_path}." in refused.err

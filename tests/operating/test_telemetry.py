@@ -52,7 +52,7 @@ async def test_metrics_count_requests_tokens_calls_and_failures(world, model):
     usage = (await (await work(world, model)).info())["usage"]
     found = samples(await (await world.http.get("/v1/metrics")).read())
     assert found["infinity_model_requests_total", "test/one", "ok"] == 2
-    assert found["infinity_model_requests_total", "test/one", "ProviderError"] == 1
+    assert found["infinity_model_requests_total", "test/one", "AccessRefused"] == 1
     assert found["infinity_model_request_seconds_bucket", "test/one", "+Inf"] == 3
     assert found["infinity_tokens_total", "test/one", "input"] == usage["input_tokens"] > 0
     assert (
