@@ -3,7 +3,7 @@
 The names below are imported on first use, so that the command line starts quickly.
 """
 
-__version__ = "0.1.0"
+from infinity_daemon.version import __version__ as __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,3 +1,3 @@
-from infinity_daemon.cli import main
+from infinity_daemon.frontends.cli import main
 
 raise SystemExit(main())

@@ -3,8 +3,11 @@
 from infinity_daemon.core import inputs
 from infinity_daemon.core.inputs import InputMessage, ToolResult, UserMessage
 from infinity_daemon.core.messages import Call, Entry, ModelMessage
+from infinity_daemon.core.records import Commit, Notice
+from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.status import Prompt, SessionStatus, ThreadStatus
+from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Image, Usage
 from infinity_daemon.errors import (
     BadInput,
@@ -16,7 +19,7 @@ from infinity_daemon.errors import (
     NotFound,
     Unavailable,
 )
-from infinity_daemon.hosts.supervisor import Supervisor
+from infinity_daemon.features.history.feature import HistorySearch
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
 from infinity_daemon.models.base import (
@@ -40,20 +43,42 @@ from infinity_daemon.models.base import (
 from infinity_daemon.models.concurrency_limit import SharedProvider
 from infinity_daemon.models.openai_chat import OpenAIProvider
 from infinity_daemon.models.openai_responses import OpenAIResponsesProvider
+from infinity_daemon.net.routes import Route, route
+from infinity_daemon.processes.supervisor import Supervisor
 from infinity_daemon.rap.callbacks import CallbackServer
 from infinity_daemon.rap.client import RapNotifier, RapTool, ToolsetLoader
 from infinity_daemon.rap.command import CommandServer
 from infinity_daemon.rap.server import ToolServer, serve_tools
-from infinity_daemon.stores.base import ConversationStore, StateStore
-from infinity_daemon.stores.json_files import JsonStores
+from infinity_daemon.stores.base import (
+    BlobStore,
+    Catalog,
+    ConversationStore,
+    Due,
+    KeyValueStore,
+    Listed,
+    LogStore,
+    SessionPart,
+    StateStore,
+    StepStore,
+    StoredValue,
+    WorkIndex,
+)
+from infinity_daemon.stores.checkpoints import decode_checkpoint, encode_checkpoint
+from infinity_daemon.stores.files.stores import JsonStores
+from infinity_daemon.stores.lines import decode_line, encode_line
 from infinity_daemon.stores.memory import InMemoryConversationStore, InMemoryStateStore
+from infinity_daemon.stores.usage import Charge, UsageStore
+from infinity_daemon.stores.values import Values
+from infinity_daemon.system.asking import NeedsInput
+from infinity_daemon.system.base import System
 from infinity_daemon.system.builder import AgentSystemBuilder
 from infinity_daemon.system.clock import Clock
-from infinity_daemon.system.feed import View
+from infinity_daemon.system.event_reader import View
+from infinity_daemon.system.events.bus import Discarded, Listener
+from infinity_daemon.system.events.observers import ThreadObserver
+from infinity_daemon.system.features import Check, Feature
 from infinity_daemon.system.handle import ThreadHandle
-from infinity_daemon.system.hub import Discarded
-from infinity_daemon.system.local import LocalAgentSystem
-from infinity_daemon.system.observers import ThreadObserver
+from infinity_daemon.system.local.system import LocalAgentSystem
 from infinity_daemon.system.step_mode import AgentSystem
 from infinity_daemon.tools.base import (
     Approval,
@@ -78,19 +103,27 @@ __all__ = [
     "Approval",
     "BadInput",
     "BedrockProvider",
+    "BlobStore",
     "BrokenReply",
     "BudgetSpent",
     "Call",
     "CallbackServer",
+    "Catalog",
+    "Charge",
+    "Check",
     "Clock",
     "CommandServer",
+    "Commit",
     "Conflict",
     "ContextOverflow",
     "ConversationStore",
     "Damaged",
     "Delta",
     "Discarded",
+    "Due",
     "Entry",
+    "Feature",
+    "HistorySearch",
     "Image",
     "InMemoryConversationStore",
     "InMemoryStateStore",
@@ -98,17 +131,23 @@ __all__ = [
     "InputMessage",
     "InputSender",
     "JsonStores",
+    "KeyValueStore",
     "LimitExceeded",
     "Limits",
+    "Listed",
+    "Listener",
     "LocalAgentSystem",
+    "LogStore",
     "McpServer",
     "ModelInfo",
     "ModelMessage",
     "ModelProvider",
     "ModelRequest",
     "ModelSource",
+    "NeedsInput",
     "NoAnswer",
     "NotFound",
+    "Notice",
     "OpenAIProvider",
     "OpenAIResponsesProvider",
     "OutcomeUnknown",
@@ -122,13 +161,20 @@ __all__ = [
     "RequestRejected",
     "RequestedCall",
     "ResolvedModel",
+    "Route",
+    "SessionInfo",
+    "SessionPart",
     "SessionStatus",
     "SharedProvider",
     "StateStore",
     "StaticModel",
+    "StepStore",
+    "StoredValue",
     "StreamEvent",
     "StreamTool",
     "Supervisor",
+    "System",
+    "Thread",
     "ThreadConfig",
     "ThreadConfigSource",
     "ThreadHandle",
@@ -142,10 +188,18 @@ __all__ = [
     "ToolsetLoader",
     "Unavailable",
     "Usage",
+    "UsageStore",
     "UserMessage",
+    "Values",
     "View",
+    "WorkIndex",
     "addressed",
+    "decode_checkpoint",
+    "decode_line",
+    "encode_checkpoint",
+    "encode_line",
     "inputs",
+    "route",
     "serve_tools",
     "tool",
 ]

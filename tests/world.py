@@ -12,7 +12,7 @@ import aiohttp
 from infinity_daemon.daemon.main import Daemon
 from infinity_daemon.daemon.process import take_home
 from infinity_daemon.paths import Paths
-from infinity_daemon.stores.disk import Disk
+from infinity_daemon.stores.files.disk import Disk
 
 SETTINGS = """
 default_model = "test/one"
@@ -96,7 +96,7 @@ class World:
 
     @property
     def processes(self):
-        return [child.pid for child in self.daemon.supervisor.children]
+        return [child.pid for child in self.daemon.services.supervisor.children]
 
     async def request(self, method, path, body=None):
         options = {"data": body} if isinstance(body, bytes) else {"json": body}

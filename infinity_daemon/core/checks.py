@@ -40,7 +40,7 @@ def check_input(thread: Thread, content: i.Input) -> None:
         case i.ViewUpdate():
             if len({*thread.views, content.view_type}) > MAX_VIEWS:
                 raise LimitExceeded(f"A thread has at most {MAX_VIEWS} views. Clear one first.")
-        case i.Compact():
+        case i.Compact() | i.Subscribe():
             _check_open(thread)
         case i.Later():
             _check_open(thread)

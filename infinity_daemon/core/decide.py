@@ -103,6 +103,11 @@ def _take_input(d: Decision, content: i.Input, input_id: str | None) -> None:
             children.send_to_children(d, content)
         case i.SettleFailedEvents():
             subscriptions.settle_failed_events(d, content)
+        case i.Subscribe():
+            subscriptions.subscribe(d, content)
+        case i.Forward():
+            if content.stop == (content.feature in thread.forwarded):
+                d.record(r.Forwarded(feature=content.feature, seq=None if content.stop else thread.seq))
         case i.Compact():
             d.record(r.SummaryWanted(wanted=True))
         case i.SetMetadata():
@@ -177,7 +182,8 @@ def _cancel(d: Decision, wait_id: str) -> None:
 def _interrupt(d: Decision) -> None:
     thread = d.thread
     d.in_round = False
-    working = [call for call in thread.calls.values() if call.stage not in ("subscribed", "unknown")]
+    by_model = [call for call in thread.calls.values() if not call.by_program]
+    working = [call for call in by_model if call.stage not in ("subscribed", "unknown")]
     for call in working:
         text = "Cancelled: the user interrupted."
         if call.is_running:
@@ -218,6 +224,9 @@ def _take_outcome(d: Decision, outcome: o.Outcome) -> None:
                 calls.take_unconfirmed(d, call, outcome.reason)
         case o.Delivered():
             d.record(r.Sent(seqs=outcome.seqs))
+        case o.MessagesTaken():
+            if outcome.feature in thread.forwarded:
+                d.record(r.Forwarded(feature=outcome.feature, seq=outcome.seq))
         case o.Armed():
             if thread.alarm.at == outcome.at:
                 d.record(r.Alarm(at=outcome.at, armed=True))

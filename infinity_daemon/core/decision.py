@@ -146,7 +146,9 @@ class Decision:
         """Give a call its result, which becomes an event if a placeholder has taken its place."""
         if isinstance(result, str):
             result = ToolResult(text=result)
-        if call.answered:
+        if call.by_program:
+            self.record(r.ProgramResult(call=call.id, result=result))
+        elif call.answered:
             self.arrive("event", self.event(call, "result", result))
         else:
             self.record(Result(goes_on=goes_on, **_as_output(call, result)))

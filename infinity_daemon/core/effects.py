@@ -10,7 +10,7 @@ from infinity_daemon.core.thread import OpenCall, Thread
 class EffectKey(NamedTuple):
     """The name of an effect. One is started only if none of its name is under way."""
 
-    kind: Literal["round", "dispatch", "resume", "outbox", "alarm"]
+    kind: Literal["round", "dispatch", "resume", "outbox", "forward", "alarm"]
     subject: str | float
     repeats: int = 0
 
@@ -39,13 +39,22 @@ class SendOutbox:
 
 
 @dataclass(frozen=True, slots=True)
+class ForwardMessages:
+    """Hand a feature the messages among the records after `after`, up to `until`."""
+
+    feature: str
+    after: int
+    until: int
+
+
+@dataclass(frozen=True, slots=True)
 class ArmTimer:
     """Have the transport wake the thread at its deadline."""
 
     at: float
 
 
-Effect = AskModel | DispatchCall | ResumeSubscription | SendOutbox | ArmTimer
+Effect = AskModel | DispatchCall | ResumeSubscription | SendOutbox | ForwardMessages | ArmTimer
 
 
 def effects_owed(thread: Thread, boot_id: str | None) -> dict[EffectKey, Effect]:
@@ -55,12 +64,18 @@ def effects_owed(thread: Thread, boot_id: str | None) -> dict[EffectKey, Effect]
         effects[EffectKey("round", thread.request_seq)] = AskModel(thread.request_seq)
     for call in thread.calls.values():
         state = call.state
+        if thread.outbox and _is_being_cancelled(call.id, thread):
+            continue  # A program's call has begun anew under its old id, and the old one has to end first.
         if state.stage == "started" and state.host == boot_id:
             effects[EffectKey("dispatch", call.id, state.repeats)] = DispatchCall(call)
         elif state.stage == "subscribed" and not state.durable and state.host != boot_id:
             effects[EffectKey("resume", call.id)] = ResumeSubscription(call)
     if thread.outbox:
         effects |= _outbox_effects(thread)
+    if thread.forwarded:
+        for feature in thread.features_owed_messages:
+            forward = ForwardMessages(feature, thread.forwarded[feature], thread.last_message_seq)
+            effects[EffectKey("forward", feature)] = forward
     if boot_id is None and thread.alarm.at is not None and not thread.alarm.armed:
         effects[EffectKey("alarm", thread.alarm.at)] = ArmTimer(thread.alarm.at)
     return effects
@@ -83,7 +98,13 @@ def is_obsolete(key: EffectKey, thread: Thread) -> bool:
     """
     if key.kind == "round":
         return not thread.needs_model or key.subject != thread.request_seq
-    return any(isinstance(item, r.CancelCall) and item.call == key.subject for item in thread.outbox.values())
+    if key.kind == "forward":
+        return key.subject not in thread.forwarded
+    return _is_being_cancelled(key.subject, thread)
+
+
+def _is_being_cancelled(call_id: object, thread: Thread) -> bool:
+    return any(isinstance(item, r.CancelCall) and item.call == call_id for item in thread.outbox.values())
 
 
 def cut_off_calls(thread: Thread, boot_id: str | None) -> list[OpenCall]:

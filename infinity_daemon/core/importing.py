@@ -28,14 +28,14 @@ def commit_taking(thread: Thread, inputs: Iterable[i.InputMessage], now: float) 
 
 
 def without_trust(commit: r.Commit, local_keys: Collection[str]) -> r.Commit:
-    """Return an imported commit, less the grants and the metadata that only this machine may write."""
+    """Return an imported commit, less the grants, the forwarding and the metadata that only this machine may write."""
 
     def stripped(record: r.Record) -> r.Record:
         match record:
             case r.MetadataChanged():
                 kept = {key: value for key, value in record.values.items() if key not in local_keys}
                 return r.MetadataChanged(values=kept)
-            case r.Granted():
+            case r.Granted() | r.Forwarded():
                 return r.Gap()
         return record
 

@@ -96,6 +96,26 @@ class SetMetadata(Value):
     values: dict[Text, Json]
 
 
+class Subscribe(Value):
+    """A program's call of a tool that makes a subscription. No model is asked, or told of the result."""
+
+    kind: Literal["subscribe"] = "subscribe"
+    call: Annotated[str, Field(pattern="^call_[0-9a-f]{16}$")]
+    """The call's id. One that is open stays as it is, or begins anew if its tool or its arguments differ."""
+    tool: Text
+    arguments: dict[Text, Json] = {}
+    repeatable: bool = False
+    durable: bool = False
+
+
+class Forward(Value):
+    """A request that each later message of the thread be owed to a feature, or that this stop."""
+
+    kind: Literal["forward"] = "forward"
+    feature: Annotated[str, Field(pattern="^[a-z][a-z0-9-]{0,39}$")]
+    stop: bool = False
+
+
 # From tools
 
 
@@ -248,6 +268,7 @@ class Later(Value):
 
 Input = (
     (Start | UserMessage | Answer | Interrupt | Stop | Resume | SettleFailedEvents | Cancel | Compact | SetMetadata)
+    | (Subscribe | Forward)
     | (CallResult | CallEvent | CallLost | CallQuestion | ViewUpdate)
     | (Spawn | ThreadMessage | Ended | Grant | Wake | Later)
 )

@@ -100,10 +100,18 @@ class Delivered:
 
 
 @dataclass(frozen=True, slots=True)
+class MessagesTaken:
+    """A feature has the thread's messages up to this record."""
+
+    feature: str
+    seq: int
+
+
+@dataclass(frozen=True, slots=True)
 class Armed:
     """The transport holds a timer for this time."""
 
     at: float
 
 
-Outcome = RoundOutcome | Accepted | Unconfirmed | Delivered | Armed
+Outcome = RoundOutcome | Accepted | Unconfirmed | Delivered | MessagesTaken | Armed

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from infinity_daemon.core.holds import Why
-from infinity_daemon.core.inputs import InputMessage, Later, Question
+from infinity_daemon.core.inputs import InputMessage, Later, Question, ToolResult
 from infinity_daemon.core.messages import Assistant, Event, Message, Summary, User
 from infinity_daemon.core.spend import Spend
 from infinity_daemon.core.stages import Stage
@@ -97,6 +97,23 @@ class CallState(Value):
     """The arguments that the call runs with, if those differ from what the model gave."""
     overdue: bool = False
     """True once the model has been told that the tool is silent."""
+
+
+class ProgramCall(Value):
+    """A call that a program has made, and not a reply."""
+
+    kind: Literal["program_call"] = "program_call"
+    call: str
+    tool: str
+    arguments: dict[str, Any]
+
+
+class ProgramResult(Value):
+    """The result of such a call, or why its subscription has ended. It is for the program, and no model sees it."""
+
+    kind: Literal["program_result"] = "program_result"
+    call: str
+    result: ToolResult
 
 
 # Inputs that have to wait
@@ -219,6 +236,15 @@ class Sent(Value):
     seqs: tuple[int, ...]
 
 
+class Forwarded(Value):
+    """How far a feature has taken the thread's messages. The later ones are owed to it."""
+
+    kind: Literal["forwarded"] = "forwarded"
+    feature: str
+    seq: int | None
+    """The number of the last record that it has. None ends the forwarding."""
+
+
 # The thread as a whole
 
 
@@ -289,7 +315,7 @@ class Gap(Value):
 Record = (
     Message
     | (Created | MetadataChanged | ViewChanged | Granted | SetAside | CallState | Queued | Later | Dequeued)
-    | (Child | ChildEnded | OutboxItem | Sent)
+    | (ProgramCall | ProgramResult | Child | ChildEnded | OutboxItem | Sent | Forwarded)
     | (Held | Released | ReplyWaived | WillClose | SummaryWanted | Alarm | Restarted | ClockSetBack | Gap)
 )
 

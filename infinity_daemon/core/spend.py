@@ -12,7 +12,7 @@ REMEMBERED_DAYS = 3
 
 
 class Limits(Value):
-    """The limits of one session, across its whole tree of threads."""
+    """The limits of one session, across its whole tree of threads, and two of the whole system."""
 
     rounds_per_turn: Annotated[int, Field(ge=1)] = 200
     """The most model rounds since a user message, an outside event or a sleep of a minute."""
@@ -20,6 +20,9 @@ class Limits(Value):
     """The daily budget, in US dollars."""
     session_tokens_per_day: Annotated[int, Field(ge=1)] = 50_000_000
     """The daily budget for models with no known price."""
+    daemon_cost_per_day: Annotated[float, Field(gt=0)] | None = None
+    """The daily budget of all sessions together. This and the next need a usage store."""
+    daemon_tokens_per_day: Annotated[int, Field(ge=1)] | None = None
     thread_depth: Annotated[int, Field(ge=0, le=16)] = 5
     open_threads: Annotated[int, Field(ge=1)] = 64
     event_threads: Annotated[int, Field(ge=1)] = 8
@@ -45,7 +48,7 @@ class DayTotal(NamedTuple):
     """What counts against a daily budget: dollars, and the tokens of models with no price."""
 
     cost: float = 0
-    tokens: int = 0
+    tokens: float = 0
 
     @classmethod
     def of(cls, usage: Usage) -> "DayTotal":
@@ -60,7 +63,7 @@ class DayTotal(NamedTuple):
             used = f"${self.cost:.2f}"
             setting = f"limits.{scope}_cost_per_day"
         elif self.tokens >= budget.tokens:
-            used = f"{self.tokens:,} tokens"
+            used = f"{self.tokens:,.0f} tokens"
             setting = f"limits.{scope}_tokens_per_day"
         else:
             return None
@@ -116,8 +119,15 @@ class Tally:
         return self.days.get(day_of(now), DayTotal())
 
     def as_spend(self, now: float) -> Spend:
-        cost, tokens = self.today(now)
-        return Spend(usage=self.usage, turn=self.turn, rounds=self.rounds, day=day_of(now), cost=cost, tokens=tokens)
+        today = self.today(now)
+        return Spend(
+            usage=self.usage,
+            turn=self.turn,
+            rounds=self.rounds,
+            day=day_of(now),
+            cost=today.cost,
+            tokens=int(today.tokens),
+        )
 
     def _add_to_day(self, day: int, total: DayTotal) -> None:
         before = self.days.pop(day, None)

@@ -1,11 +1,12 @@
 """What a thread and a session look like from outside. All of it is derived from the threads' states."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from infinity_daemon.core.ids import parent_of, tree_order
 from infinity_daemon.core.messages import Event
 from infinity_daemon.core.records import queue_name
+from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.core.values import Frozen, Usage
 
@@ -70,6 +71,27 @@ class SessionStatus(Frozen):
     threads: tuple[ThreadStatus, ...]
     """The open threads, and the latest to have ended."""
     prompts: tuple[Prompt, ...]
+
+    @classmethod
+    def unreadable(cls, session_id: str, error: str) -> Self:
+        """Return the status of a session whose root cannot be read."""
+        root = ThreadStatus(id=session_id, parent=None, status="failed", error=error)
+        return cls(
+            id=session_id,
+            status="failed",
+            error=error,
+            created=0,
+            updated=0,
+            opening="",
+            metadata={},
+            usage=Usage(),
+            threads=(root,),
+            prompts=(),
+        )
+
+    @property
+    def info(self) -> SessionInfo:
+        return SessionInfo.of(self.id, self.metadata, self.opening)
 
     @property
     def failed_events(self) -> int:

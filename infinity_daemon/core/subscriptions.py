@@ -3,7 +3,7 @@
 from infinity_daemon.core import children
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.inputs import SettleFailedEvents
+from infinity_daemon.core.inputs import SettleFailedEvents, Subscribe
 from infinity_daemon.core.messages import Event
 from infinity_daemon.core.stages import STAGES
 from infinity_daemon.core.thread import OpenCall
@@ -14,6 +14,22 @@ def why_no_more(d: Decision) -> str | None:
     if len(d.thread.calls_at("subscribed")) < d.limits.subscriptions:
         return None
     return f"This thread has {d.limits.subscriptions} subscriptions (limits.subscriptions). Cancel one first."
+
+
+def subscribe(d: Decision, request: Subscribe) -> None:
+    """Start a program's call. Its queued and failed events outlast a change of its tool or its arguments."""
+    before = d.thread.calls.get(request.call)
+    if before and before.stage != "unknown":
+        if before.name == request.tool and before.given_arguments == request.arguments:
+            return
+        d.record(r.CancelCall(call=before.id, tool=before.name))  # The new call starts once this has been sent.
+    if d.thread.hold and d.thread.hold.why == "stopped":
+        d.record(r.Released())
+    d.record(r.ProgramCall(call=request.call, tool=request.tool, arguments=request.arguments))
+    state = r.CallState(
+        call=request.call, stage="started", repeatable=request.repeatable, durable=request.durable, host=d.boot_id
+    )
+    d.record(state)
 
 
 def take_event(d: Decision, call: OpenCall, event: Event, *, associative: bool, final: bool) -> None:

@@ -10,7 +10,7 @@ from typing import Any, assert_never
 from infinity_daemon.core import records as r
 from infinity_daemon.core.holds import HOLDS
 from infinity_daemon.core.ids import child_number
-from infinity_daemon.core.inputs import Later, Spawn, ThreadMessage
+from infinity_daemon.core.inputs import Later, Spawn, ThreadMessage, ToolResult
 from infinity_daemon.core.messages import Assistant, Event, Result, Summary, User
 from infinity_daemon.core.spend import Tally
 from infinity_daemon.core.stages import STAGES, Stage
@@ -19,6 +19,7 @@ from infinity_daemon.core.values import clip
 CHECKPOINT_VERSION = 2
 REMEMBERED_IDS = 2_000
 REMEMBERED_CHILDREN = 50
+REMEMBERED_PROGRAM_RESULTS = 20
 LONGEST_OPENING = 4_000
 REAL_SLEEP_SECONDS = 60
 """A sleep of at least this long begins a new turn. Shorter ones in a loop count as one turn, and so meet its limit."""
@@ -39,6 +40,8 @@ class OpenCall:
     """The time of its latest `CallState`."""
     answered: bool = False
     """True once the history has a result for it, which may be a placeholder."""
+    by_program: bool = False
+    """True if a program has made it, so that the history has neither the call nor its result."""
 
     @property
     def id(self) -> str:
@@ -112,7 +115,15 @@ class Thread:
     """The inputs that wait, by `Queued.queue` and then by record number. No queue is empty."""
     queued_characters: int = 0
     timers: dict[int, Later] = field(default_factory=dict)
+    program_results: dict[str, ToolResult] = field(default_factory=dict)
+    """The latest result of each call that a program has made: the open ones, and the last few that have ended."""
+
+    # What it owes
+
     outbox: dict[int, r.OutboxItem] = field(default_factory=dict)
+    last_message_seq: int = 0
+    forwarded: dict[str, int] = field(default_factory=dict)
+    """For each feature that the messages are forwarded to, the number of the last record that it has."""
 
     # Its children
 
@@ -159,7 +170,13 @@ class Thread:
     @property
     def is_busy(self) -> bool:
         """True if a restart has to look at the thread."""
-        return self.needs_model or bool(self.outbox) or any(call.needs_process for call in self.calls.values())
+        if self.needs_model or self.outbox or (self.forwarded and self.features_owed_messages):
+            return True
+        return any(call.needs_process for call in self.calls.values())
+
+    @property
+    def features_owed_messages(self) -> list[str]:
+        return [feature for feature, seq in self.forwarded.items() if seq < self.last_message_seq]
 
     def is_from_future(self, now: float) -> bool:
         """Return whether the clock has been set back since the latest commit."""
@@ -199,6 +216,7 @@ class Thread:
                 self._apply_call_state(record, at)
             case Summary():
                 self._count_progress()
+                self.last_message_seq = self.seq
                 self.keep_from = record.keep_from
                 self.wants_summary = False
                 self.is_crowded = False
@@ -223,6 +241,18 @@ class Thread:
                     self.views[record.view_type] = record.content
             case r.Granted():
                 self.grants.append(record.grant)
+            case r.ProgramCall():
+                state = r.CallState(call=record.call, stage="approval")
+                call = OpenCall(record.tool, record.arguments, state, at, at, answered=True, by_program=True)
+                self.calls[record.call] = call
+                self.program_results.pop(record.call, None)
+            case r.ProgramResult():
+                self._apply_program_result(record)
+            case r.Forwarded():
+                if record.seq is None:
+                    self.forwarded.pop(record.feature, None)
+                else:
+                    self.forwarded[record.feature] = record.seq
             case r.Queued():
                 self.queues.setdefault(record.queue, {})[self.seq] = record
                 self.queued_characters += len(record.message.text)
@@ -279,6 +309,7 @@ class Thread:
 
     def _apply_message(self, message: User | Result | Event, at: float) -> None:
         self._count_progress()
+        self.last_message_seq = self.seq
         self.needs_reply = True
         if self.opening is None:
             self.opening = clip(message.text, LONGEST_OPENING)
@@ -302,6 +333,7 @@ class Thread:
 
     def _apply_reply(self, reply: Assistant, at: float) -> None:
         self._count_progress()
+        self.last_message_seq = self.seq
         self.needs_reply = False
         self.is_crowded = reply.crowded
         if self.is_child:
@@ -318,6 +350,12 @@ class Thread:
         elif call := self.calls.get(state.call):
             call.state = state
             call.changed_at = at
+
+    def _apply_program_result(self, record: r.ProgramResult) -> None:
+        self.program_results[record.call] = record.result
+        ended = [call_id for call_id in self.program_results if call_id not in self.calls]
+        for call_id in ended[:-REMEMBERED_PROGRAM_RESULTS]:
+            del self.program_results[call_id]
 
     def _apply_dequeued(self, record: r.Dequeued) -> None:
         for seq in record.seqs:

@@ -14,12 +14,12 @@ from logging.handlers import RotatingFileHandler
 
 import uvloop
 
-from infinity_daemon.daemon.environment import load_variables
+from infinity_daemon.daemon.config.environment import load_variables
 from infinity_daemon.daemon.main import Daemon
-from infinity_daemon.daemon.sd_notify import Manager
+from infinity_daemon.daemon.ops.sd_notify import Manager
 from infinity_daemon.errors import Conflict, InfinityError
 from infinity_daemon.paths import Paths
-from infinity_daemon.stores.disk import Disk
+from infinity_daemon.stores.files.disk import Disk
 from infinity_daemon.system.tasks import Tasks
 
 log = logging.getLogger(__name__)

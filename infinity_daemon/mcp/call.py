@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from infinity_daemon.core.inputs import CallQuestion, Input, Question, ViewUpdate
 from infinity_daemon.core.values import clip
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.hosts.on_demand import first_to_finish
+from infinity_daemon.processes.on_demand import first_to_finish
 from infinity_daemon.tools.base import ToolContext, new_id
 
 T = TypeVar("T")

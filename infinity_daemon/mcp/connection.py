@@ -16,17 +16,17 @@ from mcp.client.subscriptions import ResourceUpdated, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
-from infinity_daemon import __version__
 from infinity_daemon.core.values import clip, explain
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.hosts.on_demand import BOOT_SECONDS, first_to_finish
-from infinity_daemon.hosts.supervisor import BootFailed
 from infinity_daemon.mcp import forms, listing
 from infinity_daemon.mcp.call import RunningCall
 from infinity_daemon.mcp.failures import NotDelivered, NotUnderstood
 from infinity_daemon.mcp.listing import OPTIONAL_ANSWER_SECONDS, as_json
+from infinity_daemon.processes.on_demand import BOOT_SECONDS, first_to_finish
+from infinity_daemon.processes.supervisor import BootFailed
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.tools.base import OutcomeUnknown, ToolError, new_id
+from infinity_daemon.version import __version__
 
 T = TypeVar("T")
 MAX_UNREAD_UPDATES = 1_000

@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
-from infinity_daemon.hosts.supervisor import BootFailed
 from infinity_daemon.mcp.call import RunningCall
+from infinity_daemon.processes.supervisor import BootFailed
 from infinity_daemon.tools.base import ToolError
 
 

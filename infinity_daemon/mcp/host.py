@@ -11,15 +11,15 @@ from urllib.parse import urlsplit
 
 from infinity_daemon.core.values import clip
 from infinity_daemon.errors import BadInput, InfinityError
-from infinity_daemon.hosts.base import ToolHost
-from infinity_daemon.hosts.on_demand import OnDemand, WaitForDeath
-from infinity_daemon.hosts.supervisor import BootFailed, Supervisor
 from infinity_daemon.mcp.call import RunningCall
 from infinity_daemon.mcp.failures import NotDelivered, NotUnderstood, SignInNeeded
 from infinity_daemon.mcp.restarts import LastConnections, LastConnectionsInMemory
 from infinity_daemon.mcp.tools import ListResources, McpTool, ReadResource, SignIn, SubscribeResource
+from infinity_daemon.processes.on_demand import OnDemand, WaitForDeath
+from infinity_daemon.processes.supervisor import BootFailed, Supervisor
 from infinity_daemon.system.toolbox import prepare
 from infinity_daemon.tools.base import Tool
+from infinity_daemon.tools.host import ToolHost
 
 if TYPE_CHECKING:
     from infinity_daemon.mcp.connection import Connection

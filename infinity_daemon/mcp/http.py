@@ -16,12 +16,12 @@ from mcp.client.streamable_http import LAST_EVENT_ID, MCP_SESSION_ID, streamable
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.hosts.output import LONGEST_LINE_BYTES
-from infinity_daemon.hosts.supervisor import BootFailed
 from infinity_daemon.mcp.connection import Connection
 from infinity_daemon.mcp.failures import NotDelivered, NotUnderstood, SignInNeeded
 from infinity_daemon.mcp.oauth import Account, sign_in_failure
-from infinity_daemon.rap.client import is_loopback
+from infinity_daemon.net.addresses import is_loopback
+from infinity_daemon.processes.output import LONGEST_LINE_BYTES
+from infinity_daemon.processes.supervisor import BootFailed
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.tools.base import OutcomeUnknown, ToolError
 

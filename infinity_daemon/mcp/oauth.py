@@ -19,7 +19,7 @@ from mcp.client.oauth import (
 
 from infinity_daemon.core.inputs import Question
 from infinity_daemon.mcp.call import RunningCall
-from infinity_daemon.rap.client import is_loopback
+from infinity_daemon.net.addresses import is_loopback
 from infinity_daemon.tools.base import ToolError, new_id
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]

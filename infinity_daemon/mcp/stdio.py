@@ -9,9 +9,9 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from infinity_daemon.core.values import clean, explain
-from infinity_daemon.hosts.output import LONGEST_LINE_BYTES
-from infinity_daemon.hosts.supervisor import Child, Supervisor
 from infinity_daemon.mcp.connection import Connection
+from infinity_daemon.processes.output import LONGEST_LINE_BYTES
+from infinity_daemon.processes.supervisor import Child, Supervisor
 from infinity_daemon.system.tasks import Tasks
 
 

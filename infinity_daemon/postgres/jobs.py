@@ -121,7 +121,7 @@ class _Job:
             await self._release([], hosted=True, unfinished=True)
         except Exception as error:
             trouble = clean(str(as_infinity_error(error))).replace("\0", "")
-            later = jobs.engine.parts.clock.now() + RETRY_SECONDS
+            later = jobs.engine.dependencies.clock.now() + RETRY_SECONDS
             await self._release([], hosted=True, unfinished=True, trouble=trouble, wake_at=later)
             await jobs.on_failure(self._id, error)
 
@@ -158,7 +158,7 @@ class _Job:
         wake_at: float | None = None,
     ) -> None:
         def release() -> Awaitable[None]:
-            left = None if wake_at is None else wake_at - self._jobs.engine.parts.clock.now()
+            left = None if wake_at is None else wake_at - self._jobs.engine.dependencies.clock.now()
             return self._jobs.release(self._id, self.lease.job, done, hosted, unfinished, trouble, wake_at, left)
 
         await self._patiently(release)

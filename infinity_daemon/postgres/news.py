@@ -21,7 +21,7 @@ from infinity_daemon.models.base import Delta
 from infinity_daemon.postgres.bulletins import Bulletin, Piece, Reader, payloads
 from infinity_daemon.postgres.database import Database
 from infinity_daemon.postgres.threads import SharedThreads
-from infinity_daemon.system.hub import Discarded, Listener
+from infinity_daemon.system.events.bus import Discarded, Listener
 
 PROMPT_SECONDS = 0.01
 LEISURELY_SECONDS = 0.25
@@ -48,10 +48,12 @@ class Watchers(dict[str, dict[str, float]]):
 
 
 class News(Listener):
-    def __init__(self, database: Database, threads: SharedThreads, node: str, beat_seconds: float) -> None:
-        self._database, self._threads, self._hub, self._node = database, threads, threads.hub, node
+    def __init__(
+        self, database: Database, threads: SharedThreads, watchers: Watchers, node: str, beat_seconds: float
+    ) -> None:
+        self._database, self._threads, self._bus, self._node = database, threads, threads.bus, node
         self._lasts_seconds = MISSED_BEATS * beat_seconds
-        self._hub.watched_elsewhere = self._watchers = Watchers()
+        self._watchers = watchers
         self._next = Bulletin(node)
         self._reader = Reader()
         self.listening = asyncio.Event()
@@ -76,7 +78,7 @@ class News(Listener):
             )
             self._tell(urgent=True)
 
-    def watched(self, session_id: str, is_watched: bool) -> None:
+    def watching_changed(self, session_id: str, is_watched: bool) -> None:
         self._next.watching[session_id] = is_watched
         self._tell(urgent=is_watched)
         if not is_watched:
@@ -98,8 +100,8 @@ class News(Listener):
         self._heard.put_nowait(Bulletin(None, changed=watched))
 
     def _repeat_watches(self) -> None:
-        for session_id in filter(None, self._hub.watched_here):
-            self.watched(session_id, True)
+        for session_id in self._bus.watched_sessions:
+            self.watching_changed(session_id, True)
 
     def _tell(self, *, urgent: bool) -> None:
         self._due.set()
@@ -151,7 +153,7 @@ class News(Listener):
                 await self._take(news, wake)
 
     async def _take(self, news: Bulletin, wake: Callable[[str], None]) -> None:
-        threads, hub, node = self._threads, self._hub, news.node or ""
+        threads, bus, node = self._threads, self._bus, news.node or ""
         if news.is_new:
             self._repeat_watches()
         for session_id, is_watched in news.watching.items():
@@ -162,14 +164,14 @@ class News(Listener):
         for session_id, gone in news.replaced.items():
             for thread_id in [id for id in threads.running if session_of(id) == session_id]:
                 wake(thread_id)
-            hub.deleted(session_id) if gone else hub.status_changed(session_id)
+            bus.deleted(session_id) if gone else bus.status_changed(session_id)
         await asyncio.gather(*map(self._catch_up, filter(threads.is_watched_here, news.changed)))
         for thread_id, asks in news.changed.items():
-            hub.status_changed(session_of(thread_id), asks=asks)
+            bus.status_changed(session_of(thread_id), has_prompt=asks)
         for thread_id, trouble in news.failed.items():
             if threads.is_watched_here(thread_id):
-                hub.end(InfinityError(trouble), thread_id)
-            hub.status_changed(session_of(thread_id))
+                bus.end_session(thread_id, InfinityError(trouble))
+            bus.status_changed(session_of(thread_id))
         for thread_id, cue, place, text, thinking, is_repeat in news.pieces:
             loaded = threads.logs.get(thread_id)
             if loaded and loaded.thread and loaded.thread.request_seq == cue and thread_id not in threads.running:

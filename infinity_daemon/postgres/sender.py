@@ -45,7 +45,7 @@ class Sender:
             if (d := await self._check(message)) is None:
                 return
             room = checks.room_for(d, content)
-            message = await move_to_files(self._engine.parts.conversations, d.thread, message)
+            message = await move_to_files(self._engine.dependencies.conversations, d.thread, message)
         from_person = isinstance(content, (i.UserMessage, *CONTROLS))
         prompt = content.prompt if isinstance(content, i.Answer) else None
         given = message.model_dump_json(), isinstance(content, i.Spawn), int(from_person), prompt
@@ -55,7 +55,7 @@ class Sender:
             case "answered":
                 raise NotFound(f"The prompt {prompt} has been answered already.")
             case "full":
-                raise checks.queue_is_full(id, self._engine.parts.limits)
+                raise checks.queue_is_full(id, self._engine.dependencies.limits)
         self._on_stored(id)
         if isinstance(content, CONTROLS):
             with suppress(TimeoutError, Unavailable):
@@ -65,10 +65,10 @@ class Sender:
 
     async def _check(self, message: InputMessage) -> Decision | None:
         """None if the thread has taken it."""
-        parts, thread = self._engine.parts, await self._engine.threads.state(message.thread_id)
+        dependencies, thread = self._engine.dependencies, await self._engine.threads.state(message.thread_id)
         if message.id in thread.seen:
             return None
-        d = Decision(thread, parts.clock.now(), parts.limits)
+        d = Decision(thread, dependencies.clock.now(), dependencies.limits)
         checks.check_input(thread, message.content)
         checks.check_admission(d, message.content)
         return d

@@ -12,10 +12,13 @@ from infinity_daemon.core.records import Commit, Created
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, Damaged
 from infinity_daemon.postgres.database import STORE_LOCK, Batched, Connection, Database
+from infinity_daemon.postgres.usage import PostgresUsageStore
+from infinity_daemon.postgres.values import PostgresValues
 from infinity_daemon.stores.base import (
     Due,
     Listed,
     SessionPart,
+    StoredValue,
     file_name,
     id_taken,
     no_file,
@@ -42,6 +45,7 @@ class PostgresStores:
         self.database = Database(url)
         self.conversations = PostgresConversationStore(self.database)
         self.state = PostgresStateStore(self.database)
+        self.usage = PostgresUsageStore(self.database)
 
     async def __aenter__(self) -> Self:
         await self.database.open()
@@ -60,9 +64,9 @@ class Lease:
     """The ids of inputs that its step has been given and that are still in the inbox, by their numbers there."""
 
 
-class PostgresConversationStore:
+class PostgresConversationStore(PostgresValues):
     def __init__(self, database: Database) -> None:
-        self.database = database
+        super().__init__(database)
         self.leases: dict[str, Lease] = {}
         """A commit of one of these threads fails if the job has been replaced, and takes its inputs off the inbox."""
         self._append = Batched.calling(
@@ -121,7 +125,7 @@ class PostgresConversationStore:
         if (lease := self.leases.get(thread_id)) and not await self._holds(thread_id, lease.job):
             raise overtaken(thread_id)
 
-    async def rest(self, thread_id: str, seq: int, wake_at: float | None) -> None:
+    async def mark_idle(self, thread_id: str, seq: int, wake_at: float | None) -> None:
         statement = "update threads set busy = false, wake_at = %s where id = %s and seq = %s"
         await self.database.rows(statement, wake_at, _checked(thread_id), seq)
 
@@ -175,6 +179,9 @@ class PostgresConversationStore:
                 if isinstance(part, bytes):
                     statement = "insert into files values (%s, %s, %b) on conflict do nothing"
                     await connection.execute(statement, [session_id, file_name(part), part])
+                elif isinstance(part, StoredValue):
+                    statement = "insert into kept (session, name, value) values (%s, %s, %b) on conflict do nothing"
+                    await connection.execute(statement, [session_id, *part])
                 elif part[1]:
                     await _add_commits(connection, *part)
 
@@ -196,12 +203,6 @@ class PostgresConversationStore:
         for data in await self.database.column(statement, _checked(session_id), name) if name.isalnum() else ():
             return bytes(data)
         raise no_file(name)
-
-    async def keep(self, name: str, value: str) -> str:
-        statement = (
-            "insert into kept values (%s, %s) on conflict (name) do update set value = kept.value returning value"
-        )
-        return str((await self.database.column(statement, name, value))[0])
 
     @asynccontextmanager
     async def claim(self) -> AsyncIterator[None]:

@@ -12,7 +12,7 @@ from infinity_daemon.errors import BadInput, as_infinity_error
 from infinity_daemon.postgres import worker
 from infinity_daemon.postgres.jobs import Jobs
 from infinity_daemon.postgres.membership import Membership
-from infinity_daemon.postgres.news import News
+from infinity_daemon.postgres.news import News, Watchers
 from infinity_daemon.postgres.sender import Sender
 from infinity_daemon.postgres.stores import PostgresConversationStore
 from infinity_daemon.postgres.threads import SharedThreads
@@ -20,6 +20,7 @@ from infinity_daemon.system.base import START_SECONDS, System
 from infinity_daemon.system.builder import AgentSystemBuilder
 from infinity_daemon.system.cache import ThreadCache
 from infinity_daemon.system.engine import Engine
+from infinity_daemon.system.events.bus import EventBus
 from infinity_daemon.tools.base import new_id
 
 log = logging.getLogger(__name__)
@@ -34,18 +35,20 @@ class PostgresAgentSystem(System):
     ) -> None:
         """It runs up to `slots` threads at once. Once it has been silent for `takeover_seconds`, others take over
         its threads; with a `node` name that stays the same, it takes them back itself as soon as it starts again."""
-        parts, observers = builder.own_parts()
-        if not isinstance(store := parts.conversations, PostgresConversationStore):
+        plan = builder.plan()
+        dependencies = plan.dependencies
+        if not isinstance(store := plan.store, PostgresConversationStore):
             raise BadInput("A PostgresAgentSystem needs the stores of a PostgresStores.")
         if not re.fullmatch("[a-z0-9-]{1,30}", node := new_id() if node is None else node):
             raise BadInput("A node's name has 1 to 30 lower-case letters, digits and hyphens.")
         if slots < 0 or not takeover_seconds >= 1:
             raise BadInput("slots is at least 0, and takeover_seconds at least 1.")
         self.node, self._slots, self._database = node, slots, store.database
-        self._threads = threads = SharedThreads(parts, store)
-        super().__init__(engine := Engine(parts, self, new_id(), threads), observers)
-        self._membership = Membership(store.database, parts.clock, node, slots, takeover_seconds)
-        self._news = News(store.database, threads, self._membership.run, self._membership.beat_seconds)
+        watchers = Watchers()
+        self._threads = threads = SharedThreads(dependencies, store, EventBus(watchers.__contains__))
+        super().__init__(plan, engine := Engine(dependencies, self, new_id(), threads))
+        self._membership = Membership(store.database, dependencies.clock, node, slots, takeover_seconds)
+        self._news = News(store.database, threads, watchers, self._membership.run, self._membership.beat_seconds)
         self._jobs = Jobs(store, engine, threads, self._membership, self._report_failure, self._stir)
         self._sender = Sender(store.database, engine, node, self._wake)
         self._worker: asyncio.Task[None] | None = None
@@ -56,9 +59,9 @@ class PostgresAgentSystem(System):
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
-        cache, start = ThreadCache(self.engine, self._tasks, self._threads.put_away), self._tasks.start
+        cache, start = ThreadCache(self._engine, self._tasks, self._threads.put_away), self._tasks.start
         try:
-            with self.engine.hub.listening(self._news):
+            with self._engine.bus.listening(self._news):
                 await self._start()
                 yield
         finally:
@@ -91,14 +94,14 @@ class PostgresAgentSystem(System):
 
     async def _beat(self) -> None:
         def on_beat(trouble: str | None) -> None:
-            if trouble != self.trouble:
+            if trouble != self.error:
                 log.warning("%s", trouble or "The database can be used again")
-            self.trouble = trouble
+            self.error = trouble
             self._news.beat()
 
         await self._membership.beat(self._jobs.leases, self._start_over, on_beat)
-        self.trouble = f"Another process runs as the node {self.node}, so this one does no work. Stop one of the two."
-        log.error("%s", self.trouble)
+        self.error = f"Another process runs as the node {self.node}, so this one does no work. Stop one of the two."
+        log.error("%s", self.error)
         self._stop_fetching()
         await self._start_over()
         while True:  # Its clients still read and write.
@@ -108,8 +111,8 @@ class PostgresAgentSystem(System):
     async def _start_over(self) -> None:
         """As after a crash, since others have been told that all which this node held is lost."""
         await self._jobs.cancel()
-        await self.engine.background.cancel()
-        self.engine.boot_id = new_id()
+        await self._engine.background.cancel()
+        self._engine.boot_id = new_id()
 
     async def _deliver(self, message: InputMessage) -> None:
         await self._sender.send(message)
@@ -120,7 +123,7 @@ class PostgresAgentSystem(System):
 
     def _stir(self, thread_id: str) -> None:
         """Its inbox has changed, and with that perhaps its status."""
-        self.engine.hub.status_changed(session_of(thread_id))
+        self._engine.bus.status_changed(session_of(thread_id))
         self._news.changed(thread_id)
 
     async def _report_failure(self, thread_id: str, error: Exception) -> None:
@@ -138,13 +141,13 @@ class PostgresAgentSystem(System):
     async def suspended(self, session_id: str) -> AsyncIterator[None]:
         """Each node finds out by itself that what it knew is out of date, so this only spreads the word."""
         yield
-        if gone := not await self.parts.conversations.threads(session_id):
+        if gone := not await self._store.threads(session_id):
             await self._jobs.cancel(session_id)
         self._news.replaced(session_id, gone=gone)
 
-    async def tie(self, session_id: str) -> None:
+    async def pin_to_node(self, session_id: str) -> None:
         statement = "update threads set machine = %s where id = %s and machine is null"
         await self._database.rows(statement, self.node, session_id)
 
-    async def undelivered(self, session_id: str) -> list[InputMessage]:
+    async def _undelivered(self, session_id: str) -> list[InputMessage]:
         return await self._sender.undelivered(session_id)

@@ -11,6 +11,7 @@ from infinity_daemon.postgres.stores import PostgresConversationStore
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.stores.checkpoints import is_last_commit
 from infinity_daemon.system.dependencies import Dependencies
+from infinity_daemon.system.events.bus import EventBus
 from infinity_daemon.system.thread_log import ThreadLog
 from infinity_daemon.system.threads import Threads
 
@@ -26,8 +27,8 @@ WAITING = """(
 
 
 class SharedThreads(Threads):
-    def __init__(self, parts: Dependencies, store: PostgresConversationStore) -> None:
-        super().__init__(parts)
+    def __init__(self, dependencies: Dependencies, store: PostgresConversationStore, bus: EventBus) -> None:
+        super().__init__(dependencies, bus)
         self.running: set[str] = set()
         """Those that a job has brought up to date and runs here, so that no other node can commit."""
         self._held: dict[str, set[str]] = {}
@@ -57,7 +58,7 @@ class SharedThreads(Threads):
                     for commit in commits[1:]:
                         thread.replay(commit)
                         loaded.follow(commit)
-                        self.hub.replayed(thread, commit)
+                        self.bus.committed_elsewhere(thread, commit)
                 else:  # The session has been deleted, imported anew or restored.
                     loaded.unload()
             if loaded.thread is None or not loaded.is_synced:  # It has been read anew, so commits may have gone untold.
@@ -77,7 +78,7 @@ class SharedThreads(Threads):
         return status
 
     def is_watched_here(self, thread_id: str) -> bool:
-        return session_of(thread_id) in self.hub.watched_here
+        return self.bus.is_watched_here(thread_id)
 
     async def put_away(self, loaded: ThreadLog) -> None:
         self._held.get(session_of(loaded.id), set()).discard(loaded.id)

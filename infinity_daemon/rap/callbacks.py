@@ -16,8 +16,8 @@ from pydantic import TypeAdapter
 from infinity_daemon.core.inputs import CallEvent, CallQuestion, CallResult, Input, Question, ToolResult, ViewUpdate
 from infinity_daemon.core.values import explain, parse_json
 from infinity_daemon.errors import BadInput, NotFound
+from infinity_daemon.net.serving import Forbidden, TooLarge, add_routes, json_app, read_body, same_secret
 from infinity_daemon.rap import protocol
-from infinity_daemon.rap.http import Forbidden, TooLarge, json_app, read_body, same_secret
 from infinity_daemon.system.base import System
 from infinity_daemon.system.step_mode import AgentSystem
 from infinity_daemon.system.tasks import Tasks
@@ -44,31 +44,32 @@ class CallbackServer:
     def __init__(self, system: System | AgentSystem, *, host: str = "127.0.0.1", port: int | None = None) -> None:
         self.host = host
         self.port = port
-        self.trouble: str | None = None
+        self.error: str | None = None
         """Why it is not listening yet."""
         self.app = json_app()
         self.app.router.add_post("/{thread}/{call}/{token}", self._receive)
-        self._parts = system.parts
+        self._system = system
+        self._address = system.callbacks
         self._sender = system.sender
         # Any node of a cluster takes any callback, so those on one machine all listen on one port.
-        self._shares_its_port = getattr(system, "node", None) is not None
+        self._shares_its_port = isinstance(system, System) and system.node is not None
         self._tasks = Tasks()
         self._listener: asyncio.Server | None = None
         self._connections: deque[web.RequestHandler] = deque()
 
     async def __aenter__(self) -> Self:
         if self.port is None:
-            self.port = int(await self._parts.conversations.keep("callback-port", str(_free_port())))
+            self.port = await self._address.lasting_port(_free_port())
+        for feature in self._system.features:
+            add_routes(self.app, [route for route in feature.routes() if route.server == "callbacks"])
         self._runner = web.AppRunner(
             self.app, access_log=None, logger=_SILENT_LOGGER, keepalive_timeout=75, shutdown_timeout=1
         )
         await self._runner.setup()
-        public_url = self._parts.callback_url
-        # Until the port is ours, no call is made: its result, and its token, would go to a stranger.
-        self._parts.callback_url = None
-        if not await self._try_to_listen(public_url):
-            log.warning("%s", self.trouble)
-            self._tasks.start(self._keep_trying_to_listen(public_url))
+        self._address.set_listening(None)
+        if not await self._try_to_listen():
+            log.warning("%s", self.error)
+            self._tasks.start(self._keep_trying_to_listen())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -89,32 +90,32 @@ class CallbackServer:
         self._connections.append(connection)
         return connection
 
-    async def _try_to_listen(self, public_url: str | None) -> bool:
+    async def _try_to_listen(self) -> bool:
         try:
             self._listener = await asyncio.get_running_loop().create_server(
                 self._accept, self.host, self.port or 0, backlog=1024, reuse_port=self._shares_its_port
             )
         except OSError as error:
-            self.trouble = (
+            self.error = (
                 f"The callback port {self.port} cannot be used ({error.strerror}), so RAP tools cannot answer. "
                 "It is tried again every second. Stop whatever holds it, or set callbacks.port."
             )
             return False
-        self.trouble = None
+        self.error = None
         self.port = self._listener.sockets[0].getsockname()[1]
         loopback = "[::1]" if ":" in self.host else "127.0.0.1"
-        self._parts.callback_url = public_url or f"http://{loopback}:{self.port}"
+        self._address.set_listening(f"http://{loopback}:{self.port}")
         return True
 
-    async def _keep_trying_to_listen(self, public_url: str | None) -> None:
-        while not await self._try_to_listen(public_url):
+    async def _keep_trying_to_listen(self) -> None:
+        while not await self._try_to_listen():
             await asyncio.sleep(1)
 
     async def _receive(self, request: web.Request) -> web.Response:
         thread_id = request.match_info["thread"]
         call_id = request.match_info["call"]
         token = request.match_info["token"]
-        if not same_secret(token, await self._parts.token(thread_id, call_id)):
+        if not same_secret(token, await self._address.token(thread_id, call_id)):
             raise Forbidden("This URL's token is wrong.")
         body = await read_body(request)
         try:

@@ -1,7 +1,6 @@
 """The runtime's side of RAP: discover a server's tools, hand calls over, and tell it of endings."""
 
 import asyncio
-import ipaddress
 import json
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,12 +12,14 @@ from yarl import URL
 
 from infinity_daemon.core.values import explain, parse_json
 from infinity_daemon.errors import BadInput
-from infinity_daemon.hosts.base import ToolHost
-from infinity_daemon.hosts.supervisor import BootFailed
-from infinity_daemon.rap.protocol import DISCOVERY_PATH, MAX_BODY_BYTES, Invocation, ToolDefinition, Toolset
+from infinity_daemon.net.addresses import is_loopback
+from infinity_daemon.net.serving import MAX_BODY_BYTES
+from infinity_daemon.processes.supervisor import BootFailed
+from infinity_daemon.rap.protocol import DISCOVERY_PATH, Invocation, ToolDefinition, Toolset
 from infinity_daemon.system.clock import Clock
 from infinity_daemon.system.toolbox import prepare
 from infinity_daemon.tools.base import Approval, Arguments, OutcomeUnknown, Tool, ToolContext, ToolError
+from infinity_daemon.tools.host import ToolHost
 
 BACKOFF_SECONDS = (0.1, 0.4, 1, 2, 4, 8)
 DISCOVERY_SECONDS = 15
@@ -27,17 +28,6 @@ SERVER_RESTARTED = (
     "This subscription's server was restarted, and may have lost it. Events from while it was down may be missing. "
     "Unless you know that the server stores its subscriptions, cancel this one and subscribe again."
 )
-
-
-def is_loopback(url: str) -> bool:
-    """Whether the URL names this machine, without asking DNS."""
-    host = URL(url).host or ""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    address = getattr(address, "ipv4_mapped", None) or address
-    return address.is_loopback or address.is_unspecified
 
 
 @dataclass(slots=True, eq=False)

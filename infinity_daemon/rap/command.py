@@ -10,8 +10,8 @@ from typing import Any
 from infinity_daemon.core.inputs import CallLost
 from infinity_daemon.core.values import parse_json
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.hosts.on_demand import OnDemand, WaitForDeath, booted
-from infinity_daemon.hosts.supervisor import BootFailed, Supervisor
+from infinity_daemon.processes.on_demand import OnDemand, WaitForDeath, booted
+from infinity_daemon.processes.supervisor import BootFailed, Supervisor
 from infinity_daemon.rap.client import Address, RapServer, ToolsetLoader
 from infinity_daemon.rap.protocol import SECRET_VARIABLE, Toolset
 from infinity_daemon.tools.base import OutcomeUnknown, ToolContext

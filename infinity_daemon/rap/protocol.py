@@ -9,7 +9,6 @@ from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.core.values import Image
 
 DISCOVERY_PATH = "/.well-known/rap-toolset"
-MAX_BODY_BYTES = 32 * 2**20
 SECRET_VARIABLE = "RAP_SECRET"
 """A server that we boot finds a secret here, and each of our requests to it carries that as a bearer token."""
 

@@ -15,9 +15,9 @@ from aiohttp.typedefs import Handler
 from infinity_daemon.core.ids import is_thread_id
 from infinity_daemon.core.values import clip, explain, parse_json
 from infinity_daemon.errors import BadInput, InfinityError
+from infinity_daemon.net.serving import MAX_BODY_BYTES
 from infinity_daemon.rap.protocol import (
     DISCOVERY_PATH,
-    MAX_BODY_BYTES,
     SECRET_VARIABLE,
     Annotations,
     Invocation,

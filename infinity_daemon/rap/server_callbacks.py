@@ -8,8 +8,8 @@ from urllib.parse import quote
 import aiohttp
 
 from infinity_daemon.core.inputs import CallEvent, CallQuestion, CallResult, Input, Question, ToolResult, ViewUpdate
+from infinity_daemon.net.serving import MAX_BODY_BYTES
 from infinity_daemon.rap.protocol import (
-    MAX_BODY_BYTES,
     Callback,
     ChoiceCallback,
     EventCallback,

@@ -1,20 +1,77 @@
-"""The two stores. The conversation store alone carries durability; the state store only saves time."""
+"""What a store has to do, as five small protocols and one for checkpoints. tests/stores/test_contract.py holds them.
+
+A step needs only a `LogStore` and a `BlobStore`. A system that runs by itself needs a whole `ConversationStore`.
+"""
 
 import hashlib
 import math
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from infinity_daemon.core.records import Commit
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, NotFound
 
 
+class LogStore(Protocol):
+    """Each thread's commits. This alone carries a thread's durability."""
+
+    async def append(self, thread_id: str, commit: Commit, *, busy: bool) -> None:
+        """Return once the commit would survive a power cut.
+
+        Raises Conflict unless the commit follows the last one, and Unavailable if it could not be stored.
+        With `busy`, a store that is also a `WorkIndex` marks the thread busy, no later than it stores the commit.
+        """
+
+    async def read(self, thread_id: str, start: int = 0, end: int | None = None) -> list[Commit]:
+        """Return the commits that hold a record numbered from `start` to `end`. Raises NotFound or Damaged."""
+
+    async def sync(self, thread_id: str) -> None:
+        """Make all that `read` gives durable, since its writer may have died between a write and its sync.
+
+        A step calls this before it acts on what it has only read. Raises Conflict if the thread is now another's.
+        """
+
+
+class BlobStore(Protocol):
+    """Each session's files: what is too large for a log, named by its content."""
+
+    async def put_file(self, session_id: str, data: bytes) -> str:
+        """Store bytes durably, and return their `file_name`."""
+
+    async def get_file(self, session_id: str, name: str) -> bytes:
+        """Return a file's bytes. Raises NotFound."""
+
+    async def files(self, session_id: str) -> list[str]:
+        """Return the names of a session's files, sorted."""
+
+
+class StepStore(LogStore, BlobStore, Protocol):
+    """All that step mode needs."""
+
+
 class Due(NamedTuple):
     threads: list[str]
     next: float | None
-    """No deadline that is left comes before this time."""
+    """A time that no deadline which is left comes before."""
+
+
+@runtime_checkable
+class WorkIndex(Protocol):
+    """Which threads have work or a deadline, so that a start need not read every log."""
+
+    async def mark_idle(self, thread_id: str, seq: int, wake_at: float | None) -> None:
+        """Have the thread be busy no longer, until `wake_at`. Do nothing unless `seq` is still its last record."""
+
+    async def busy(self) -> list[str]:
+        """Return all threads that have work, and perhaps some that have none."""
+
+    async def take_due(self, now: float, limit: int) -> Due:
+        """Mark the threads whose `wake_at` has come busy again, and return them."""
+
+    def claim(self) -> AbstractAsyncContextManager[None]:
+        """Be the one local system that resumes this store's work. Raises Conflict if there is another."""
 
 
 class Listed(NamedTuple):
@@ -22,83 +79,76 @@ class Listed(NamedTuple):
     cursor: str
 
 
-SessionPart = tuple[str, list[Commit]] | bytes
-"""The next commits of a thread, or a file."""
+class StoredValue(NamedTuple):
+    key: str
+    value: bytes
 
 
-class ConversationStore(Protocol):
-    """Each thread's log, an index of the threads that have work or a deadline, and each session's files."""
+SessionPart = tuple[str, list[Commit]] | bytes | StoredValue
+"""The next commits of a thread, a file, or one of the session's values."""
 
-    async def append(self, thread_id: str, commit: Commit, *, busy: bool) -> None:
-        """Return once the commit would survive a power cut. With `busy`, the thread enters the index first.
 
-        Raises Conflict unless the commit follows the last one, and Unavailable if it could not be stored.
-        """
-
-    async def read(self, thread_id: str, start: int = 0, end: int | None = None) -> list[Commit]:
-        """The commits that hold a record numbered from `start` to `end`. Raises NotFound or Damaged."""
-
-    async def sync(self, thread_id: str) -> None:
-        """Make all that `read` gives durable. Its writer may have died between a write and its sync.
-
-        A step calls this before it acts on what it has only read. Raises Conflict if the thread is now another's.
-        """
-
-    async def rest(self, thread_id: str, seq: int, wake_at: float | None) -> None:
-        """If `seq` is still its last record, the thread is no longer busy, until `wake_at`."""
-
-    async def busy(self) -> list[str]:
-        """All threads that have work, and perhaps some that have none."""
-
-    async def take_due(self, now: float, limit: int) -> Due:
-        """Make threads whose `wake_at` has come busy again."""
+class Catalog(Protocol):
+    """The sessions as wholes."""
 
     async def sessions(self, limit: int, cursor: str | None = None) -> list[Listed]:
-        """Newest first, after the one with that cursor."""
+        """Return sessions, newest first, after the one with that cursor."""
 
     async def find(self, prefix: str) -> list[str]:
-        """The sessions whose ids start so."""
+        """Return the ids of the sessions whose ids start so."""
+
+    async def mentioning(self, session_ids: list[str], text: str) -> set[str]:
+        """Quickly rule out sessions whose root's log lacks that text, in any case. To return them all is correct."""
 
     async def threads(self, session_id: str) -> list[str]:
-        """All that it has, closed ones too, parents first."""
-
-    async def files(self, session_id: str) -> list[str]: ...
+        """Return all of a session's threads, closed ones too, parents first."""
 
     async def add_session(self, session_id: str, parts: AsyncIterator[SessionPart]) -> None:
         """Store all of a session or none of it, with no thread busy. Raises Conflict if its id is taken."""
 
     async def delete(self, thread_id: str) -> None:
-        """Remove a child's log or, given a root, the whole session with its files."""
-
-    async def put_file(self, session_id: str, data: bytes) -> str:
-        """Store bytes durably, and return a name made from them."""
-
-    async def get_file(self, session_id: str, name: str) -> bytes:
-        """Raises NotFound."""
-
-    async def keep(self, name: str, value: str) -> str:
-        """Store the value unless that name has one, and return the one that it has now."""
-
-    def claim(self) -> AbstractAsyncContextManager[None]:
-        """Be the one local system that resumes this store's work. Raises Conflict if there is another."""
+        """Remove a child's log or, given a root, the whole session with its files and values."""
 
 
-class SearchableStore(ConversationStore, Protocol):
-    async def mentioning(self, session_ids: list[str], text: str) -> set[str]:
-        """Quickly rule out most of the sessions whose root's log lacks that text, in any case."""
+@runtime_checkable
+class KeyValueStore(Protocol):
+    """Small values beside the logs. Those of a session go with it, and a `session_id` of None is the system's own.
+
+    A value of None stands for one that is not there. Writing to a session that does not exist raises NotFound.
+    """
+
+    async def get_value(self, session_id: str | None, key: str) -> bytes | None: ...
+
+    async def set_value(self, session_id: str | None, key: str, value: bytes | None, *, durable: bool = True) -> None:
+        """Store or remove a value. Unless it is `durable`, a power cut may lose or garble it."""
+
+    async def swap_value(self, session_id: str | None, key: str, expected: bytes | None, value: bytes) -> bool:
+        """Store a value durably if the key still has the expected one, and return whether it had."""
+
+    async def list_values(
+        self, session_id: str | None, prefix: str, after: str = "", limit: int | None = None
+    ) -> list[StoredValue]:
+        """Return the values whose keys start with `prefix` and come after `after`, in the order of their keys."""
+
+
+class ConversationStore(StepStore, WorkIndex, Catalog, KeyValueStore, Protocol):
+    """All that a system which runs by itself needs."""
 
 
 class StateStore(Protocol):
-    """Checkpoints: a thread's processed ids, metadata, open calls and subscriptions, as of some commit."""
+    """Checkpoints, which only save time. `encode_checkpoint` and `decode_checkpoint` turn one into bytes and back."""
 
     async def load(self, thread_id: str) -> Thread | None:
-        """Any checkpoint that was saved for it, or None."""
+        """Return any checkpoint that was saved for the thread, or None."""
 
     async def save(self, thread: Thread) -> None:
         """Copy the thread as it is now, before awaiting anything. The copy need not be durable."""
 
     async def delete(self, thread_id: str) -> None:
         """Remove the checkpoints of this thread and of all below it."""
+
+
+# What all stores have in common
 
 
 def time_key(at: float, thread_id: str) -> str:
@@ -112,7 +162,7 @@ def file_name(data: bytes) -> str:
 
 
 def id_taken(session_id: str) -> Conflict:
-    return Conflict(f"There is a session {session_id} already. Remove it first, with `infinity rm`.")
+    return Conflict(f"There is a session {session_id} already. Delete it first.")
 
 
 def no_thread(thread_id: str) -> NotFound:

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from infinity_daemon.core.records import Commit
 from infinity_daemon.core.thread import CHECKPOINT_VERSION, Thread
 from infinity_daemon.errors import NotFound
-from infinity_daemon.stores.base import ConversationStore, StateStore
+from infinity_daemon.stores.base import LogStore, StateStore
 
 _START = b"[%d," % CHECKPOINT_VERSION
 
@@ -45,7 +45,7 @@ class LoadedThread(NamedTuple):
     """The number of the record up to which a checkpoint was used, or 0."""
 
 
-async def load_thread(conversations: ConversationStore, states: StateStore, thread_id: str) -> LoadedThread:
+async def load_thread(conversations: LogStore, states: StateStore, thread_id: str) -> LoadedThread:
     """Return a thread's state, from its checkpoint and the commits after it. One that has no log has no records."""
     thread = await states.load(thread_id) or Thread(thread_id)
     try:

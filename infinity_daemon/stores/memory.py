@@ -3,57 +3,101 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 
 from infinity_daemon.core.ids import lineage, parent_of, session_of
-from infinity_daemon.core.records import Commit, Created
+from infinity_daemon.core.records import Commit
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict
 from infinity_daemon.stores.base import (
     Due,
     Listed,
     SessionPart,
+    StoredValue,
     file_name,
     id_taken,
     no_file,
     no_thread,
     overtaken,
+    time_key,
 )
 from infinity_daemon.stores.checkpoints import decode_checkpoint, encode_checkpoint
 
 
+@dataclass(slots=True)
+class _Session:
+    logs: dict[str, list[Commit]] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    values: dict[str, bytes] = field(default_factory=dict)
+
+
 class InMemoryConversationStore:
     def __init__(self) -> None:
-        self._logs: dict[str, list[Commit]] = {}
+        self._sessions: dict[str, _Session] = {}
+        self._system = _Session()
+        """The holder of the system's own values."""
         self._busy: dict[str, None] = {}
         self._deadlines: dict[str, float] = {}
-        self._files: dict[tuple[str, str], bytes] = {}
-        self._kept: dict[str, str] = {}
-        self._claimed = False
+        self._is_claimed = False
 
-    def _last(self, thread_id: str) -> int:
-        return self._logs[thread_id][-1].last if thread_id in self._logs else 0
+    def _session(self, thread_id: str | None) -> _Session:
+        """Return a thread's session, to read from. One that is not there is empty."""
+        if thread_id is None:
+            return self._system
+        return self._sessions.get(session_of(thread_id)) or _Session()
+
+    def _existing_session(self, thread_id: str | None) -> _Session:
+        if thread_id is not None and session_of(thread_id) not in self._sessions:
+            raise no_thread(thread_id)
+        return self._session(thread_id)
+
+    def _last_seq(self, thread_id: str) -> int:
+        log = self._session(thread_id).logs.get(thread_id)
+        return log[-1].last if log else 0
+
+    # Logs
 
     async def append(self, thread_id: str, commit: Commit, *, busy: bool) -> None:
-        first = isinstance(commit.records[0], Created)
-        if not (first and parent_of(thread_id) is None) and session_of(thread_id) not in self._logs:
-            raise no_thread(thread_id)
-        if self._last(thread_id) != (0 if first else commit.seq - 1):
+        if commit.is_first and parent_of(thread_id) is None:
+            self._sessions.setdefault(thread_id, _Session())
+        session = self._existing_session(thread_id)
+        if self._last_seq(thread_id) != (0 if commit.is_first else commit.seq - 1):
             raise overtaken(thread_id)
         if busy:
             self._busy[thread_id] = None
-        self._logs.setdefault(thread_id, []).append(commit)
+        session.logs.setdefault(thread_id, []).append(commit)
 
     async def read(self, thread_id: str, start: int = 0, end: int | None = None) -> list[Commit]:
-        if (log := self._logs.get(thread_id)) is None:
+        log = self._session(thread_id).logs.get(thread_id)
+        if log is None:
             raise no_thread(thread_id)
+        first = bisect_left(log, start, key=lambda commit: commit.last)
         stop = None if end is None else bisect_right(log, end, key=lambda commit: commit.seq)
-        return log[bisect_left(log, start, key=lambda commit: commit.last) : stop]
+        return log[first:stop]
 
     async def sync(self, thread_id: str) -> None:
         pass
 
-    async def rest(self, thread_id: str, seq: int, wake_at: float | None) -> None:
-        if self._last(thread_id) == seq:
+    # Files
+
+    async def put_file(self, session_id: str, data: bytes) -> str:
+        name = file_name(data)
+        self._existing_session(session_id).files[name] = data
+        return name
+
+    async def get_file(self, session_id: str, name: str) -> bytes:
+        data = self._session(session_id).files.get(name)
+        if data is None:
+            raise no_file(name)
+        return data
+
+    async def files(self, session_id: str) -> list[str]:
+        return sorted(self._session(session_id).files)
+
+    # The index of work
+
+    async def mark_idle(self, thread_id: str, seq: int, wake_at: float | None) -> None:
+        if self._last_seq(thread_id) == seq:
             self._busy.pop(thread_id, None)
             if wake_at is not None:
                 self._deadlines[thread_id] = wake_at
@@ -62,63 +106,82 @@ class InMemoryConversationStore:
         return list(self._busy)
 
     async def take_due(self, now: float, limit: int) -> Due:
-        due = [id for id, at in self._deadlines.items() if at <= now][:limit]
-        for id in due:
-            del self._deadlines[id]
-            self._busy[id] = None
+        due = [thread_id for thread_id, at in self._deadlines.items() if at <= now][:limit]
+        for thread_id in due:
+            del self._deadlines[thread_id]
+            self._busy[thread_id] = None
         return Due(due, min(self._deadlines.values(), default=None))
-
-    async def sessions(self, limit: int, cursor: str | None = None) -> list[Listed]:
-        cursors = sorted((f"{log[0].at:017.3f}_{id}", id) for id, log in self._logs.items() if parent_of(id) is None)
-        return [Listed(id, mark) for mark, id in reversed(cursors) if cursor is None or mark < cursor][:limit]
-
-    async def find(self, prefix: str) -> list[str]:
-        return sorted(id for id in self._logs if id.startswith(prefix) and parent_of(id) is None)
-
-    async def threads(self, session_id: str) -> list[str]:
-        return sorted(id for id in self._logs if session_of(id) == session_id)
-
-    async def files(self, session_id: str) -> list[str]:
-        return sorted(name for session, name in self._files if session == session_id)
-
-    async def add_session(self, session_id: str, parts: AsyncIterator[SessionPart]) -> None:
-        given = [part async for part in parts]
-        if session_id in self._logs:
-            raise id_taken(session_id)
-        for part in given:
-            if isinstance(part, bytes):
-                self._files[session_id, file_name(part)] = part
-            else:
-                self._logs.setdefault(part[0], []).extend(part[1])
-
-    async def delete(self, thread_id: str) -> None:
-        self._logs = {id: log for id, log in self._logs.items() if thread_id not in (id, session_of(id))}
-        self._files = {key: data for key, data in self._files.items() if key[0] != thread_id}
-
-    async def put_file(self, session_id: str, data: bytes) -> str:
-        if session_id not in self._logs:
-            raise no_thread(session_id)
-        name = file_name(data)
-        self._files[session_id, name] = data
-        return name
-
-    async def get_file(self, session_id: str, name: str) -> bytes:
-        if (data := self._files.get((session_id, name))) is None:
-            raise no_file(name)
-        return data
-
-    async def keep(self, name: str, value: str) -> str:
-        return self._kept.setdefault(name, value)
 
     @asynccontextmanager
     async def claim(self) -> AsyncIterator[None]:
-        if self._claimed:
+        if self._is_claimed:
             raise Conflict("Another system is already running on this store.")
-        self._claimed = True
+        self._is_claimed = True
         try:
             yield
         finally:
-            self._claimed = False
+            self._is_claimed = False
+
+    # The catalog of sessions
+
+    async def sessions(self, limit: int, cursor: str | None = None) -> list[Listed]:
+        listed = [Listed(id, time_key(session.logs[id][0].at, id)) for id, session in self._sessions.items()]
+        listed.sort(key=lambda session: session.cursor, reverse=True)
+        return [session for session in listed if cursor is None or session.cursor < cursor][:limit]
+
+    async def find(self, prefix: str) -> list[str]:
+        return sorted(session_id for session_id in self._sessions if session_id.startswith(prefix))
+
+    async def mentioning(self, session_ids: list[str], text: str) -> set[str]:
+        return set(session_ids)
+
+    async def threads(self, session_id: str) -> list[str]:
+        return sorted(self._session(session_id).logs)
+
+    async def add_session(self, session_id: str, parts: AsyncIterator[SessionPart]) -> None:
+        session = _Session()
+        async for part in parts:
+            if isinstance(part, bytes):
+                session.files[file_name(part)] = part
+            elif isinstance(part, StoredValue):
+                session.values[part.key] = part.value
+            else:
+                thread_id, commits = part
+                session.logs.setdefault(thread_id, []).extend(commits)
+        if session_id in self._sessions:
+            raise id_taken(session_id)
+        self._sessions[session_id] = session
+
+    async def delete(self, thread_id: str) -> None:
+        if parent_of(thread_id):
+            self._session(thread_id).logs.pop(thread_id, None)
+        else:
+            self._sessions.pop(thread_id, None)
+
+    # Values
+
+    async def get_value(self, session_id: str | None, key: str) -> bytes | None:
+        return self._session(session_id).values.get(key)
+
+    async def set_value(self, session_id: str | None, key: str, value: bytes | None, *, durable: bool = True) -> None:
+        if value is None:
+            self._session(session_id).values.pop(key, None)
+        else:
+            self._existing_session(session_id).values[key] = value
+
+    async def swap_value(self, session_id: str | None, key: str, expected: bytes | None, value: bytes) -> bool:
+        values = self._existing_session(session_id).values
+        if values.get(key) != expected:
+            return False
+        values[key] = value
+        return True
+
+    async def list_values(
+        self, session_id: str | None, prefix: str, after: str = "", limit: int | None = None
+    ) -> list[StoredValue]:
+        values = self._session(session_id).values
+        keys = sorted(key for key in values if key.startswith(prefix) and key > after)
+        return [StoredValue(key, values[key]) for key in keys[:limit]]
 
 
 class InMemoryStateStore:
@@ -126,10 +189,11 @@ class InMemoryStateStore:
         self._checkpoints: dict[str, bytes] = {}
 
     async def load(self, thread_id: str) -> Thread | None:
-        return decode_checkpoint(data) if (data := self._checkpoints.get(thread_id)) else None
+        return decode_checkpoint(self._checkpoints.get(thread_id, b""))
 
     async def save(self, thread: Thread) -> None:
         self._checkpoints[thread.id] = encode_checkpoint(thread)
 
     async def delete(self, thread_id: str) -> None:
-        self._checkpoints = {id: data for id, data in self._checkpoints.items() if thread_id not in lineage(id)}
+        for doomed in [other for other in self._checkpoints if thread_id in lineage(other)]:
+            del self._checkpoints[doomed]

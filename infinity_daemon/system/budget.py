@@ -1,42 +1,58 @@
-"""Budgets. Each is checked before a round, so the rounds that are under way can pass it."""
+"""`Budget`: the one owner of all limits on spending. They are checked before a round, so one under way may pass."""
 
-from dataclasses import dataclass
+import math
 
+from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.spend import DayTotal, Limits, Tally, next_midnight
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.models.base import BudgetSpent
+from infinity_daemon.system.dependencies import Dependencies
+from infinity_daemon.system.ledger import Ledger
 from infinity_daemon.system.threads import Threads
 
 
-@dataclass(frozen=True, slots=True)
-class SessionSpend:
-    """What a session's whole tree has used. It is read from the open threads, so there is no total to fall behind."""
+class Budget:
+    def __init__(self, dependencies: Dependencies, threads: Threads) -> None:
+        self._dependencies = dependencies
+        self._threads = threads
+        self.ledger = None if dependencies.usage is None else Ledger(dependencies.usage, dependencies.clock)
+        """What the whole system has spent, if it has a usage store."""
 
-    now: float
-    today: DayTotal
-    turn: float
-    """The latest turn of any thread, which the next round counts toward."""
-    rounds: int
-    """The rounds that this turn has taken."""
+    async def admit_round(self, thread_id: str) -> float:
+        """Return the turn that the thread's next round counts toward. Raises BudgetSpent if it may take none."""
+        limits = self._dependencies.limits
+        now = self._dependencies.clock.now()
+        today, latest = await self._session_spend(session_of(thread_id), now)
+        _check_day(today, DayTotal(limits.session_cost_per_day, limits.session_tokens_per_day), "session", now)
+        _check_turn(latest, limits)
+        if self.ledger:
+            budget = DayTotal(limits.daemon_cost_per_day or math.inf, limits.daemon_tokens_per_day or math.inf)
+            _check_day(await self.ledger.today(), budget, "daemon", now)
+        return latest.turn
 
-    @classmethod
-    async def read(cls, threads: Threads, session_id: str, now: float) -> "SessionSpend":
+    async def _session_spend(self, session_id: str, now: float) -> tuple[DayTotal, Tally]:
+        """Return what a session has spent today, and its latest turn with that turn's rounds.
+
+        Both are read from its open threads, so there is no total that could fall behind.
+        """
         today = DayTotal()
         latest = Tally()
-        async for thread in threads.tree(session_id):
+        async for thread in self._threads.tree(session_id):
             if isinstance(thread, Thread):
                 today = today.plus(thread.spend.today(now))
                 latest.add_rounds(thread.turn, 0)
                 latest.add_rounds(thread.spend.turn, thread.spend.rounds)
-        return cls(now, today, latest.turn, latest.rounds)
+        return today, latest
 
-    def check(self, limits: Limits) -> None:
-        """Raise BudgetSpent if the session may take no further round."""
-        budget = DayTotal(limits.session_cost_per_day, limits.session_tokens_per_day)
-        if reason := self.today.why_over(budget, "session"):
-            raise BudgetSpent(reason, next_midnight(self.now))
-        if self.rounds >= limits.rounds_per_turn:
-            raise BudgetSpent(
-                f"This turn has taken {self.rounds} rounds, which reaches limits.rounds_per_turn. "
-                "Send a message to go on."
-            )
+
+def _check_day(spent: DayTotal, budget: DayTotal, scope: str, now: float) -> None:
+    if reason := spent.why_over(budget, scope):
+        raise BudgetSpent(reason, next_midnight(now))
+
+
+def _check_turn(latest: Tally, limits: Limits) -> None:
+    if latest.rounds >= limits.rounds_per_turn:
+        raise BudgetSpent(
+            f"This turn has taken {latest.rounds} rounds, which reaches limits.rounds_per_turn. "
+            "Send a message to go on."
+        )

@@ -16,7 +16,7 @@ class ThreadCache:
     def __init__(self, engine: Engine, tasks: Tasks, evict: Callable[[ThreadLog], Awaitable[None]]) -> None:
         """`evict` is given each thread whose time is up, and drops it."""
         self._threads = engine.threads
-        self._clock = engine.parts.clock
+        self._clock = engine.dependencies.clock
         self._tasks = tasks
         self._evict = evict
         self._unused_since: dict[str, float] = {}

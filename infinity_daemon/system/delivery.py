@@ -55,7 +55,7 @@ class Delivery:
             self._has_committed.set()
 
         # The transport's own timer could not reach the thread before this step has ended.
-        alarm = Timer(self._engine.parts.clock, lambda: step.mailbox.post(Mail(wake_up(step.id))))
+        alarm = Timer(self._engine.dependencies.clock, lambda: step.mailbox.post(Mail(wake_up(step.id))))
         feeding = asyncio.create_task(self._feed(step, self._more))
         try:
             await step.run(self._log, after_commit)

@@ -1,57 +1,46 @@
 """`Dependencies`: all that a builder was given, for a system to run on."""
 
-import hmac
-import json
-import secrets
 from dataclasses import dataclass, field
-from typing import Protocol
 
-from infinity_daemon.core.records import Notice
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.models.base import ModelSource
-from infinity_daemon.stores.base import ConversationStore, StateStore
+from infinity_daemon.stores.base import StateStore, StepStore
+from infinity_daemon.stores.usage import UsageStore
+from infinity_daemon.system.callback_address import CallbackAddress
 from infinity_daemon.system.clock import Clock
+from infinity_daemon.system.features import Feature
 from infinity_daemon.system.toolbox import Toolbox
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.config import ThreadConfig, ThreadConfigSource
 
-KEPT_TOOLBOXES = 64
+KEPT_TOOLBOXES = 256
 
 
-class NoticeSink(Protocol):
-    """Hears when a session that nobody is watching finishes, fails, pauses or needs an answer."""
-
-    @property
-    def is_on(self) -> bool: ...
-
-    async def store(self, thread_id: str, notice: Notice) -> None:
-        """Raise Unavailable to be given it again. After a crash, it may come again in any case."""
-
-
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Dependencies:
-    conversations: ConversationStore
+    conversations: StepStore
     states: StateStore
+    usage: UsageStore | None
     model: ModelSource
-    config: ThreadConfigSource = field(default_factory=ThreadConfig)
-    builtins: tuple[Tool, ...] = ()
-    callback_url: str | None = None
-    notices: NoticeSink | None = None
-    limits: Limits = field(default_factory=Limits)
-    clock: Clock = field(default_factory=Clock)
-    _key: bytes | None = None
+    config: ThreadConfigSource
+    builtins: tuple[Tool, ...]
+    """The tools that every thread has, whatever its configuration."""
+    features: list[Feature]
+    callbacks: CallbackAddress
+    limits: Limits
+    clock: Clock
     _toolboxes: dict[object, Toolbox] = field(default_factory=dict)
 
-    async def token(self, *names: str) -> str:
-        """A secret for exactly these names, the same after a restart and on every machine that shares the store."""
-        if self._key is None:
-            self._key = (await self.conversations.keep("callback-key", secrets.token_hex(32))).encode()
-        return hmac.digest(self._key, json.dumps(names).encode(), "sha256").hex()[:32]
+    @property
+    def notice_takers(self) -> list[Feature]:
+        return [feature for feature in self.features if feature.takes_notices]
 
     def toolbox(self, config: ThreadConfig, only: frozenset[str] | None = None) -> Toolbox:
-        key = (config.extra_system_prompt, only, *map(id, config.tools))  # A toolbox keeps its tools, and so their ids.
-        if key not in self._toolboxes:
+        key = (config.system_prompt, config.extra_system_prompt, only, *map(id, config.tools))
+        toolbox = self._toolboxes.get(key)
+        if toolbox is None:
             if len(self._toolboxes) >= KEPT_TOOLBOXES:
-                del self._toolboxes[next(iter(self._toolboxes))]
-            self._toolboxes[key] = Toolbox([*self.builtins, *config.tools], config.extra_system_prompt, only)
-        return self._toolboxes[key]
+                oldest = next(iter(self._toolboxes))
+                del self._toolboxes[oldest]
+            toolbox = self._toolboxes[key] = Toolbox([*self.builtins, *config.tools], config.whole_prompt, only)
+        return toolbox

@@ -37,12 +37,12 @@ class Dispatcher:
         self._given_config = config
 
     async def _config(self) -> ThreadConfig:
-        return self._given_config or await self._engine.parts.config.resolve(self._id)
+        return self._given_config or await self._engine.config_of(self._id)
 
     async def _find(self, name: str, call_id: str) -> tuple[Tool, ToolContext]:
         engine = self._engine
         config = await engine.retry(self._config)
-        tool = config.holder(call_id, name) or engine.parts.toolbox(config).tools.get(name)
+        tool = config.holder(call_id, name) or engine.dependencies.toolbox(config).tools.get(name)
         if tool is None:
             raise ToolError(f"The tool {name} is no longer there.")
         return tool, await engine.retry(partial(engine.tool_context, self._id, call_id))
@@ -106,7 +106,7 @@ class Dispatcher:
                 return Accepted(call.id)
             except Exception as error:
                 reason = f"{RESTARTED} {describe_failure(call.name, error)}"
-            await self._engine.parts.clock.sleep(seconds)
+            await self._engine.dependencies.clock.sleep(seconds)
         return CallLost(call=call.id, reason=reason)
 
     def _start_stream(self, tool: Tool, call: OpenCall, context: ToolContext) -> None:

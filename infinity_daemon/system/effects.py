@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import assert_never
 
@@ -10,12 +10,13 @@ from infinity_daemon.core import effects as e
 from infinity_daemon.core import records as r
 from infinity_daemon.core.ids import parent_of
 from infinity_daemon.core.inputs import CallLost, Ended, Input, InputMessage, Wake
-from infinity_daemon.core.outcomes import Armed, Delivered, Outcome
+from infinity_daemon.core.outcomes import Armed, Delivered, MessagesTaken, Outcome
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Damaged, NotFound
 from infinity_daemon.system.dispatch import Dispatcher
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.mailbox import Mail, Mailbox
+from infinity_daemon.system.paging import PAGE_RECORDS
 from infinity_daemon.system.rounds import Round
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.system.thread_log import ThreadLog
@@ -24,6 +25,7 @@ from infinity_daemon.tools.config import ThreadConfig
 
 logger = logging.getLogger(__name__)
 COURTESY_SECONDS = 5
+LONGEST_FEATURE_RETRY_SECONDS = 300
 
 
 class Effects:
@@ -48,9 +50,15 @@ class Effects:
         dispatcher = Dispatcher(self._engine, self._id, self._round_config)
         self._round_config = None
         for key, effect in e.effects_owed(thread, self._engine.boot_id).items():
-            is_held_back = key.kind == "round" and self._engine.is_draining
-            if key not in self._running and not is_held_back:
+            if key not in self._running and self._can_start(key):
                 self._running[key] = self._tasks.start(self._perform(key, effect, log, dispatcher))
+
+    def _can_start(self, key: e.EffectKey) -> bool:
+        if key.kind == "round":
+            return not self._engine.is_draining
+        if key.kind == "forward":  # Messages stay owed to a feature that this start of the system lacks.
+            return any(feature.name == key.subject for feature in self._engine.dependencies.features)
+        return True
 
     def note_committed(self, batch: list[Mail]) -> None:
         for mail in batch:
@@ -84,11 +92,28 @@ class Effects:
                 for item in effect.items.values():
                     await self._send(item, dispatcher)
                 return Delivered(tuple(effect.items))
+            case e.ForwardMessages():
+                return await self._forward(effect)
             case e.ArmTimer():
                 await self._engine.sender.send(addressed(self._id, Wake(at=effect.at)), effect.at)
                 return Armed(effect.at)
             case _:
                 assert_never(effect)
+
+    # Features
+
+    async def _forward(self, effect: e.ForwardMessages) -> MessagesTaken:
+        engine = self._engine
+        until = min(effect.until, effect.after + PAGE_RECORDS)
+        entries = await engine.retry(partial(engine.threads.entries, self._id, effect.after + 1, until))
+        for feature in engine.dependencies.features:
+            if feature.name == effect.feature and entries:
+                await self._insist(partial(feature.on_messages, self._id, entries))
+        return MessagesTaken(effect.feature, until)
+
+    async def _insist(self, hand_over: Callable[[], Awaitable[None]]) -> None:
+        """Hand a feature what it is owed, whatever it raises and however long that takes."""
+        await self._engine.retry(hand_over, on=(Exception,), longest_seconds=LONGEST_FEATURE_RETRY_SECONDS)
 
     # The outbox
 
@@ -107,9 +132,8 @@ class Effects:
                     _as_courtesy(dispatcher.announce_cancel(item.call)),
                 )
             case r.Notice():
-                sink = engine.parts.notices
-                if sink is not None:
-                    await engine.retry(partial(sink.store, self._id, item))
+                for feature in engine.dependencies.notice_takers:
+                    await self._insist(partial(feature.on_notice, self._id, item))
             case r.AnnounceClose():
                 await _as_courtesy(dispatcher.announce_close())
 

@@ -6,13 +6,17 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from infinity_daemon.core.ids import lineage
+from infinity_daemon.core.ids import lineage, session_of
+from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.errors import Damaged, LimitExceeded, Unavailable
 from infinity_daemon.models.base import ModelProvider
+from infinity_daemon.system.budget import Budget
 from infinity_daemon.system.dependencies import Dependencies
+from infinity_daemon.system.events.bus import EventBus
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.system.threads import Threads
 from infinity_daemon.tools.base import InputSender, ToolContext
+from infinity_daemon.tools.config import ThreadConfig
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -21,14 +25,15 @@ FIRST_RETRY_SECONDS = 0.5
 
 class Engine:
     def __init__(
-        self, parts: Dependencies, sender: InputSender, boot_id: str | None, threads: Threads | None = None
+        self, dependencies: Dependencies, sender: InputSender, boot_id: str | None, threads: Threads | None = None
     ) -> None:
-        self.parts = parts
+        self.dependencies = dependencies
         self.sender = sender
         self.boot_id = boot_id
         """The name of this start of the system. None in step mode, where nothing outlives a step."""
-        self.threads = threads or Threads(parts)
-        self.hub = self.threads.hub
+        self.threads = threads or Threads(dependencies, EventBus())
+        self.bus = self.threads.bus
+        self.budget = Budget(dependencies, self.threads)
         self.background = Tasks()
         self.streams: WeakValueDictionary[str, asyncio.Task[None]] = WeakValueDictionary()
         """The subscriptions that run in this process, by call id."""
@@ -42,11 +47,22 @@ class Engine:
         """True if the engine outlives its steps, and so can hold calls, keep deadlines and wait for a store."""
         return self.boot_id is not None
 
+    async def session_of(self, thread_id: str) -> SessionInfo:
+        root = await self.threads.state(session_of(thread_id))
+        return SessionInfo.of(root.id, root.metadata, root.opening)
+
+    async def config_of(self, thread_id: str) -> ThreadConfig:
+        """Return what a thread has to work with: what the builder was given, as each feature has changed it."""
+        config = await self.dependencies.config.resolve(thread_id)
+        if self.dependencies.features:
+            session = await self.session_of(thread_id)
+            for feature in self.dependencies.features:
+                if feature.is_offered:
+                    config = await feature.configure(session, thread_id, config)
+        return config
+
     async def tool_context(self, thread_id: str, call_id: str) -> ToolContext:
-        url = self.parts.callback_url
-        if url is not None:
-            token = await self.parts.token(thread_id, call_id)
-            url = f"{url.rstrip('/')}/{thread_id}/{call_id}/{token}"
+        url = await self.dependencies.callbacks.url_for(thread_id, call_id)
         return ToolContext(url, lineage(thread_id), self.sender)
 
     async def retry(
@@ -64,5 +80,5 @@ class Engine:
                 if not self.is_long_lived:
                     raise
                 log.warning("Trying again in %g s: %s", seconds, error)
-            await self.parts.clock.sleep(seconds)
+            await self.dependencies.clock.sleep(seconds)
             seconds = min(seconds * 2, longest_seconds)

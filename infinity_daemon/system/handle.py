@@ -1,96 +1,183 @@
-"""`ThreadHandle`: how a program talks to one thread of a local system. It holds nothing but the thread's id."""
+"""`ThreadHandle`: how a program talks to one thread of a system. It holds nothing but the thread's id."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Sequence
+import hashlib
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 
 from infinity_daemon.core import inputs
 from infinity_daemon.core.ids import is_thread_id, session_of, thread_of_prompt
-from infinity_daemon.core.messages import Assistant, Entry, User
-from infinity_daemon.core.records import Commit, Held, ReplyWaived
-from infinity_daemon.core.status import SessionStatus
-from infinity_daemon.core.thread import Thread
+from infinity_daemon.core.messages import Entry
+from infinity_daemon.core.records import Commit
+from infinity_daemon.core.session_info import SessionInfo
+from infinity_daemon.core.status import Prompt, SessionStatus
 from infinity_daemon.core.values import Image, as_bad_input, explain
-from infinity_daemon.errors import InfinityError, NoAnswer, NotFound
+from infinity_daemon.errors import BadInput, NoAnswer, NotFound
+from infinity_daemon.system.asking import NeedsInput, ReplyWaiter
 from infinity_daemon.system.engine import Engine
-from infinity_daemon.system.feed import Feed, ThreadEvent
-from infinity_daemon.system.hub import Listener
-from infinity_daemon.tools.base import addressed, new_id
+from infinity_daemon.system.event_reader import EventReader, ThreadEvent
+from infinity_daemon.system.paging import pages
+from infinity_daemon.system.toolbox import BuiltinTool, prepare
+from infinity_daemon.tools.base import ToolError, addressed, new_id
 
 T = TypeVar("T")
+Selection = int | str | None
+OnPrompt = Callable[[Prompt], Selection | Awaitable[Selection]]
+"""Returns the answer to a prompt, as `ThreadHandle.answer` takes it."""
 TRIES_AT_A_TYPED_ANSWER = 3
+AFTER_EVERY_RECORD = 2**62
+
+
+class Subscription(NamedTuple):
+    id: str
+    """The id of its call, for `cancel`."""
+    result: inputs.ToolResult
+    """What its tool said when it began."""
 
 
 class ThreadHandle:
     def __init__(self, engine: Engine, id: str) -> None:
-        self._engine, self.id = engine, id
+        self._engine = engine
+        self.id = id
 
     def __repr__(self) -> str:
         return f"<ThreadHandle {self.id}>"
+
+    # Talking
 
     async def send(
         self, text: str, *, id: str | None = None, interrupt: bool = False, images: Sequence[Image] = ()
     ) -> None:
         """Return once the message is stored. One with an `id` that the thread has seen is ignored."""
-        await self._say(id, text=text, interrupt=interrupt, images=images)
+        await self._send_message(id, text=text, interrupt=interrupt, images=images)
 
     @overload
-    async def ask(self, text: str, *, images: Sequence[Image] = ()) -> str: ...
+    async def ask(self, text: str, *, images: Sequence[Image] = (), on_prompt: OnPrompt | None = None) -> str: ...
     @overload
-    async def ask(self, text: str, *, output: type[T], images: Sequence[Image] = ()) -> T: ...
-    async def ask(self, text: str, *, output: type[T] | None = None, images: Sequence[Image] = ()) -> T | str:
+    async def ask(
+        self, text: str, *, output: type[T], images: Sequence[Image] = (), on_prompt: OnPrompt | None = None
+    ) -> T: ...
+    async def ask(
+        self,
+        text: str,
+        *,
+        output: type[T] | None = None,
+        images: Sequence[Image] = (),
+        on_prompt: OnPrompt | None = None,
+    ) -> T | str:
         """Send a message, and return the first reply after it that makes no call.
 
-        With `output`, a pydantic model or any type that pydantic can check, the reply is parsed as one. Raises
-        NoAnswer if the thread fails, pauses or is stopped first.
+        With `output`, a pydantic model or any type that pydantic can check, the reply is parsed as one.
+        Raises NoAnswer if the thread fails, pauses or is stopped first. If the reply has to wait for a prompt,
+        `on_prompt` answers it. Without that, NeedsInput is raised, and `answer_and_wait` goes on from there.
         """
         if output is None:
-            return await self._ask(text=text, images=images)
+            return await self._ask(on_prompt, text=text, images=images)
         adapter = TypeAdapter(output)
         for _ in range(TRIES_AT_A_TYPED_ANSWER):
-            reply = await self._ask(text=text, images=images, output_schema=adapter.json_schema())
+            reply = await self._ask(on_prompt, text=text, images=images, output_schema=adapter.json_schema())
             try:
                 return adapter.validate_json(_json_in(reply))
             except ValidationError as error:
-                text, images = f"That answer does not fit the schema: {explain(error)}", ()
+                text = f"That answer does not fit the schema: {explain(error)}"
+                images = ()
         raise NoAnswer(f"Thread {self.id} was asked {TRIES_AT_A_TYPED_ANSWER} times. {text}")
 
+    async def answer(self, prompt_id: str, selected: Selection) -> None:
+        """Answer one of the session's prompts with the index of a choice, the text that it asks for, or None."""
+        thread_id = thread_of_prompt(prompt_id)
+        if not is_thread_id(thread_id) or session_of(thread_id) != session_of(self.id):
+            raise NotFound(f"There is no prompt {prompt_id[:100]} in this session.")
+        await self._engine.sender.send(addressed(thread_id, inputs.Answer(prompt=prompt_id, selected=selected)))
+
+    async def answer_and_wait(self, prompt_id: str, selected: Selection, *, on_prompt: OnPrompt | None = None) -> str:
+        """Answer a prompt, and return the thread's next reply as `ask` does."""
+        waiter = ReplyWaiter(self.id, message_id=None)
+        with self._engine.bus.listening(waiter, self.id):
+            await self.answer(prompt_id, selected)
+            waiter.note_prompts(await self._engine.threads.state(self.id))  # The reply may have made several calls.
+            return await self._wait_for_reply(waiter, on_prompt)
+
+    async def _ask(self, on_prompt: OnPrompt | None, **message: Any) -> str:
+        message_id = new_id()
+        waiter = ReplyWaiter(self.id, message_id)
+        with self._engine.bus.listening(waiter, self.id):
+            await self._send_message(message_id, **message)
+            return await self._wait_for_reply(waiter, on_prompt)
+
+    async def _wait_for_reply(self, waiter: ReplyWaiter, on_prompt: OnPrompt | None) -> str:
+        while not isinstance(outcome := await waiter.wait(), str):
+            if on_prompt is None:
+                raise NeedsInput(outcome)
+            for prompt in outcome:
+                selected = on_prompt(prompt)
+                if inspect.isawaitable(selected):
+                    selected = await selected
+                # A sign-in ends by itself, and an answer for the whole session may have settled this one too.
+                if prompt.kind != "oauth" and prompt in (await self.status()).prompts:
+                    await self.answer(prompt.id, selected)
+        return outcome
+
+    # Reading
+
     async def history(self, limit: int | None = None, *, before: int | None = None) -> list[Entry]:
-        """Its own messages, oldest first, compacted ones too: all, or the newest `limit` before that `seq`."""
+        """Return its own messages, oldest first, compacted ones too: all, or the newest `limit` before that `seq`."""
         return await self._engine.threads.history(self.id, limit, before)
 
+    async def commits(self) -> AsyncIterator[Commit]:
+        """Yield all of its own log, oldest first."""
+        threads = self._engine.threads
+        thread = await threads.state(self.id)
+        async for page in pages(threads.conversations, self.id, thread.base + 1, thread.seq):
+            for commit in page:
+                yield commit
+
     async def events(self, after: int = 0) -> AsyncGenerator[ThreadEvent]:
-        """The messages after that `seq`, the views, the session's prompts and status; then whatever happens."""
+        """Yield the messages after that `seq`, the views, the session's prompts and status; then whatever happens."""
         async with aclosing(self.event_batches(after)) as batches:
             async for batch in batches:
                 for event in batch:
                     yield event
 
     def event_batches(self, after: int = 0) -> AsyncGenerator[list[ThreadEvent]]:
-        """The same events, as many at a time as are ready."""
-        return Feed(self._engine, self.id, after).batches()
+        """Yield the same events, as many at a time as are ready."""
+        return EventReader(self._engine, self.id, after).batches()
 
     async def status(self) -> SessionStatus:
-        """Of the whole session."""
+        """Return the status of the whole session."""
         return await self._engine.threads.status(session_of(self.id))
+
+    async def session(self) -> SessionInfo:
+        """Return the settings of the session."""
+        return await self._engine.session_of(self.id)
 
     async def settled(self) -> SessionStatus:
         """Wait until the session, children included, is done, or waits only for a person, a timer or an event."""
-        async with aclosing(self.events(after=2**62)) as events:
+        async with aclosing(self.events(after=AFTER_EVERY_RECORD)) as events:
             while True:
-                if isinstance(status := await anext(events), SessionStatus) and status.status != "running":
-                    calling = any(wait.kind == "call" for thread in status.threads for wait in thread.waits)
-                    if status.status != "waiting" or not calling:
-                        return status
+                event = await anext(events)
+                if isinstance(event, SessionStatus) and _is_settled(event):
+                    return event
 
-    async def answer(self, prompt_id: str, selected: int | str | None) -> None:
-        """Answer one of the session's prompts with the index of a choice, the text that it asks for, or None."""
-        if not is_thread_id(thread_id := thread_of_prompt(prompt_id)) or session_of(thread_id) != session_of(self.id):
-            raise NotFound(f"There is no prompt {prompt_id[:100]} in this session.")
-        await self._engine.sender.send(addressed(thread_id, inputs.Answer(prompt=prompt_id, selected=selected)))
+    async def metadata(self) -> dict[str, Any]:
+        return dict((await self._engine.threads.state(self.id)).metadata)
+
+    async def children_spawned(self) -> int:
+        """Return how many children the thread has had, which is also the number of the latest."""
+        return (await self._engine.threads.state(self.id)).spawned
+
+    async def file(self, name: str) -> bytes:
+        """Return one of the session's files, by the name that a message gives. Raises NotFound."""
+        return await self._engine.dependencies.conversations.get_file(session_of(self.id), name)
+
+    async def add_file(self, data: bytes) -> str:
+        """Store bytes with the session, and return their name."""
+        return await self._engine.dependencies.conversations.put_file(session_of(self.id), data)
+
+    # Steering
 
     async def interrupt(self) -> None:
         """Cancel the round and the calls. Subscriptions and children go on."""
@@ -123,62 +210,62 @@ class ThreadHandle:
         with as_bad_input("That metadata cannot be stored"):
             await self._post(inputs.SetMetadata(values=values))
 
-    async def metadata(self) -> dict[str, Any]:
-        return dict((await self._engine.threads.state(self.id)).metadata)
+    async def forward_to(self, feature: str, *, stop: bool = False) -> None:
+        """Have each later message of this thread owed to a feature's `on_messages`, until it has been taken."""
+        await self._post(inputs.Forward(feature=feature, stop=stop))
+
+    async def subscribe(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, *, name: str | None = None
+    ) -> Subscription:
+        """Call one of the thread's tools that makes a subscription, with no model and no approval.
+
+        With a `name`, the call has the same id each time. To subscribe again then changes nothing, unless the tool or
+        the arguments differ, in which case they take the place of the old ones. Raises ToolError if the tool refuses.
+        """
+        call_id = call_id_for(self.id, name or new_id())
+        await self._post(await self._subscribe_input(call_id, tool, dict(arguments or {})))
+        async with aclosing(self.event_batches(after=AFTER_EVERY_RECORD)) as batches:
+            while (result := (await self._engine.threads.state(self.id)).program_results.get(call_id)) is None:
+                await anext(batches)
+        if result.error or not result.subscription:
+            raise ToolError(f"{tool} made no subscription. {result.text}")
+        return Subscription(call_id, result)
+
+    async def _subscribe_input(self, call_id: str, name: str, arguments: dict[str, Any]) -> inputs.Subscribe:
+        engine = self._engine
+        tool = engine.dependencies.toolbox(await engine.config_of(self.id)).tools.get(name)
+        if tool is None or isinstance(tool, BuiltinTool):
+            raise BadInput(f"Thread {self.id} has no tool {name} that a program can call.")
+        with as_bad_input("Those arguments cannot be stored"):
+            request = inputs.Subscribe(
+                call=call_id, tool=name, arguments=arguments, repeatable=tool.repeatable, durable=tool.durable
+            )
+        if problem := prepare(tool).checker.problem(request.arguments):
+            raise BadInput(f"Invalid arguments for {name}. {problem}")
+        return request
 
     async def _post(self, content: inputs.Input, id: str | None = None) -> None:
         await self._engine.sender.send(inputs.InputMessage(thread_id=self.id, content=content, id=id))
 
-    async def _say(self, id: str | None, **fields: Any) -> None:
+    async def _send_message(self, id: str | None, **fields: Any) -> None:
         with as_bad_input("That message cannot be sent"):
             await self._post(inputs.UserMessage(**fields), id)
 
-    async def _ask(self, **fields: Any) -> str:
-        asking = _Asking(self.id)
-        with self._engine.hub.listening(asking, self.id):
-            await self._say(asking.message_id, **fields)
-            answer = await asking.answer
-        if isinstance(answer, InfinityError):
-            raise answer
-        return answer
+
+def call_id_for(thread_id: str, name: str) -> str:
+    """Return the id of the call that `subscribe` makes under this name."""
+    digest = hashlib.sha256(f"{thread_id} {name}".encode(errors="replace")).hexdigest()
+    return f"call_{digest[:16]}"
 
 
-class _Asking(Listener):
-    def __init__(self, thread_id: str) -> None:
-        self.thread_id, self.message_id, self.heard = thread_id, new_id(), False
-        self.seq: int | None = None
-        self.answer: asyncio.Future[str | InfinityError] = asyncio.get_running_loop().create_future()
-
-    def committed(self, thread: Thread, commit: Commit) -> None:
-        if thread.id != self.thread_id:
-            return
-        self.seq = thread.seq
-        for record in commit.records:
-            if not self.heard:
-                self.heard = isinstance(record, User) and record.id == self.message_id
-            elif isinstance(record, Assistant) and not record.calls:
-                self._give(record.text)
-            elif isinstance(record, Held) and record.why in ("paused", "failed"):
-                self._give(NoAnswer(f"Thread {thread.id} has {record.why}. {record.reason}"))
-            elif isinstance(record, ReplyWaived):
-                reason = thread.hold and thread.hold.reason
-                self._give(NoAnswer(f"Thread {thread.id} was stopped before it answered. {reason or ''}".strip()))
-
-    def reloaded(self, thread: Thread) -> None:
-        has_missed = self.message_id in thread.seen if self.seq is None else self.seq != thread.seq
-        if thread.id == self.thread_id and has_missed:
-            self._give(NoAnswer(f"The store failed while thread {thread.id} was answering. Read its history."))
-
-    def ended(self, error: InfinityError) -> None:
-        self._give(error)
-
-    def _give(self, answer: str | InfinityError) -> None:
-        if not self.answer.done():
-            self.answer.set_result(answer)
+def _is_settled(status: SessionStatus) -> bool:
+    if status.status == "waiting":
+        return not any(wait.kind == "call" for thread in status.threads for wait in thread.waits)
+    return status.status != "running"
 
 
 def _json_in(reply: str) -> str:
-    """Models like to put JSON in a code fence, with a sentence around it."""
+    """Return the JSON in a reply. Models like to put it in a code fence, with a sentence around it."""
     before, fence, rest = reply.partition("```")
     if not fence or before.lstrip().startswith(("{", "[", '"')):
         return reply

@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator
 
 from infinity_daemon.core.records import Commit
-from infinity_daemon.stores.base import ConversationStore
+from infinity_daemon.stores.base import LogStore
 
 PAGE_RECORDS = 500
 
 
-async def pages(store: ConversationStore, thread_id: str, start: int, end: int) -> AsyncIterator[list[Commit]]:
+async def pages(store: LogStore, thread_id: str, start: int, end: int) -> AsyncIterator[list[Commit]]:
     """The commits that hold a record numbered from `start` to `end`, each of them once."""
     while start <= end:
         last = min(start + PAGE_RECORDS - 1, end)

@@ -29,7 +29,6 @@ from infinity_daemon.models.base import (
     ResolvedModel,
     complete,
 )
-from infinity_daemon.system.budget import SessionSpend
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.files import load_images
 from infinity_daemon.system.planning import Planner
@@ -81,24 +80,25 @@ class Round:
         return Halted(seq, Held(why="failed", reason=f"{type(error).__name__}: {reason}"))
 
     async def _try_each_model(self) -> RoundOutcome:
-        parts = self._engine.parts
-        spend = await SessionSpend.read(self._engine.threads, session_of(self._id), parts.clock.now())
-        spend.check(parts.limits)
-        model = await parts.model.resolve(self._id)
-        config = self.config = await parts.config.resolve(self._id)
+        engine = self._engine
+        turn = await engine.budget.admit_round(self._id)
+        model = await engine.dependencies.model.resolve(self._id)
+        config = self.config = await engine.config_of(self._id)
         while model.fallback:
             try:
-                return await self._use(model, config, spend.turn)
+                return await self._use(model, config, turn)
             except ProviderUnavailable as error:
                 logger.warning("%s is unavailable, so %s takes this round: %s", model.name, model.fallback.name, error)
                 self._log.discard_draft()
                 model = model.fallback
-        return await self._use(model, config, spend.turn)
+        return await self._use(model, config, turn)
 
     async def _use(self, model: ResolvedModel, config: ThreadConfig, turn: float) -> RoundOutcome:
         self._engine.providers[id(model.provider)] = model.provider
         thread, context = await self._load_history()
-        request = _Request(thread, model, self._engine.parts.toolbox(config, model.tools), self._log.discard_draft)
+        request = _Request(
+            thread, model, self._engine.dependencies.toolbox(config, model.tools), self._log.discard_draft
+        )
         try:
             answer = await request.make(context, self._stream)
         except RequestRejected:

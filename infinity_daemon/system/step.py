@@ -104,7 +104,7 @@ class Step:
         for mail in batch:
             if isinstance(mail.item, InputMessage):
                 try:
-                    mail.item = await move_to_files(self._engine.parts.conversations, thread, mail.item)
+                    mail.item = await move_to_files(self._engine.dependencies.conversations, thread, mail.item)
                 except Unavailable:
                     raise
                 except InfinityError as error:
@@ -139,7 +139,7 @@ class Step:
             # The commit may have stayed in the log all the same, and only this step knows that none of it has started.
             self.mailbox.items.append(Mail(wake_up(self.id)))
         self.has_begun.set()  # Other threads that are due must not wait for this one.
-        clock = self._engine.parts.clock
+        clock = self._engine.dependencies.clock
         clock.call_at(clock.now() + RETRY_SECONDS, self.mailbox.ring)
 
     def _contain(self, bug: Exception, batch: list[Mail]) -> bool:

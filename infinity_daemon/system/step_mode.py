@@ -1,7 +1,7 @@
 """`AgentSystem`: the step on a transport of your own, with nothing kept between calls."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
 from infinity_daemon.core.checks import check_admission
@@ -9,10 +9,14 @@ from infinity_daemon.core.ids import parent_of, session_of
 from infinity_daemon.core.inputs import InputMessage, Start, UserMessage
 from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.status import SessionStatus
+from infinity_daemon.stores.base import WorkIndex
+from infinity_daemon.system.callback_address import CallbackAddress
 from infinity_daemon.system.delivery import Delivery, More
 from infinity_daemon.system.dependencies import Dependencies
 from infinity_daemon.system.engine import Engine
-from infinity_daemon.system.observers import ThreadObserver, observing
+from infinity_daemon.system.events.bus import EventBus
+from infinity_daemon.system.events.observers import ThreadObserver, observing
+from infinity_daemon.system.features import Feature
 from infinity_daemon.system.threads import Threads
 from infinity_daemon.tools.base import InputSender
 
@@ -20,9 +24,17 @@ OBSERVER_SECONDS = 0.05
 
 
 class AgentSystem:
-    def __init__(self, parts: Dependencies, sender: InputSender) -> None:
-        self.parts = parts
+    def __init__(self, dependencies: Dependencies, sender: InputSender) -> None:
+        self._dependencies = dependencies
         self.sender = sender
+
+    @property
+    def callbacks(self) -> CallbackAddress:
+        return self._dependencies.callbacks
+
+    @property
+    def features(self) -> Sequence[Feature]:
+        return self._dependencies.features
 
     async def step(
         self, inputs: Iterable[InputMessage], observer: ThreadObserver | None = None, *, more: More | None = None
@@ -35,11 +47,11 @@ class AgentSystem:
         `more(thread_id)` waits for a running thread's next inputs, so that an interrupt can reach its round. It is
         called whenever all earlier ones are stored, and cancelled when the thread must wait.
         """
-        engine = Engine(self.parts, self.sender, boot_id=None)
+        engine = Engine(self._dependencies, self.sender, boot_id=None)
         batches: dict[str, list[InputMessage]] = {}
         for message in inputs:
             batches.setdefault(message.thread_id, []).append(message)
-        async with observing(engine.hub, observer, OBSERVER_SECONDS) if observer else nullcontext():
+        async with observing(engine.bus, observer, OBSERVER_SECONDS) if observer else nullcontext():
             runs = [_run_thread(engine, thread_id, batch, more) for thread_id, batch in batches.items()]
             for failure in await asyncio.gather(*runs, return_exceptions=True):
                 if failure is not None:
@@ -47,19 +59,24 @@ class AgentSystem:
 
     async def history(self, thread_id: str, limit: int | None = None) -> list[Entry]:
         """Return a thread's own messages, oldest first: all, or the newest `limit`."""
-        return await Threads(self.parts).history(thread_id, limit)
+        return await self._threads().history(thread_id, limit)
 
     async def status(self, thread_id: str) -> SessionStatus:
         """Return the status of a thread's whole session, as far as steps have stored it."""
-        return await Threads(self.parts).status(session_of(thread_id))
+        return await self._threads().status(session_of(thread_id))
+
+    def _threads(self) -> Threads:
+        return Threads(self._dependencies, EventBus())
 
 
 async def _run_thread(engine: Engine, thread_id: str, batch: list[InputMessage], more: More | None) -> None:
     with engine.threads.using(thread_id) as log:
         delivery = Delivery(engine, log, check_admission, more)
         await delivery.run(_with_start(thread_id, batch))
-        if log.may_be_indexed and log.thread:  # The transport keeps the work and the deadlines.
-            await engine.parts.conversations.rest(thread_id, log.thread.seq, log.thread.alarm.at)
+        # The transport keeps the work and the deadlines. An index is kept too, so that a local system could take over.
+        store = engine.dependencies.conversations
+        if log.may_be_indexed and log.thread and isinstance(store, WorkIndex):
+            await store.mark_idle(thread_id, log.thread.seq, log.thread.alarm.at)
     delivery.raise_if_queue_was_full()
 
 

@@ -16,7 +16,7 @@ from infinity_daemon.errors import Unavailable
 from infinity_daemon.models.base import Delta
 from infinity_daemon.stores.checkpoints import is_last_commit, load_thread
 from infinity_daemon.system.dependencies import Dependencies
-from infinity_daemon.system.hub import Discarded, Hub
+from infinity_daemon.system.events.bus import Discarded, EventBus
 
 CHECKPOINT_RECORDS = 100
 """A thread that leaves memory with this many records since its last checkpoint gets a new one."""
@@ -26,10 +26,10 @@ CHECKPOINT_WHILE_RUNNING_RECORDS = 5_000
 class ThreadLog:
     """Hold `lock` around each async method: the state is out of use while it is loaded, or is ahead of its log."""
 
-    def __init__(self, thread_id: str, parts: Dependencies, hub: Hub) -> None:
+    def __init__(self, thread_id: str, dependencies: Dependencies, bus: EventBus) -> None:
         self.id = thread_id
-        self._parts = parts
-        self._hub = hub
+        self._dependencies = dependencies
+        self._bus = bus
         self.lock = asyncio.Lock()
         self.users = 0
         """How many are using it. With none, it may leave memory."""
@@ -55,7 +55,7 @@ class ThreadLog:
         """Return the state. A thread that has no log yet has no records."""
         if self.thread is None:
             self.is_synced = False
-            loaded = await load_thread(self._parts.conversations, self._parts.states, self.id)
+            loaded = await load_thread(self._dependencies.conversations, self._dependencies.states, self.id)
             self._hold(loaded.thread, loaded.checkpoint_seq)
             return loaded.thread
         return self.thread
@@ -82,7 +82,7 @@ class ThreadLog:
         if thread and thread.seq - max(self._checkpoint_seq, thread.base) >= least:
             self._checkpoint_seq = thread.seq
             with suppress(Unavailable):  # A checkpoint only saves time.
-                await self._parts.states.save(thread)
+                await self._dependencies.states.save(thread)
 
     # Committing
 
@@ -92,40 +92,45 @@ class ThreadLog:
 
         A decision changes the state as it goes. If anything fails, that state is dropped and is loaded again.
         """
-        parts = self._parts
+        dependencies = self._dependencies
         thread = await self.load()
         if not self.is_synced:
             self.announce_reload(thread)
         context = self.context
         self.unload()
-        d = Decision(thread, parts.clock.now(), parts.limits, boot_id=boot_id, timezone=lambda: parts.clock.timezone)
+        d = Decision(
+            thread,
+            dependencies.clock.now(),
+            dependencies.limits,
+            boot_id=boot_id,
+            timezone=lambda: dependencies.clock.timezone,
+        )
         decide.begin(d)
         yield d
         commit = decide.finish(d, self._audience())
         if commit:
             await self._append(thread, commit)
         elif thread.seq and not self.is_synced:
-            await parts.conversations.sync(self.id)  # The step is about to act on what it has only read.
+            await dependencies.conversations.sync(self.id)  # The step is about to act on what it has only read.
         self.thread = thread
         self.context = context
         self.is_synced = True
         if commit:
             self.follow(commit)
         for stored in self._doubtful:
-            self._hub.committed(thread, stored)
+            self._bus.committed(thread, stored)
         self._doubtful = []
 
     def _audience(self) -> Audience:
-        notices = self._parts.notices
-        if notices is None or not notices.is_on:
+        if not self._dependencies.features or not self._dependencies.notice_takers:
             return "nobody"
-        return "watching" if self._hub.is_watched(self.id) else "away"
+        return "watching" if self._bus.is_watched(self.id) else "away"
 
     async def _append(self, thread: Thread, commit: Commit) -> None:
         is_busy = thread.is_busy or thread.alarm.at is not None
         self.may_be_indexed |= is_busy
         self._doubtful.append(commit)
-        await self._parts.conversations.append(self.id, commit, busy=is_busy)
+        await self._dependencies.conversations.append(self.id, commit, busy=is_busy)
 
     def announce_reload(self, thread: Thread) -> None:
         """Tell the listeners that the log has been read anew, unless all that is new in it is our doubtful commits."""
@@ -136,7 +141,7 @@ class ThreadLog:
                 self._end_draft(commit)
         else:
             self._doubtful = []
-            self._hub.reloaded(thread)
+            self._bus.reloaded(thread)
 
     def follow(self, commit: Commit) -> None:
         """Bring the context and the draft up to a commit that the state has applied."""
@@ -151,12 +156,12 @@ class ThreadLog:
     def extend_draft(self, request_seq: int, delta: Delta) -> None:
         self.draft_request_seq = request_seq
         self.draft.append(delta)
-        self._hub.streamed(self.id, delta)
+        self._bus.streamed(self.id, delta)
 
     def discard_draft(self) -> None:
         if self.draft:
             self.draft.clear()
-            self._hub.streamed(self.id, Discarded())
+            self._bus.streamed(self.id, Discarded())
 
     def _end_draft(self, commit: Commit) -> None:
         """Drop the draft if the commit has made a message of it, or has made its request stale."""

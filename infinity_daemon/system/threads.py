@@ -13,16 +13,16 @@ from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Damaged, Locked, NotFound
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.system.dependencies import Dependencies
-from infinity_daemon.system.hub import Hub
+from infinity_daemon.system.events.bus import EventBus
 from infinity_daemon.system.paging import PAGE_RECORDS, pages
 from infinity_daemon.system.thread_log import ThreadLog
 
 
 class Threads:
-    def __init__(self, parts: Dependencies) -> None:
-        self._parts = parts
-        self.conversations = parts.conversations
-        self.hub = Hub()
+    def __init__(self, dependencies: Dependencies, bus: EventBus) -> None:
+        self._dependencies = dependencies
+        self.conversations = dependencies.conversations
+        self.bus = bus
         self.logs: dict[str, ThreadLog] = {}
         """The threads that are in memory."""
         self.broken: dict[str, str] = {}
@@ -36,7 +36,7 @@ class Threads:
         """Keep a thread in memory meanwhile. This does not load it."""
         log = self.logs.get(thread_id)
         if log is None:
-            log = self.logs[thread_id] = ThreadLog(thread_id, self._parts, self.hub)
+            log = self.logs[thread_id] = ThreadLog(thread_id, self._dependencies, self.bus)
         log.users += 1
         try:
             yield log

@@ -1,4 +1,4 @@
-"""The tools and the prompt of a round, in the form that providers accept."""
+"""`Toolbox`: the tools and the prompt of a round, in the form that providers accept."""
 
 import hashlib
 import json
@@ -16,62 +16,71 @@ from infinity_daemon.tools.arguments import ArgumentChecker
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.schema import alias, portable
 
-log = logging.getLogger(__name__)
-
+logger = logging.getLogger(__name__)
 LONGEST_DESCRIPTION = 10_000
-SYSTEM_PROMPT = "You are a helpful agent. Each message starts with the time at which it arrived."
 
 
 class BuiltinTool(Tool):
-    """How a decision of the core is offered to the model."""
+    """A decision of the core, as it is offered to the model."""
 
     def __init__(self, builtin: Builtin) -> None:
-        self.name, self.description, self.parameters = builtin.name, builtin.description, builtin.parameters
+        self.name = builtin.name
+        self.description = builtin.description
+        self.parameters = builtin.parameters
 
 
 @dataclass(frozen=True, slots=True)
-class Prepared:
+class PreparedTool:
     spec: ToolSpec
     checker: ArgumentChecker
     text: str
+    """All that the model is shown of the tool."""
 
 
-def prepare(tool: Tool) -> Prepared:
-    """Worked out once for each tool. Raises BadInput if it cannot be offered."""
-    if isinstance(known := getattr(tool, "__dict__", {}).get("_prepared"), Prepared):
-        return known
+def prepare(tool: Tool) -> PreparedTool:
+    """Return how a tool is offered and checked, which is worked out once. Raises BadInput if it cannot be offered."""
     if not isinstance(tool, Tool):
         raise BadInput(f"{tool!r} is not a tool. Put @tool above a function, or give an instance of a Tool.")
-    if missing := [name for name in ("name", "description", "parameters") if not hasattr(tool, name)]:
+    prepared: PreparedTool | None = vars(tool).get("_prepared")
+    if prepared is None:
+        prepared = vars(tool)["_prepared"] = _prepare(tool)
+    return prepared
+
+
+def _prepare(tool: Tool) -> PreparedTool:
+    missing = [name for name in ("name", "description", "parameters") if not hasattr(tool, name)]
+    if missing:
         raise BadInput(f"{type(tool).__name__} is not a whole tool. Give it {' and '.join(missing)}.")
+    if tool.name == EVENT_TOOL:
+        raise BadInput(f"The tool {tool.name} cannot be used: that name is reserved")
     try:
-        if tool.name == EVENT_TOOL:
-            raise ValueError("that name is reserved")
         schema = clean(tool.parameters)
         checker = ArgumentChecker(schema)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"The tool {tool.name} cannot be used: {error}") from None
-    offered = alias(tool.name), clip(clean(tool.description), LONGEST_DESCRIPTION), portable(schema)
-    prepared = vars(tool)["_prepared"] = Prepared(ToolSpec(*offered), checker, json.dumps(offered))
-    return prepared
+    spec = ToolSpec(alias(tool.name), clip(clean(tool.description), LONGEST_DESCRIPTION), portable(schema))
+    return PreparedTool(spec, checker, json.dumps([spec.name, spec.description, spec.parameters]))
 
 
 class Toolbox:
     """Tools by the names that the model sees, in a stable order. Of two with one name, the first is kept."""
 
-    def __init__(self, tools: Sequence[Tool], extra_prompt: str | None, only: frozenset[str] | None) -> None:
-        self.given = tools
-        self.system_prompt = clean(f"{SYSTEM_PROMPT}\n\n{extra_prompt or ''}".strip())
+    def __init__(self, tools: Sequence[Tool], system_prompt: str, only: frozenset[str] | None) -> None:
+        """`only` has the names of all tools that the model may be offered, if it is not offered all."""
+        self._given = tools  # A toolbox is found by the ids of these, which must not be reused while it lives.
+        self.system_prompt = clean(system_prompt)
         self.tools: dict[str, Tool] = {}
         for tool in tools:
             try:
                 name = prepare(tool).spec.name
             except BadInput as error:
-                log.warning("%s", error)
-            else:
-                if only is None or name in only or tool.name in only:
-                    self.tools.setdefault(name, tool)
-        self.specs = tuple(prepare(tool).spec for tool in self.tools.values())
-        text = "".join([self.system_prompt, *(prepare(tool).text for tool in self.tools.values())])
+                logger.warning("%s", error)
+                continue
+            if only is None or name in only or tool.name in only:
+                self.tools.setdefault(name, tool)
+        prepared = list(map(prepare, self.tools.values()))
+        self.specs = tuple(tool.spec for tool in prepared)
+        text = self.system_prompt + "".join(tool.text for tool in prepared)
         self.digest = hashlib.sha256(text.encode()).hexdigest()[:12]
+        """A name for all that comes before the messages in a request."""
         self.tokens = estimate(text)

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from infinity_daemon.core.ids import lineage, session_of
-from infinity_daemon.stores.disk import Disk
+from infinity_daemon.stores.files.disk import Disk
 
 MAX_SIGHTINGS = 1_000
 """The most that are kept for one session. A thread whose sighting has been dropped must read the file again."""

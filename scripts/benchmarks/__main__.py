@@ -23,7 +23,7 @@ from typing import Any
 import psutil
 import uvloop
 
-from infinity_daemon import __version__
+from infinity_daemon.version import __version__
 from scripts.benchmarks import (
     chart,
     commands,

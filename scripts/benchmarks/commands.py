@@ -9,7 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from infinity_daemon.cli.chat.draft import Draft
+from infinity_daemon.frontends.cli.chat.draft import Draft
 from scripts.benchmarks.harness import SAME, Bench, alternate, timed
 from scripts.benchmarks.processes import INFINITY, SERVERS, daemon, server
 from scripts.benchmarks.resting import DAY_SECONDS, with_sleepers

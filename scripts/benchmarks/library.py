@@ -7,7 +7,7 @@ from typing import Any
 
 from infinity_daemon import AgentSystemBuilder, Delta, JsonStores, ResolvedModel, StaticModel, ThreadHandle, tool
 from infinity_daemon.models.base import ModelRequest, Reply, RequestedCall
-from infinity_daemon.stores.disk import Disk
+from infinity_daemon.stores.files.disk import Disk
 from scripts.benchmarks import workload
 from scripts.benchmarks.workload import SYSTEM, Call, Turn, check
 

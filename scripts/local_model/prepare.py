@@ -18,8 +18,8 @@ from typing import IO, Any
 import click
 from platformdirs import user_cache_path
 
-from infinity_daemon.cli.commands.talk import run
 from infinity_daemon.errors import InfinityError
+from infinity_daemon.frontends.cli.commands.talk import run
 from infinity_daemon.models.known import KNOWN
 from infinity_daemon.paths import Paths
 

@@ -9,15 +9,15 @@ from acp import schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infinity_daemon.acp.calls import result_fields
-from infinity_daemon.acp.inputs import message_of, server_list
-from infinity_daemon.acp.narrator import Narrator
-from infinity_daemon.acp.questions import Questions
-from infinity_daemon.cli.commands.acp import acp
-from infinity_daemon.cli.words import fenced
-from infinity_daemon.daemon.rap_json import parse_servers
-from infinity_daemon.daemon.server_variables import expand
+from infinity_daemon.daemon.config.rap_json import parse_servers
+from infinity_daemon.daemon.config.server_variables import expand
 from infinity_daemon.errors import BadInput
+from infinity_daemon.frontends.acp.calls import result_fields
+from infinity_daemon.frontends.acp.inputs import message_of, server_list
+from infinity_daemon.frontends.acp.narrator import Narrator
+from infinity_daemon.frontends.acp.questions import Questions
+from infinity_daemon.frontends.cli.commands.acp import acp
+from infinity_daemon.frontends.cli.words import fenced
 
 SESSION = {"id": "s", "cwd": "/project", "model": "test/one"}
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from infinity_daemon import __version__
+from infinity_daemon.version import __version__
 from tests.model_server import Call
 
 HOSTILE = "\x1b]0;title\x07\x9b2J\u202eevil\rover"

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infinity_daemon.cli.exits import Exit
-from infinity_daemon.cli.follow import outcome
-from infinity_daemon.cli.live import LiveView
-from infinity_daemon.cli.sessions import thread_tree
-from infinity_daemon.cli.terminal import Console, clip, columns, escape
-from infinity_daemon.cli.transcript import Transcript
+from infinity_daemon.frontends.cli.exits import Exit
+from infinity_daemon.frontends.cli.follow import outcome
+from infinity_daemon.frontends.cli.live import LiveView
+from infinity_daemon.frontends.cli.sessions import thread_tree
+from infinity_daemon.frontends.cli.terminal import Console, clip, columns, escape
+from infinity_daemon.frontends.cli.transcript import Transcript
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 

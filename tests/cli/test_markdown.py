@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infinity_daemon.cli.chat import draft
-from infinity_daemon.cli.chat.conversation import Conversation
-from infinity_daemon.cli.chat.markdown import render
-from infinity_daemon.cli.chat.scrollback import Scrollback
-from infinity_daemon.cli.terminal import columns
+from infinity_daemon.frontends.cli.chat import draft
+from infinity_daemon.frontends.cli.chat.conversation import Conversation
+from infinity_daemon.frontends.cli.chat.markdown import render
+from infinity_daemon.frontends.cli.chat.scrollback import Scrollback
+from infinity_daemon.frontends.cli.terminal import columns
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
 BLOCKS = [

@@ -8,7 +8,7 @@ import random
 from PIL import Image
 
 from infinity_daemon import UserMessage, addressed
-from infinity_daemon.daemon import trust
+from infinity_daemon.daemon.config import trust
 from tests.daemon.test_tool_servers import call_back, received
 from tests.model_server import Call, Fail, Raw, Stall
 from tests.world import tool_server, until
@@ -60,7 +60,7 @@ async def test_a_childs_answer_arrives_though_its_parent_wrote_meanwhile(world, 
     model.queue(Call("send_message_to_child", thread_id=f"{session.id}.1", message="be quick"))
     await session.say("hurry it")
     await model.sees("Sent to the child")
-    child = await world.daemon.system.engine.threads.state(f"{session.id}.1")
+    child = await world.daemon.system._engine.threads.state(f"{session.id}.1")
     await until(lambda: child.queues)
     answer.go.set()
     await session.becomes("idle")

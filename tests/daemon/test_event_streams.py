@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from infinity_daemon.daemon import event_stream
+from infinity_daemon.daemon.api import event_stream
 from tests.world import until
 
 
@@ -45,7 +45,7 @@ async def test_unread_streams_are_closed_and_hold_up_nothing(world, model, open_
     clients = [open_stream(session) for _ in range(100)]
     await (await world.session()).ask("Are you held up?")
     await until(lambda: all(map(is_closed, clients)))
-    await until(lambda: not world.daemon.system.engine.hub.is_watched(session.id))
+    await until(lambda: not world.daemon.system.is_watched(session.id))
 
 
 async def test_a_client_that_reads_slowly_or_has_nothing_to_read_stays(world, model, open_stream):

@@ -4,17 +4,19 @@ import errno
 import json
 import os
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from infinity_daemon.daemon import last_good, user_files
-from infinity_daemon.daemon.doctor import examine_alone
-from infinity_daemon.daemon.last_good import LastGoodFile, json_may_be_cut, toml_may_be_cut
-from infinity_daemon.daemon.rap_json import parse_servers
-from infinity_daemon.daemon.settings import parse_settings
-from infinity_daemon.daemon.user_files import UserFile
+from infinity_daemon.daemon.config import last_good
+from infinity_daemon.daemon.config.last_good import LastGoodFile, json_may_be_cut, toml_may_be_cut
+from infinity_daemon.daemon.config.rap_json import parse_servers
+from infinity_daemon.daemon.config.settings import parse_settings
+from infinity_daemon.daemon.ops.doctor import examine_alone
 from infinity_daemon.errors import BadInput
 from infinity_daemon.paths import Paths
+from infinity_daemon.user_files import reading
+from infinity_daemon.user_files.reading import UserFile
 from tests.daemon.test_notifications import inbox
 from tests.world import tool_server, until
 
@@ -112,11 +114,11 @@ def test_a_read_that_fails_for_want_of_descriptors_is_tried_again(paths, monkeyp
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
     file = open_file(paths)
-    file.on_change = file.get
+    file.on_change(file.get)
     good = file.get()
     write(paths.settings, CAPPED.replace("7", "8"))
     with monkeypatch.context() as patch:
-        patch.setattr(user_files, "open", refuse, raising=False)
+        patch.setattr(reading, "open", refuse, raising=False)
         assert file.get() is good
         assert "Too many open files" in file.problem
     assert file.get().tools.idle_seconds == 8
@@ -130,16 +132,16 @@ async def test_after_a_typo_and_a_reboot_all_works_and_the_user_is_told_once(wor
     await world.start()
     await world.stop()
     (world.home / name).write_text("[typo")
-    _, checks = await examine_alone(world.paths, mend=False)
+    _, checks = await examine_alone(world.paths, repair=False)
     (fault,) = [check.detail for check in checks if not check.ok]
     assert name in fault
     assert "last good version" in fault
 
     await world.start()
-    await until(lambda: list((world.home / "data" / "notices").glob("*.sent")))
+    await until(lambda: list((world.home / "data" / "kept").glob("notices-sent+*")))
     await world.restart()
     assert "echo" in (await (await world.session()).ask("hello")).tools
-    assert world.daemon.system.parts.limits.rounds_per_turn == 3
+    assert world.daemon.system.limits.rounds_per_turn == 3
     assert name in json.dumps((await world.ok("GET", "/status"))["warnings"])
     assert [check["detail"] for check in (await world.ok("GET", "/doctor"))["checks"] if not check["ok"]] == [fault]
     await until(lambda: len(inbox) >= 2)
@@ -150,16 +152,17 @@ async def test_after_a_typo_and_a_reboot_all_works_and_the_user_is_told_once(wor
 async def test_a_save_that_is_read_half_way_notifies_nobody(paths, settle):
     told = []
 
-    async def notify(notice):
-        told.append(notice.text)
+    async def notify(about, text, id):
+        told.append(text)
 
+    system = SimpleNamespace(notify=notify)
     file = settings_file(paths)
     write(paths.settings, "[too")
-    await file.check(notify)
+    await file.check(system)
     assert told == []
     settle(0)
     for _ in range(2):
-        await file.check(notify)
+        await file.check(system)
     assert len(told) == 1
 
 

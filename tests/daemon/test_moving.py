@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from infinity_daemon.stores.salvage import fold
+from infinity_daemon.stores.files.salvage import fold
 from infinity_daemon.system import paging
 from tests.model_server import Call
 from tests.world import Session, World, until
@@ -72,7 +72,7 @@ async def test_a_session_moves_with_its_children_files_and_timers_and_runs_nothi
     await source.answer(1)
     await until(lambda: any("Your task" in request.last for request in model.requests))
     await source.becomes("waiting")
-    await world.daemon.backend.conversations.put_file(source.id, b"a file")
+    await world.daemon.services.backend.conversations.put_file(source.id, b"a file")
     tokens = re.findall("[0-9a-f]{32}", json.dumps(await source.history()))
     data = await export(world, source)
     await world.stop()
@@ -84,8 +84,8 @@ async def test_a_session_moves_with_its_children_files_and_timers_and_runs_nothi
     await elsewhere.restart()
     await clock.advance(minutes=30)
     assert (len(model.requests), elsewhere.processes) == (requests, [])
-    assert (await elsewhere.daemon.system.engine.threads.state(source.id)).grants == []
-    assert await elsewhere.daemon.backend.conversations.files(source.id) != []
+    assert (await elsewhere.daemon.system._engine.threads.state(source.id)).grants == []
+    assert await elsewhere.daemon.services.backend.conversations.files(source.id) != []
 
     await elsewhere.ok("POST", f"/sessions/{source.id}/resume")
     await model.sees("ended when the session was moved")
@@ -128,7 +128,7 @@ async def test_only_event_threads_that_closed_long_ago_are_pruned(world, model, 
         await clock.advance(days=1)
     await session.becomes("waiting")
     assert await world.ok("POST", "/prune", {"days": 1}) == {"threads": 2}
-    left = await world.daemon.backend.conversations.threads(session.id)
+    left = await world.daemon.services.backend.conversations.threads(session.id)
     assert left == [session.id, f"{session.id}.1", f"{session.id}.4"]
 
 
@@ -169,15 +169,17 @@ async def test_a_session_of_many_pages_and_a_large_file_is_forked_and_moved_whol
     source = await world.session()
     for number in range(60):
         await source.ask(f"message {number}")
-    name = await world.daemon.backend.conversations.put_file(source.id, data := random.Random(1).randbytes(2_000_000))
+    name = await world.daemon.services.backend.conversations.put_file(
+        source.id, data := random.Random(1).randbytes(2_000_000)
+    )
     fork = await world.ok("POST", f"/sessions/{source.id}/fork", {})
     await elsewhere.ok("POST", f"/sessions/import?cwd={elsewhere.project}", await export(world, source))
 
-    assert await elsewhere.daemon.backend.conversations.get_file(source.id, name) == data
+    assert await elsewhere.daemon.services.backend.conversations.get_file(source.id, name) == data
     texts = [message["text"] for message in await source.history()]
     for place, id in [(world, fork["id"]), (elsewhere, source.id)]:
         assert [message["text"] for message in await Session(place, id).history()] == texts
-        stores = place.daemon.backend
+        stores = place.daemon.services.backend
         assert await stores.state.load(id) == fold(id, await stores.conversations.read(id))
 
 

@@ -40,7 +40,7 @@ async def test_each_ending_is_told_once_even_across_a_restart(world, model, inbo
     model.default = reply
     session = await world.session("Ship it")
     await session.becomes(status)
-    await until(lambda: list((world.home / "data" / "notices").glob("*.sent")))
+    await until(lambda: list((world.home / "data" / "kept").glob("notices-sent+*")))
     await world.restart()
     await clock.advance(hours=1)
     assert [(note["about"], note["session"]) for note in inbox] == [(about, session.id)]
@@ -93,7 +93,7 @@ async def test_a_prompt_that_its_watcher_leaves_open_is_told(world, model, inbox
         await next_event()
         await session.say("go")
         await session.becomes("needs_input")
-    await until(lambda: not world.daemon.system.engine.hub.is_watched(session.id))
+    await until(lambda: not world.daemon.system.is_watched(session.id))
     assert inbox == []
     await clock.advance(10)
     await until(lambda: inbox)
@@ -107,3 +107,17 @@ async def test_one_that_is_refused_does_not_hold_up_the_next(world, model, tmp_p
     await until((await world.session("one")).warnings)
     await world.session("two")
     await until((tmp_path / "heard").exists)
+
+
+async def test_notifications_that_format_1_kept_as_files_are_sent_once(world, inbox, clock):
+    await world.stop()
+    folder = world.home / "data" / "notices"
+    folder.mkdir(parents=True)
+    for name, text in [("aa.url", "waits"), ("bb.url.sent", "was sent")]:
+        fields = {"id": name[:2], "about": "failed", "session": "s", "title": "t", "text": text, "at": clock.now()}
+        (folder / name).write_text(json.dumps(fields))
+    await world.start()
+    await until(lambda: inbox)
+    await clock.advance(hours=1)
+    assert [note["text"] for note in inbox] == ["waits"]
+    assert not folder.exists()

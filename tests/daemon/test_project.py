@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from infinity_daemon.daemon import trust
-from infinity_daemon.daemon.project import Project
-from infinity_daemon.daemon.rap_json import parse_servers
-from infinity_daemon.daemon.user_files import UserFile
+from infinity_daemon.daemon.config import trust
+from infinity_daemon.daemon.config.project import Project
+from infinity_daemon.daemon.config.rap_json import parse_servers
 from infinity_daemon.paths import Paths
+from infinity_daemon.user_files.reading import UserFile
 
 FIRST_RELEASE_FILE = """{
   "tool_sets": [

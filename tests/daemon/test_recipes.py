@@ -6,7 +6,7 @@ import re
 import aiohttp
 import pytest
 
-from infinity_daemon.triggers import monitor
+from infinity_daemon.features.watches import monitor
 from tests.model_server import Call
 from tests.world import until
 
@@ -99,7 +99,7 @@ async def test_a_failed_build_is_looked_into_and_the_fix_waits_for_approval(worl
 
     async def deliver(body=b'{"conclusion": "failure"}', key=secret, to=url):
         signature = f"sha256={hmac.digest(key.encode(), body, 'sha256').hex()}"
-        headers = {"X-Hub-Signature-256": signature, "X-GitHub-Delivery": "delivery-1"}
+        headers = {"X-EventBus-Signature-256": signature, "X-GitHub-Delivery": "delivery-1"}
         async with aiohttp.ClientSession() as http, http.post(to, data=body, headers=headers) as response:
             return response.status
 

@@ -8,7 +8,7 @@ import aiohttp
 import psutil
 import pytest
 
-from infinity_daemon.daemon import trust
+from infinity_daemon.daemon.config import trust
 from tests.model_server import Call
 from tests.world import tool_server, until
 

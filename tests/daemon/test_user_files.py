@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from infinity_daemon.daemon.rap_json import parse_servers
-from infinity_daemon.daemon.server_entry import ServerEntry
-from infinity_daemon.daemon.server_variables import expand
-from infinity_daemon.daemon.settings import Settings, parse_settings
-from infinity_daemon.daemon.user_files import read_text
+from infinity_daemon.daemon.config.rap_json import parse_servers
+from infinity_daemon.daemon.config.server_entry import ServerEntry
+from infinity_daemon.daemon.config.server_variables import expand
+from infinity_daemon.daemon.config.settings import Settings, parse_settings
 from infinity_daemon.errors import BadInput
+from infinity_daemon.user_files.reading import read_text
 from tests.model_server import Call
 from tests.world import until
 
@@ -121,7 +121,7 @@ def test_a_wrong_setting_names_the_file_the_key_and_the_cure(text, words):
 async def test_an_edit_of_the_settings_counts_at_once_and_a_broken_one_does_not(world, model):
     session = await world.session()
     world.configure("[limits]\nrounds_per_turn = 2")
-    await until(lambda: world.daemon.system.parts.limits.rounds_per_turn == 2)
+    await until(lambda: world.daemon.system.limits.rounds_per_turn == 2)
     world.configure("[limits")
     model.default = Call("sleep", seconds=0)
     await session.say("loop")

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from infinity_daemon import JsonStores, inputs
-from infinity_daemon.daemon.repair import check_stores
+from infinity_daemon.daemon.storage.repair import check_stores
 from infinity_daemon.stores.lines import decode_line
 from tests.fixtures.write import FOLDER, Story
 
@@ -41,8 +41,8 @@ async def test_a_repaired_session_goes_on(tmp_path, seed):
         if draw.random() < 0.5:
             log.with_suffix(".state.json").unlink()
 
-    assert (await check_stores(JsonStores(data), None, mend=True)).faults == ()
-    again = await check_stores(JsonStores(data), None, mend=True)
+    assert (await check_stores(JsonStores(data), None, repair=True)).faults == ()
+    again = await check_stores(JsonStores(data), None, repair=True)
     assert again.faults == again.repairs == ()
     for log, lines in after.items():
         (copy,) = list(log.parent.glob(f"{log.name}.damaged-*")) or [log]

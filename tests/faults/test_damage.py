@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from infinity_daemon import InfinityError, JsonStores
-from infinity_daemon.daemon.repair import check_stores
+from infinity_daemon.daemon.storage.repair import check_stores
 from tests.daemon.test_tool_servers import received
 from tests.model_server import Call
 from tests.world import Session, tool_server, until
@@ -50,7 +50,7 @@ async def repair(world, running):
         report = await world.ok("POST", "/stores/repair")
     else:
         await world.stop()
-        report = (await check_stores(JsonStores(world.paths.data), None, mend=True)).model_dump(mode="json")
+        report = (await check_stores(JsonStores(world.paths.data), None, repair=True)).model_dump(mode="json")
         await world.start()
     assert report["faults"] == (await world.ok("GET", "/stores"))["faults"] == []
     return "\n".join(report["repairs"])
@@ -251,7 +251,7 @@ async def test_a_damaged_small_file_is_named_and_set_aside(world, clock, name):
     session = await sleeper(world)
     await world.stop()
     (path := Path(world.paths.data, name)).write_bytes(content := b"\xff rubbish")
-    (fault,) = (await check_stores(JsonStores(world.paths.data), None, mend=False)).faults
+    (fault,) = (await check_stores(JsonStores(world.paths.data), None, repair=False)).faults
     assert str(path) in fault and path.read_bytes() == content
 
     await repair(world, running=False)
@@ -267,7 +267,7 @@ async def test_an_emptied_small_file_is_never_used_as_it_is(world, name):
     Path(world.paths.data, name).write_bytes(b"")
     with pytest.raises(InfinityError, match=name.removeprefix("kept/")):
         await world.start()
-        await world.daemon.system.parts.token("any")
+        await world.daemon.system.callbacks.token("any")
 
 
 async def test_repair_leaves_a_newer_format_alone(world):
@@ -276,5 +276,5 @@ async def test_repair_leaves_a_newer_format_alone(world):
     spoil(path := log_of(world, session.id), '"created"', lambda line: line.replace(b'"format":2', b'"format":99'))
     spoil(path, "asleep")
     newer = path.read_bytes()
-    report = await check_stores(JsonStores(world.paths.data), None, mend=True)
+    report = await check_stores(JsonStores(world.paths.data), None, repair=True)
     assert "Upgrade" in report.faults[0] and not report.repairs and path.read_bytes() == newer

@@ -9,7 +9,7 @@ import pytest
 
 from infinity_daemon import JsonStores, ToolResult, inputs
 from infinity_daemon.core.records import Record
-from infinity_daemon.daemon.repair import check_stores
+from infinity_daemon.daemon.storage.repair import check_stores
 from tests.fixtures.write import FOLDER, Story
 from tests.system.world import ROOT
 from tests.world import Session
@@ -31,11 +31,11 @@ async def test_it_opens_whole_and_resumes(folder, tmp_path, checkpoints):
     data = shutil.copytree(folder / "data", tmp_path / "data")
     for path in [] if checkpoints else list(data.rglob("*.state.json")):
         path.unlink()
-    assert (await check_stores(JsonStores(data), None, mend=False)).faults == ()
+    assert (await check_stores(JsonStores(data), None, repair=False)).faults == ()
     story = await Story(data).open()
     assert await story.outline() == json.loads((folder / "outline.json").read_text())
     (file,) = [entry.message.file for entry in await story.history() if getattr(entry.message, "file", None)]
-    assert await story.system.parts.conversations.get_file(ROOT, file) == b"line\n" * 10_001
+    assert await story.system._store.get_file(ROOT, file) == b"line\n" * 10_001
 
     await story.turn("Wipe it.")
     await story.choose(0)

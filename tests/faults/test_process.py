@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from infinity_daemon.daemon import event_stream
+from infinity_daemon.daemon.api import event_stream
 from infinity_daemon.daemon.process import take_home
 from infinity_daemon.errors import Conflict
-from infinity_daemon.hosts import on_demand, supervisor
+from infinity_daemon.processes import on_demand, supervisor
 from infinity_daemon.system import clock as real_clock
 from tests.daemon.test_tool_servers import call_back, received
 from tests.faults.process import ProcessWorld
@@ -78,10 +78,10 @@ async def test_deltas_are_not_stored_and_a_client_that_reads_nothing_is_dropped(
     with socket.socket(socket.AF_UNIX) as client:
         client.connect(world.paths.socket)
         client.sendall(f"GET /v1/threads/{session.id}/events HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-        await until(lambda: world.daemon.system.engine.hub.is_watched(session.id))
+        await until(lambda: world.daemon.system.is_watched(session.id))
         model.queue("y" * 2_000_000)
         await session.ask("write a lot")
-        await until(lambda: not world.daemon.system.engine.hub.is_watched(session.id))
+        await until(lambda: not world.daemon.system.is_watched(session.id))
 
 
 async def test_a_server_that_ignores_signals_is_ended_when_idle(world, clock, monkeypatch):

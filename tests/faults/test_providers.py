@@ -6,7 +6,7 @@ import os
 import pytest
 
 from infinity_daemon.core.decide import MAX_RESTARTS
-from infinity_daemon.hosts import supervisor
+from infinity_daemon.processes import supervisor
 from tests.model_server import Call, Fail, HangUp, Raw, Stall
 from tests.world import until
 

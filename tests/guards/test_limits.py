@@ -11,13 +11,13 @@ import pytest
 from PIL import Image
 
 from infinity_daemon.core.inputs import InputMessage, SetMetadata
-from infinity_daemon.daemon.rap_json import parse_servers
-from infinity_daemon.daemon.user_files import read_text
+from infinity_daemon.daemon.config.rap_json import parse_servers
 from infinity_daemon.errors import BadInput
-from infinity_daemon.hosts.supervisor import Supervisor
-from infinity_daemon.rap import http
+from infinity_daemon.features.watches import snapshot
+from infinity_daemon.net import serving
+from infinity_daemon.processes.supervisor import Supervisor
 from infinity_daemon.tools.base import ToolError
-from infinity_daemon.triggers import snapshot
+from infinity_daemon.user_files.reading import read_text
 from tests.guards.rig import MIB, definition, png
 from tests.model_server import Call, Stall
 from tests.world import until
@@ -55,7 +55,7 @@ async def test_a_body_that_stalls_loses_its_turn(waiting, monkeypatch):
         yield b"{"
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(http, "READ_SECONDS", 0.05)
+    monkeypatch.setattr(serving, "READ_SECONDS", 0.05)
     assert await asyncio.gather(*(waiting[1].post(stalls()) for _ in range(3))) == [400] * 3
 
 

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infinity_daemon.client.wire import parse_events
-from infinity_daemon.daemon import trust
-from infinity_daemon.daemon.rap_json import parse_servers
-from infinity_daemon.daemon.server_entry import ServerEntry
-from infinity_daemon.daemon.server_variables import expand
-from infinity_daemon.daemon.settings import Settings, parse_settings
+from infinity_daemon.daemon.config import trust
+from infinity_daemon.daemon.config.rap_json import parse_servers
+from infinity_daemon.daemon.config.server_entry import ServerEntry
+from infinity_daemon.daemon.config.server_variables import expand
+from infinity_daemon.daemon.config.settings import Settings, parse_settings
 from infinity_daemon.errors import BadInput
 from tests.tools.seeded import seeded
 

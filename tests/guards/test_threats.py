@@ -12,10 +12,10 @@ import psutil
 import pytest
 from yarl import URL
 
-from infinity_daemon.daemon import trust
-from infinity_daemon.daemon.server_entry import ServerEntry
-from infinity_daemon.daemon.settings import parse_settings
-from infinity_daemon.daemon.user_servers import apart_from_project
+from infinity_daemon.daemon.config import trust
+from infinity_daemon.daemon.config.server_entry import ServerEntry
+from infinity_daemon.daemon.config.settings import parse_settings
+from infinity_daemon.daemon.config.user_servers import apart_from_project
 from infinity_daemon.errors import BadInput
 from infinity_daemon.paths import Paths
 from tests.guards.rig import definition

@@ -108,4 +108,4 @@ class Agent:
         return prompt
 
     async def views(self):
-        return dict((await self.system.engine.threads.state("test")).views)
+        return dict((await self.system._engine.threads.state("test")).views)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from infinity_daemon.daemon import doctor
+from infinity_daemon.daemon.ops import doctor
 from tests.model_server import KEY
 from tests.world import tool_server
 
@@ -14,7 +14,7 @@ from tests.world import tool_server
 async def faults(world, cwd=None):
     if not world.daemon:
         await world.start()
-    return {check.name: check.detail for check in await world.daemon.doctor(cwd) if not check.ok}
+    return {check.name: check.detail for check in await world.daemon.health.checks(cwd) if not check.ok}
 
 
 def listing(*ids):
@@ -33,7 +33,7 @@ async def test_a_healthy_daemon_has_no_fault_spends_nothing_and_leaves_no_server
     world.configure(bundled=True)
     world.use(tool_server(name="kit"))
     await world.start()
-    checks = {check.name: check for check in await world.daemon.doctor(None)}
+    checks = {check.name: check for check in await world.daemon.health.checks(None)}
     assert [check for check in checks.values() if not check.ok] == []
     assert checks.keys() == {
         *("settings", "permissions", "disk", "stores", "default model", "provider test"),

@@ -12,12 +12,12 @@ import psutil
 import pytest
 
 from infinity_daemon.client import Client
-from infinity_daemon.daemon.environment import read_variables, save_variables
+from infinity_daemon.daemon.config.environment import read_variables, save_variables
 from infinity_daemon.errors import BadInput
+from infinity_daemon.frontends.service.base import Launch
+from infinity_daemon.frontends.service.launchd import Launchd
+from infinity_daemon.frontends.service.systemd import Systemd
 from infinity_daemon.paths import Paths
-from infinity_daemon.service.base import Launch
-from infinity_daemon.service.launchd import Launchd
-from infinity_daemon.service.systemd import Systemd
 from tests.model_server import KEY
 
 AWKWARD = "a b %h $HOME ${X} \"q\" 'r' \\n <&>"

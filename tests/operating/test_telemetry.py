@@ -9,7 +9,7 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from infinity_daemon.daemon.metrics import HELP, MAX_SERIES, Metrics
+from infinity_daemon.daemon.ops.metrics import HELP, MAX_SERIES, Metrics
 from tests.model_server import Call, Fail
 from tests.world import tool_server
 
@@ -100,7 +100,7 @@ async def test_the_standard_switches_turn_spans_off(world, exports, monkeypatch,
 
 
 async def test_a_missing_extra_is_a_warning_and_work_goes_on(world, exports, monkeypatch):
-    monkeypatch.setitem(sys.modules, "infinity_daemon.daemon.spans", None)
+    monkeypatch.setitem(sys.modules, "infinity_daemon.daemon.ops.spans", None)
     await (await world.session()).ask("hello")
     assert "otel" in (await world.ok("GET", "/status"))["warnings"][0]
 
@@ -108,4 +108,4 @@ async def test_a_missing_extra_is_a_warning_and_work_goes_on(world, exports, mon
 def test_the_daemon_loads_none_of_it_unasked():
     code = "import sys, infinity_daemon.daemon.process; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"opentelemetry", "infinity_daemon.daemon.doctor", "infinity_daemon.service"} & set(loaded)
+    assert not {"opentelemetry", "infinity_daemon.daemon.ops.doctor", "infinity_daemon.frontends.service"} & set(loaded)

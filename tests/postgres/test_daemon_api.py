@@ -112,7 +112,7 @@ async def test_nobody_is_notified_while_a_client_of_another_node_watches(front, 
     async with session.events() as next_event:
         await next_event()
         await session.ask("one")
-    await until(lambda: not back.daemon.system.engine.hub.is_watched(session.id))
+    await until(lambda: not back.daemon.system.is_watched(session.id))
     await session.ask("two")
     assert await until(lambda: notes) == ["unwatched"]
 

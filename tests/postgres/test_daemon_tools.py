@@ -12,7 +12,7 @@ from aiohttp import web
 from yarl import URL
 
 from infinity_daemon import ToolServer, tool
-from infinity_daemon.daemon import trust
+from infinity_daemon.daemon.config import trust
 from tests.mcp.older_site import Site
 from tests.model_server import Call
 from tests.world import Session, tool_server, until
@@ -84,7 +84,9 @@ async def test_any_node_takes_a_signed_webhook_and_a_delivery_counts_once(front,
 
     def deliver(to=None, key=secret):
         signature = f"sha256={hmac.digest(key.encode(), b'it broke', 'sha256').hex()}"
-        return post(url, to, data=b"it broke", headers={"X-Hub-Signature-256": signature, "X-GitHub-Delivery": "1"})
+        return post(
+            url, to, data=b"it broke", headers={"X-EventBus-Signature-256": signature, "X-GitHub-Delivery": "1"}
+        )
 
     assert [await deliver(key="wrong"), await deliver(), await deliver(back), await deliver()] == [403, 202, 202, 202]
     await model.sees("it broke")
@@ -120,7 +122,7 @@ async def test_rap_and_mcp_servers_given_by_url_serve_each_worker_in_turn(front,
 async def test_a_worker_in_the_daemons_home_shares_its_port_and_runs_its_sessions(back, model):
     session = await back.session()
     async with back.worker() as worker:
-        assert (worker.callbacks.port, worker.warnings()) == (back.daemon.callbacks.port, [])
+        assert (worker.callbacks.port, worker.health.warnings()) == (back.daemon.callbacks.port, [])
         await back.stop()
         await (await worker.system.thread(session.id)).ask("hello")
     await back.start()

@@ -34,7 +34,7 @@ async def test_it_opens_whole_and_resumes(cluster, database, rows, monkeypatch):
     talked = await node.thread("talked")
     await has(talked, "user", "Begin.", "This is still in the inbox.")
     (file,) = [entry.message.file for entry in await talked.history() if entry.role == "tool"]
-    assert await node.parts.conversations.get_file("talked", file) == LONG_RESULT.encode()
+    assert await node._store.get_file("talked", file) == LONG_RESULT.encode()
     await has(await node.thread("asleep"), "assistant", "new")
     await until(lambda: any("The schedule is due" in request.messages[-1].text for request in cluster.requests))
 

@@ -126,12 +126,12 @@ async def test_of_two_processes_with_one_name_the_newer_works_and_the_older_says
     thread = await (older := await cluster.node("a", takeover_seconds=2)).launch(id="s")
     stale = await cluster.writing(thread)
     newer = await cluster.node("a", takeover_seconds=2)
-    assert "Another process runs as the node a" in await until(lambda: older.trouble)
+    assert "Another process runs as the node a" in await until(lambda: older.error)
     await until(stale.cancelled.is_set)
     await has(thread, "assistant", "a")
 
     reply = await cluster.writing(await newer.thread("s"))
-    assert (older.running_threads, newer.running_threads, newer.trouble) == (0, 1, None)
+    assert (older.running_threads, newer.running_threads, newer.error) == (0, 1, None)
     await cluster.stop(older)
     reply.end()
     await has(await newer.thread("s"), "assistant", "a", "done")
@@ -197,7 +197,7 @@ async def test_a_plan_made_for_an_empty_queue_fetches_from_a_long_one_without_re
     read = (
         """select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class where relname like 'procrastinate_jobs%'"""
     )
-    async with system.parts.conversations.database.connection() as connection:
+    async with system._store.database.connection() as connection:
         await connection.execute("vacuum analyze")
         for _ in range(10):
             await connection.execute(fetch)

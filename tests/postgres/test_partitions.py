@@ -53,7 +53,7 @@ async def far_node(cluster, postgres):
 
 
 def at_a_commit(system, number, instead):
-    store, append, numbers = system.parts.conversations, system.parts.conversations.append, iter(range(1, 1000))
+    store, append, numbers = system._store, system._store.append, iter(range(1, 1000))
 
     async def patched(*given, **options):
         await (instead if next(numbers) == number else lambda commit: commit())(lambda: append(*given, **options))
@@ -120,7 +120,7 @@ async def test_a_node_that_has_been_succeeded_claims_nothing(cluster):
     threads = [await new.launch() for _ in range(10)]
     cluster.default = says("Done.")
     assert await asyncio.gather(*(thread.ask("Go.") for thread in threads)) == ["Done."] * 10
-    await until(lambda: old.trouble)
+    await until(lambda: old.error)
     assert await (await old.launch()).ask("Go.") == "Done."
 
 
@@ -146,7 +146,7 @@ async def test_a_slow_import_holds_up_no_other_session(cluster):
         yield "s", [created()]
 
     system, begun, rest = await cluster.node("a"), asyncio.Event(), asyncio.Event()
-    importing = asyncio.create_task(system.parts.conversations.add_session("s", parts()))
+    importing = asyncio.create_task(system._store.add_session("s", parts()))
     await begun.wait()
     with pytest.raises(Unavailable, match="being imported"):
         await system.launch(id="s")
@@ -159,7 +159,7 @@ async def test_a_database_that_has_gone_silent_fails_a_request_and_is_used_again
     system = await cluster.node("a")
     monkeypatch.setattr("infinity_daemon.postgres.database.STATEMENT_SECONDS", 0.1)
     with pytest.raises(Unavailable):
-        await system.parts.conversations.database.rows("select pg_sleep(3)")
+        await system._store.database.rows("select pg_sleep(3)")
     monkeypatch.undo()
     assert await (await system.launch()).ask("Who?") == "a"
 

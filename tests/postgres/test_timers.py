@@ -84,7 +84,7 @@ async def test_sleeping_threads_hold_no_task_job_or_history(cluster, monkeypatch
     await asyncio.gather(*(thread.send("A long nap.") for thread in threads))
     assert {status.status for status in await asyncio.gather(*(thread.settled() for thread in threads))} == {"waiting"}
 
-    await until(lambda: not (system.engine.threads.logs or worker.engine.threads.logs or worker.running_threads))
+    await until(lambda: not (system._engine.threads.logs or worker._engine.threads.logs or worker.running_threads))
     assert cluster.sql(JOBS) == [] and len(asyncio.all_tasks()) < tasks + 20
     cluster.requests.clear()
     gc.collect()

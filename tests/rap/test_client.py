@@ -138,11 +138,11 @@ async def test_a_taken_port_is_kept_and_tried_again_and_no_call_is_made_meanwhil
         port = run.callbacks.port
     stranger = socket.create_server(("127.0.0.1", port))
     async with run() as thread:
-        assert str(port) in run.callbacks.trouble
+        assert str(port) in run.callbacks.error
         await thread.ask("go")
         assert server.posts.empty()
         stranger.close()
-        await until(lambda: run.callbacks.trouble is None)
+        await until(lambda: run.callbacks.error is None)
         assert run.callbacks.port == port
 
 

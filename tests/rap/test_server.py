@@ -13,8 +13,9 @@ from aiohttp import web
 
 from infinity_daemon.core.inputs import CallQuestion, Question, ToolResult, ViewUpdate
 from infinity_daemon.errors import BadInput
+from infinity_daemon.net.serving import MAX_BODY_BYTES
 from infinity_daemon.rap import server_callbacks
-from infinity_daemon.rap.protocol import DISCOVERY_PATH, MAX_BODY_BYTES, Toolset
+from infinity_daemon.rap.protocol import DISCOVERY_PATH, Toolset
 from infinity_daemon.rap.server import ToolServer
 from infinity_daemon.tools.base import Approval, Tool, ToolContext, ToolError
 from infinity_daemon.tools.function import tool

@@ -8,7 +8,7 @@ from infinity_daemon.core import records as r
 from infinity_daemon.core.ids import lineage, parent_of, session_of
 from infinity_daemon.core.messages import Assistant, Event, Result, Summary, User
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.system import scheduler
+from infinity_daemon.system.local import scheduler
 from infinity_daemon.system.threads import entries_of
 from tests.simulation.model import KEY_REFUSED, REFUSAL, REJECTED, TAG, is_poison
 from tests.simulation.world import START, YEAR

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from operator import eq
 
-from infinity_daemon.stores.disk import Disk
-from infinity_daemon.stores.group_commit import Job, run_batch
+from infinity_daemon.stores.files.disk import Disk
+from infinity_daemon.stores.files.group_commit import Job, run_batch
 
 FOLDER = "/home/data"
 

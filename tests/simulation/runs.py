@@ -13,14 +13,15 @@ from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.messages import Event, Result, User
 from infinity_daemon.errors import InfinityError, NotFound
 from infinity_daemon.models.base import Reply, RequestedCall
-from infinity_daemon.stores import log as log_files
 from infinity_daemon.stores.base import Due
-from infinity_daemon.stores.index_audit import IndexAudit
-from infinity_daemon.stores.json_files import JsonStores
-from infinity_daemon.system import cache, scheduler, thread_log
+from infinity_daemon.stores.files import log as log_files
+from infinity_daemon.stores.files.index_audit import IndexAudit
+from infinity_daemon.stores.files.stores import JsonStores
+from infinity_daemon.system import cache, thread_log
 from infinity_daemon.system.builder import AgentSystemBuilder
-from infinity_daemon.system.dependencies import Dependencies
 from infinity_daemon.system.engine import Engine
+from infinity_daemon.system.events.bus import EventBus
+from infinity_daemon.system.local import scheduler
 from infinity_daemon.system.threads import Threads
 from tests.simulation import tools
 from tests.simulation.checks import Audit, Log
@@ -31,6 +32,7 @@ from tests.simulation.person import Person
 from tests.simulation.trace import features, render
 from tests.simulation.transport import Transport
 from tests.simulation.world import Process, World
+from tests.system.world import NoticeTaker
 
 FAULTS = ("kill -9", "power loss", "power loss", "clean stop", "full disk", "failed sync", "no file handles")
 SPELLS = ("provider outage", "key refused", "clock ahead", "index cleaned")
@@ -199,7 +201,8 @@ class Run:
         builder = AgentSystemBuilder.new(*parts, transport) if transport else AgentSystemBuilder.new_local(*parts)
         builder.tools(tool for tool in tools.ANYWHERE + tools.LOCAL_ONLY if tool.name in self.plan.tools)
         builder.callback_url(CALLBACK_URL)
-        builder.with_schedule_tool().with_sleep_tools().clock(process).notices(self.world).limits(**self.plan.limits)
+        builder.with_schedule_tool().with_sleep_tools().clock(process).limits(**self.plan.limits)
+        builder.feature(NoticeTaker(self.world.facts.notices))
         return builder.build() if transport else builder.build_local()
 
     async def _main(self):
@@ -223,8 +226,8 @@ class Run:
         for _ in range(5):  # A deadline that is out of date may have just had a thread loaded for nothing.
             while (left := world.active_until + QUIET_SECONDS - world.loop.now) > 0:
                 await asyncio.sleep(left + 1)
-            retrying = "queued_inputs" in self.plan.limits and world.process.system.engine.streams
-            if world.transport or retrying or not world.process.system.engine.threads.logs:
+            retrying = "queued_inputs" in self.plan.limits and world.process.system._engine.streams
+            if world.transport or retrying or not world.process.system._engine.threads.logs:
                 return
             await asyncio.sleep(cache.CACHED_SECONDS + 10)
         world.require(False, "a waiting thread holds no memory")
@@ -239,7 +242,12 @@ class Run:
             world.facts.forget(session)
             sessions.remove(session)
         conversations, ids = stores.conversations, list(sessions)
-        parts = Dependencies(conversations, stores.state, None, callback_url=CALLBACK_URL)
+        parts = (
+            AgentSystemBuilder.new_local(conversations, stores.state, None)
+            .callback_url(CALLBACK_URL)
+            .plan()
+            .dependencies
+        )
         for id in ids:
             try:
                 self.logs[id] = log = Log(id, await conversations.read(id))
@@ -249,7 +257,7 @@ class Run:
                 world.require(False, "a log can be read", error)
                 return
             ids += [f"{id}.{n + 1}" for n in range(log.thread.spawned)]
-            loaded = await Threads(parts).state(id)
+            loaded = await Threads(parts, EventBus()).state(id)
             world.require(loaded == log.thread, "a checkpoint and its tail equal the whole log", loaded, log.thread)
             for message in (*log.all(User), *log.all(Result), *log.all(Event)):
                 for name in filter(None, (getattr(message, "file", None), *(image.file for image in message.images))):

@@ -11,8 +11,8 @@ import pytest
 from infinity_daemon.core import calls, children, schedules
 from infinity_daemon.core.messages import Assistant
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.stores import json_files
-from infinity_daemon.system.scheduler import Scheduler
+from infinity_daemon.stores.files import stores as json_files
+from infinity_daemon.system.local.scheduler import Scheduler
 from infinity_daemon.system.step import Step
 from infinity_daemon.tools.permissions import Permissions
 from tests.simulation.drive import SimulatedDisk

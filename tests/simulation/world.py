@@ -103,12 +103,6 @@ class World:
         self.outage_until = self.refusal_until = self.clock_ahead_until = 0
         self.clock_may_jump = False
 
-    is_on = True
-
-    async def store(self, thread_id, notice):
-        """With `is_on`, this makes it the sink for notices."""
-        self.facts.notices.append((thread_id, notice))
-
     def chance(self, share):
         return self.rng.random() < share
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from infinity_daemon import InMemoryConversationStore, InMemoryStateStore, JsonStores
+from infinity_daemon import InMemoryConversationStore, InMemoryStateStore, JsonStores, Values
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, NotFound
 from infinity_daemon.postgres import PostgresStores
@@ -66,9 +66,9 @@ async def test_an_unknown_thread_is_not_found(store, id):
 
 async def test_a_thread_rests_only_if_nothing_has_been_added(store):
     await fill(store, "a", created(), said(2, "x"), busy=True)
-    await store.rest("a", 1, None)
+    await store.mark_idle("a", 1, None)
     assert await store.busy() == ["a"]
-    await store.rest("a", 2, None)
+    await store.mark_idle("a", 2, None)
     assert await store.busy() == []
     await fill(store, "a", said(3, "y"), busy=True)
     assert await store.busy() == ["a"]
@@ -77,7 +77,7 @@ async def test_a_thread_rests_only_if_nothing_has_been_added(store):
 async def test_deadlines_make_threads_busy_again_once_and_on_time(store):
     for id, at in {"a": 1_000, "b": 1_001.5, "c": 1_002, "d": 90_000}.items():
         await fill(store, id, created(), busy=True)
-        await store.rest(id, 1, at)
+        await store.mark_idle(id, 1, at)
     early = await store.take_due(999, 10)
     assert early.threads == [] and 999 < early.next <= 1_000
     assert (await store.take_due(1_000, 10)).threads == await store.busy() == ["a"]
@@ -125,8 +125,40 @@ async def test_a_deleted_session_is_gone_with_its_children_and_files_and_frees_i
     assert [session.id for session in await store.sessions(9)] == ["a", "ab"]
 
 
-async def test_the_first_value_that_is_kept_stays(store):
-    assert [await store.keep("port", "1"), await store.keep("port", "2"), await store.keep("key", "3")] == list("113")
+async def test_values_are_set_listed_in_order_and_removed(store):
+    for key in ("n/b", "n/a.1", "n/c", "other/a"):
+        await store.set_value(None, key, key.encode())
+    await store.set_value(None, "n/c", None)
+    assert await store.get_value(None, "n/b") == b"n/b"
+    assert await store.get_value(None, "n/c") is None
+    assert await store.list_values(None, "n/") == [("n/a.1", b"n/a.1"), ("n/b", b"n/b")]
+    assert await store.list_values(None, "n/", after="n/a.1") == [("n/b", b"n/b")]
+    assert await store.list_values(None, "n/", limit=1) == [("n/a.1", b"n/a.1")]
+
+
+async def test_a_value_is_swapped_only_for_the_one_that_is_expected(store):
+    assert await store.swap_value(None, "n/a", None, b"1")
+    assert not await store.swap_value(None, "n/a", None, b"2")
+    assert not await store.swap_value(None, "n/a", b"0", b"2")
+    assert await store.swap_value(None, "n/a", b"1", b"\0\xff")
+    assert await store.get_value(None, "n/a") == b"\0\xff"
+
+
+async def test_updates_at_once_lose_nothing(store):
+    counter = Values(store, "counter")
+    await asyncio.gather(*(counter.update("n", lambda old: (old or b"") + b"x") for _ in range(20)))
+    assert await counter.get("n") == b"x" * 20
+
+
+async def test_a_sessions_values_are_its_own_and_go_with_it(store):
+    with pytest.raises(NotFound):
+        await store.set_value("a", "n/a", b"1")
+    await fill(store, "a", created())
+    await store.set_value("a", "n/a", b"1")
+    assert await store.get_value(None, "n/a") is None
+    await store.delete("a")
+    await fill(store, "a", created())
+    assert await store.list_values("a", "") == []
 
 
 async def test_one_system_at_a_time_claims_a_store(store):

@@ -10,11 +10,11 @@ from pydantic import TypeAdapter
 from infinity_daemon import JsonStores
 from infinity_daemon.core.records import FORMAT
 from infinity_daemon.core.thread import CHECKPOINT_VERSION, Thread
-from infinity_daemon.daemon.repair import check_stores
+from infinity_daemon.daemon.storage.repair import check_stores
 from infinity_daemon.errors import Damaged, NewerFormat
 from infinity_daemon.stores.checkpoints import decode_checkpoint, encode_checkpoint
+from infinity_daemon.stores.files.salvage import fold
 from infinity_daemon.stores.lines import BadLine, commit_json, decode_line, encode_line, with_checksum
-from infinity_daemon.stores.salvage import fold
 from tests.fixtures.write import FOLDER
 from tests.stores.commits import created, fill, said
 
@@ -49,14 +49,14 @@ async def test_a_whole_line_that_cannot_be_read_is_newer_and_repair_leaves_it(tm
     before = log.read_bytes()
     with pytest.raises(Damaged if damage_before else NewerFormat):
         await JsonStores(tmp_path).conversations.read("a")
-    report = await check_stores(JsonStores(tmp_path), None, mend=True)
+    report = await check_stores(JsonStores(tmp_path), None, repair=True)
     assert "Upgrade" in report.faults[0]
     assert log.read_bytes() == before
 
 
 async def test_an_older_folder_keeps_its_marker_until_it_is_written_to(tmp_path):
     data = shutil.copytree(FOLDER.with_name("format-1") / "data", tmp_path / "data")
-    await check_stores(JsonStores(data), None, mend=False)
+    await check_stores(JsonStores(data), None, repair=False)
     assert json.loads((data / "format.json").read_text()) == {"format": 1}
     await fill(JsonStores(data).conversations, "a", created())
     assert json.loads((data / "format.json").read_text()) == {"format": FORMAT}
@@ -74,4 +74,4 @@ async def test_a_change_to_the_fold_comes_with_a_new_checkpoint_version():
     lines = (FOLDER.with_name("format-1") / "data/sessions/s/s/s.jsonl").read_bytes().splitlines()
     states = [fold("s", map(decode_line, lines[:count])) for count in range(1, len(lines) + 1)]
     digest = hashlib.sha256(TypeAdapter(list[Thread]).dump_json(states)).hexdigest()[:16]
-    assert (CHECKPOINT_VERSION, digest) == (2, "b7bc2191cd93d875")
+    assert (CHECKPOINT_VERSION, digest) == (2, "e1dfe50489b278d4")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from infinity_daemon.stores import index_audit
+from infinity_daemon.stores.files import index_audit
 from infinity_daemon.testing import calls, says
 from tests.system.world import LocalWorld
 
@@ -51,7 +51,7 @@ async def world(tmp_path):
 async def all_wake(world):
     await world.clock.advance(minutes=56)
     assert [await world.replies(id) for id in SESSIONS] == [["Awake."]] * len(SESSIONS)
-    assert sorted(session.id for session in await world.system.parts.conversations.sessions(9)) == SESSIONS
+    assert sorted(session.id for session in await world.system._store.sessions(9)) == SESSIONS
 
 
 @pytest.mark.parametrize("loss", [remove_empty, remove_one_deadline, remove_deadlines, restore_older_index])
@@ -72,7 +72,7 @@ async def test_a_running_system_outlasts_a_cleaner(world, loss):
     await all_wake(world)
     await (await world.system.launch(id="new")).send("Wait.")
     await world.system.delete("new")
-    assert await world.system.parts.conversations.find("new") == []
+    assert await world.system._store.find("new") == []
 
 
 async def test_a_start_after_a_clean_stop_reads_no_log(world, monkeypatch):

@@ -12,7 +12,7 @@ import pytest
 from infinity_daemon import JsonStores
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Damaged, NotFound, Unavailable
-from infinity_daemon.stores.disk import Disk
+from infinity_daemon.stores.files.disk import Disk
 from infinity_daemon.testing import calls, says
 from tests.stores.commits import created, fill, said
 from tests.system.world import Feed, LocalWorld
@@ -145,7 +145,7 @@ async def test_two_openers_of_one_folder_see_each_others_commits(log, reopen):
 async def test_the_index_outlives_the_process_and_ignores_stray_files(tmp_path, reopen):
     for id in ("a", "b"):
         await fill(reopen(), id, created(), busy=True)
-    await reopen().rest("b", 1, 5_000)
+    await reopen().mark_idle("b", 1, 5_000)
     for folder in [path for path in tmp_path.rglob("*") if path.is_dir()]:
         (folder / ".DS_Store").touch()
     store = reopen()
@@ -218,7 +218,7 @@ async def test_a_lost_index_is_rebuilt(tmp_path):
     await world.close()
     shutil.rmtree(tmp_path / "index")
     await world.restart(minutes=2)
-    listed = await world.system.parts.conversations.sessions(9)
+    listed = await world.system._store.sessions(9)
     replies = await world.replies()
     await world.close()
     assert replies == ["Awake."] and [session.id for session in listed] == ["s"]

@@ -9,8 +9,8 @@ import pytest
 
 from infinity_daemon import JsonStores, Unavailable
 from infinity_daemon.core.records import FORMAT, Commit, Created, ReplyWaived
-from infinity_daemon.stores import disk_threads, syncfs
-from infinity_daemon.stores.disk import Disk
+from infinity_daemon.stores.files import disk_threads, syncfs
+from infinity_daemon.stores.files.disk import Disk
 
 IDS = [f"t{number}" for number in range(20)]
 FIRST, SECOND = Commit(seq=1, at=1, records=(Created(format=FORMAT),)), Commit(seq=2, at=1, records=(ReplyWaived(),))
@@ -110,7 +110,7 @@ async def test_a_log_that_another_process_has_locked_is_waited_for_and_holds_up_
 
 
 async def test_a_log_that_stays_locked_is_passing_trouble(store, monkeypatch):
-    monkeypatch.setattr("infinity_daemon.stores.folder.LOCK_PAUSES_SECONDS", (0, 0))
+    monkeypatch.setattr("infinity_daemon.stores.files.folder.LOCK_PAUSES_SECONDS", (0, 0))
     held = Disk().open(store._folder.log("t3"))
     with pytest.raises(Unavailable, match="locked"):
         await store.append("t3", SECOND, busy=True)

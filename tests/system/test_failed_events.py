@@ -4,25 +4,15 @@ import pytest
 
 from infinity_daemon import AccessRefused, ProviderError, ProviderUnavailable, inputs, tool
 from infinity_daemon.testing import FakeClock, ScriptedModel, calls, says
-from tests.system.world import CHILD, ROOT, Feed, local_only
+from tests.system.world import CHILD, ROOT, Feed, NoticeTaker, local_only
 
 OK, WATCH = says("OK."), calls("watch")
 HOURLY = calls("schedule", cron="0 * * * *", task="Brief me.")
 
 
-class Sink(list):
-    is_on = True
-
-    async def store(self, thread_id, notice):
-        self.append(notice)
-
-    def about(self, kind):
-        return list({notice.id: notice.text for notice in self if notice.about == kind}.values())
-
-
 @pytest.fixture
 def sink():
-    return Sink()
+    return NoticeTaker()
 
 
 class Handler:
@@ -77,7 +67,7 @@ async def test_a_root_that_wakes_from_a_sleep_outlasts_a_refusal_too(world):
 
 
 async def test_an_event_that_fails_is_kept_notified_and_run_again_on_request(world, feed, handler, sink):
-    await world.start(WATCH, OK, child=handler.model, tools=[feed], build=lambda builder: builder.notices(sink))
+    await world.start(WATCH, OK, child=handler.model, tools=[feed], build=lambda builder: builder.feature(sink))
     await world.say("Go.")
     handler.trouble = ProviderError("Bad request.")
     for number in range(10):
@@ -147,7 +137,7 @@ async def test_a_schedule_has_one_run_at_a_time_and_what_it_misses_is_one_late_r
 
 
 async def test_a_schedules_next_run_stands_for_one_that_failed(world, handler, sink):
-    await world.start(HOURLY, OK, child=handler.model, build=lambda b: b.with_schedule_tool().notices(sink))
+    await world.start(HOURLY, OK, child=handler.model, build=lambda b: b.with_schedule_tool().feature(sink))
     await world.say("Go.")
     handler.trouble = ProviderError("Bad request.")
     await world.clock.advance(hours=5)
@@ -159,7 +149,7 @@ async def test_a_schedules_next_run_stands_for_one_that_failed(world, handler, s
 
 
 async def test_a_call_that_stays_unanswered_is_reported_once_and_its_result_still_arrives(world, job, sink):
-    await world.start(calls("job"), says("Waiting."), says("Done."), tools=[job], build=lambda b: b.notices(sink))
+    await world.start(calls("job"), says("Waiting."), says("Done."), tools=[job], build=lambda b: b.feature(sink))
     await world.say("Go.")
     await world.clock.advance(hours=5.9)
     assert await world.replies() == []

@@ -269,7 +269,7 @@ async def test_a_broken_step_shows_as_failed_is_tried_again_and_can_be_deleted(w
     with pytest.raises(InfinityError, match="bug"):
         await world.say("Hello?")
     await world.system.delete(ROOT)
-    assert await world.system.parts.conversations.sessions(9) == []
+    assert await world.system._store.sessions(9) == []
 
 
 async def test_too_few_descriptors_is_passing_trouble(world):

@@ -20,6 +20,7 @@ from infinity_daemon import (
     inputs,
 )
 from infinity_daemon.models.base import ContextOverflow, ProviderError
+from infinity_daemon.system.features import Feature
 from infinity_daemon.testing import FakeClock, ScriptedModel
 
 ROOT, CHILD, GRANDCHILD = "s", "s.1", "s.1.1"
@@ -269,3 +270,18 @@ class Gate:
             self.cancelled.set()
             raise
         return self.then
+
+
+class NoticeTaker(Feature):
+    name = "notices"
+    takes_notices = True
+
+    def __init__(self, taken=None):
+        self.taken = [] if taken is None else taken
+
+    async def on_notice(self, thread_id, notice):
+        self.taken.append((thread_id, notice))
+
+    def about(self, kind):
+        """The texts of one kind, without repeats."""
+        return list({notice.id: notice.text for _, notice in self.taken if notice.about == kind}.values())

@@ -164,10 +164,10 @@ async def test_model_and_tool_text_stays_text_and_a_hidden_tab_is_not_watching(w
     await expect(page.locator(".message .markdown a[href]")).to_have_text([remote, "Image: cat", remote])
     assert not loaded and not await page.evaluate("window.ran")
 
-    assert world.daemon.system.engine.hub.is_watched(session.id)
+    assert world.daemon.system.is_watched(session.id)
     await page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
     await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-    await until(lambda: not world.daemon.system.engine.hub.is_watched(session.id))
+    await until(lambda: not world.daemon.system.is_watched(session.id))
 
 
 async def test_long_histories_and_lists_come_a_page_at_a_time_and_can_be_searched(world, page):
@@ -176,7 +176,9 @@ async def test_long_histories_and_lists_come_a_page_at_a_time_and_can_be_searche
     reply = {"model": "test/one", "usage": {}, "turn": 1}
     records = [Assistant(text=f"**{n}**", **reply) if n % 2 else User(text=f"{n}", at=1) for n in range(5000)]
     await world.restart()
-    await world.daemon.backend.conversations.append(long.id, Commit(seq=seq, at=1, records=records), busy=False)
+    await world.daemon.services.backend.conversations.append(
+        long.id, Commit(seq=seq, at=1, records=records), busy=False
+    )
     await world.restart()
     await asyncio.gather(*(world.session() for _ in range(120)))
     await expect(page.locator(".row").nth(49)).to_be_attached()

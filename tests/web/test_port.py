@@ -91,7 +91,7 @@ async def test_changes_name_new_forked_and_deleted_sessions_without_watching_the
     session = await world.session()
     changes = await waiting
     assert first["reset"] and [found["id"] for found in changes["sessions"]] == [session.id]
-    assert not world.daemon.system.engine.hub.is_watched(session.id)
+    assert not world.daemon.system.is_watched(session.id)
     fork = await world.ok("POST", f"/sessions/{session.id}/fork", {})
     await world.ok("DELETE", f"/sessions/{session.id}")
     changes = await world.ok("GET", f"/changes?after={changes['next']}")
@@ -113,7 +113,7 @@ async def test_the_inbox_has_prompts_from_before_a_restart_and_reads_all_session
     old = await asking()
     await world.restart()
     assert await inbox() == {old.id}
-    monkeypatch.setattr(world.daemon.backend.conversations, "sessions", None)
+    monkeypatch.setattr(world.daemon.services.backend.conversations, "sessions", None)
     new = await asking()
     assert await inbox() == {old.id, new.id}
     await old.answer(0)

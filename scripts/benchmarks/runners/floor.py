@@ -14,7 +14,7 @@ from typing import Any
 
 import aiohttp
 
-from infinity_daemon.stores.disk import Disk
+from infinity_daemon.stores.files.disk import Disk
 from scripts.benchmarks.runners import Runner
 from scripts.benchmarks.workload import Turn
 

@@ -1,0 +1,223 @@
+"""The bodies and queries of the socket API, as docs/api.md describes them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictInt
+
+from infinity_daemon.core.messages import Call, Entry
+from infinity_daemon.core.status import URGENCY, Prompt, SessionStatus, Status, ThreadStatus
+from infinity_daemon.core.values import Frozen, Image, Usage, Value
+from infinity_daemon.system.features import Check
+
+Seq = Annotated[int, Field(ge=0, lt=2**62)]
+_STATUS = f"({'|'.join(URGENCY)})"
+
+# Requests
+
+
+class NewSession(Frozen):
+    cwd: str
+    model: str | None = None
+
+
+class Fork(Frozen):
+    seq: Seq | None = None
+    cwd: str | None = None
+
+
+class Upload(Frozen):
+    media_type: str
+    data: str
+
+
+class NewMessage(Frozen):
+    text: str
+    id: str | None = None
+    interrupt: bool = False
+    images: tuple[Upload, ...] = ()
+
+    def uploads(self) -> list[Image]:
+        return [Image(media_type=image.media_type, data=image.data) for image in self.images]
+
+
+class ModelChoice(Frozen):
+    model: str
+
+
+class Selection(Frozen):
+    selected: StrictInt | str | None
+
+
+class Prune(Frozen):
+    days: Annotated[float, Field(ge=0)]
+
+
+class SessionsQuery(Frozen):
+    limit: Annotated[int, Field(ge=1, le=1_000)] = 50
+    cursor: str | None = None
+    status: Annotated[str, Field(pattern=f"^{_STATUS}(,{_STATUS})*$")] | None = None
+    cwd: str | None = None
+    text: str | None = None
+
+
+class ChangesQuery(Frozen):
+    after: Annotated[str, Field(pattern="^[0-9a-f]+-[0-9]{1,18}$")] | None = None
+    wait: Annotated[float, Field(ge=0, le=60)] = 25
+
+
+class HistoryQuery(Frozen):
+    limit: Annotated[int, Field(ge=1, le=10_000)] = 500
+    before: Seq | None = None
+
+
+class UsageQuery(Frozen):
+    days: Annotated[int, Field(ge=1, le=3_660)] = 30
+
+
+class FolderQuery(Frozen):
+    cwd: str | None = None
+
+
+# Answers
+
+
+class Problem(Frozen):
+    code: str
+    message: str
+
+
+class Failure(Frozen):
+    error: Problem
+
+
+class Health(Frozen):
+    version: str
+
+
+class Stopping(Frozen):
+    pid: int
+
+
+class Models(Frozen):
+    default: str | None
+    models: list[str]
+
+
+class Checks(Frozen):
+    checks: list[Check]
+
+
+class Identified(Frozen):
+    id: str
+
+
+class Pruned(Frozen):
+    threads: int
+
+
+class Session(Frozen):
+    id: str
+    cwd: str = ""
+    title: str = ""
+    model: str = ""
+    status: Status
+    error: str | None
+    warnings: tuple[str, ...] = ()
+    created: float = 0
+    updated: float = 0
+    usage: Usage = Usage()
+    threads: tuple[ThreadStatus, ...]
+    prompts: tuple[Prompt, ...] = ()
+
+    @classmethod
+    def of(cls, status: SessionStatus, warnings: list[str]) -> "Session":
+        """Describe a session. `warnings` are those that concern every session."""
+        info = status.info
+        return cls(
+            **{name: value for name, value in vars(status).items() if name not in ("metadata", "opening")},
+            cwd=info.folder or "",
+            title=info.title,
+            model=info.model or "",
+            warnings=(*warnings, *info.warnings, *_of_failed_events(status)),
+        )
+
+
+def _of_failed_events(status: SessionStatus) -> list[str]:
+    if not status.failed_events:
+        return []
+    errors = [thread.error for thread in status.threads if thread.status == "closed" and thread.error]
+    cause = f" The latest cause: {errors[-1]}" if errors else ""
+    return [
+        f"Events that could not be handled: {status.failed_events:,}. `infinity resume {status.id}` runs them again, "
+        f"and with --discard-failed gives them up.{cause}"
+    ]
+
+
+class Sessions(Frozen):
+    sessions: list[Session]
+    next: str | None
+
+
+class Inbox(Frozen):
+    sessions: list[Session]
+
+
+class Changes(Frozen):
+    sessions: list[Session]
+    deleted: list[str]
+    reset: bool
+    next: str
+
+
+class Console(Frozen):
+    url: str
+    launcher: str
+
+
+class Period(Frozen):
+    start: float
+    status: Status
+
+
+class Lane(Frozen):
+    thread: str
+    periods: list[Period]
+
+
+class Timeline(Frozen):
+    now: float
+    lanes: list[Lane]
+    usage: list[tuple[float, Usage]]
+
+
+class Message(Value):
+    seq: int
+    at: float
+    role: Literal["user", "assistant", "tool", "event", "summary"]
+    text: str
+    id: str | None = None
+    images: tuple[Image, ...] = ()
+    calls: tuple[Call, ...] = ()
+    thinking: str = ""
+    model: str | None = None
+    usage: Usage | None = None
+    call: str | None = None
+    error: bool = False
+    display: tuple[Any, ...] = ()
+    file: str | None = None
+    goes_on: bool = False
+    source: str | None = None
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    thread: str | None = None
+    keep_from: int | None = None
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Message":
+        known = cls.__pydantic_fields__
+        fields = {name: value for name, value in vars(entry.message).items() if name in known}
+        return cls(**{"seq": entry.seq, "at": entry.at, "role": entry.role, **fields})
+
+
+class History(Frozen):
+    messages: list[Message]

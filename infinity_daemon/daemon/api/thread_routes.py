@@ -1,0 +1,74 @@
+"""The routes that talk to one thread."""
+
+import asyncio
+from collections.abc import Callable
+
+from aiohttp import web
+
+from infinity_daemon.core.ids import thread_of_prompt
+from infinity_daemon.core.session_info import session_metadata
+from infinity_daemon.daemon.api import schemas
+from infinity_daemon.daemon.api.event_stream import EventStreams
+from infinity_daemon.daemon.models.selection import SelectedModels
+from infinity_daemon.errors import NotFound
+from infinity_daemon.net.routes import Done, route
+from infinity_daemon.system.base import System
+from infinity_daemon.system.finding import find_thread
+from infinity_daemon.tools.base import new_id
+
+
+class ThreadRoutes:
+    def __init__(self, system: System, models: SelectedModels, warnings: Callable[[], list[str]]) -> None:
+        self._system = system
+        self._models = models
+        self._streams = EventStreams(warnings)
+
+    @route("POST /v1/threads/{id}/messages", 202)
+    async def send_message(self, id: str, body: schemas.NewMessage) -> schemas.Identified:
+        thread = await find_thread(self._system, id)
+        message_id = new_id() if body.id is None else body.id
+        await thread.send(body.text, id=message_id, interrupt=body.interrupt, images=body.uploads())
+        return schemas.Identified(id=message_id)
+
+    @route("POST /v1/threads/{id}/interrupt")
+    async def interrupt(self, id: str) -> Done:
+        thread = await find_thread(self._system, id)
+        await thread.interrupt()
+        return Done()
+
+    @route("POST /v1/threads/{id}/compact", 202)
+    async def compact(self, id: str) -> Done:
+        thread = await find_thread(self._system, id)
+        await thread.compact()
+        return Done()
+
+    @route("DELETE /v1/threads/{id}/calls/{call}")
+    async def cancel_call(self, id: str, call: str) -> Done:
+        thread = await find_thread(self._system, id)
+        await thread.cancel(call)
+        return Done()
+
+    @route("GET /v1/threads/{id}/history")
+    async def get_history(self, id: str, query: schemas.HistoryQuery) -> schemas.History:
+        thread = await find_thread(self._system, id)
+        entries = await thread.history(query.limit, before=query.before)
+        return schemas.History(messages=await asyncio.to_thread(list, map(schemas.Message.of, entries)))
+
+    @route("GET /v1/threads/{id}/events", media_type="text/event-stream")
+    async def get_events(self, id: str, request: web.Request) -> web.StreamResponse:
+        return await self._streams.serve(request, await find_thread(self._system, id))
+
+    @route("PUT /v1/threads/{id}/model")
+    async def select_model(self, id: str, body: schemas.ModelChoice) -> schemas.ModelChoice:
+        thread = await find_thread(self._system, id)
+        await thread.set_metadata(**session_metadata(model=await self._models.check(body.model)))
+        return body
+
+    @route("POST /v1/prompts/{id}")
+    async def answer_prompt(self, id: str, body: schemas.Selection) -> Done:
+        try:
+            thread = await self._system.thread(thread_of_prompt(id))
+        except NotFound:
+            raise NotFound(f"There is no open prompt {id[:100]}.") from None
+        await thread.answer(id, body.selected)
+        return Done()

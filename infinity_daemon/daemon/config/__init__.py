@@ -1,0 +1,1 @@
+"""What the user's files say: config.toml, rap.json, environment.toml, and which projects are trusted."""

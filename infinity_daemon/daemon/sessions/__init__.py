@@ -1,0 +1,1 @@
+"""What a session runs with: the rules of the user, and its tool servers."""

@@ -1,0 +1,1 @@
+"""Where the daemon keeps its sessions, as `[store]` decides, and checking and repairing that."""

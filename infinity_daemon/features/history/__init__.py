@@ -1,0 +1,1 @@
+"""`search_history`: finding what the model's window no longer holds."""

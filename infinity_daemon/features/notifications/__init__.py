@@ -1,0 +1,1 @@
+"""Notifications: telling the user, wherever they are, through a command or a URL."""

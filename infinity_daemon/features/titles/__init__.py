@@ -1,0 +1,1 @@
+"""`set_title`: a session's name in the user's list."""

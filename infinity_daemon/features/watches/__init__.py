@@ -1,0 +1,1 @@
+"""`watch_files`: a subscription to the changes in a folder."""

@@ -1,0 +1,56 @@
+"""What each watch stores, so that changes made while the daemon was down are found like any others."""
+
+import asyncio
+import json
+from dataclasses import dataclass, field
+
+from infinity_daemon.features.watches.snapshot import Changes, Files, Stamp
+from infinity_daemon.stores.values import Values
+
+
+@dataclass(slots=True)
+class WatchState:
+    files: Files
+    """The files as the thread knows them, once it has had `events`."""
+    is_file: bool
+    """The watch is on a single file."""
+    events: dict[str, str] = field(default_factory=dict)
+    """The texts of the events that may not have been delivered yet, by their ids."""
+
+    def apply(self, changes: Changes) -> None:
+        for name, stamp in changes.items():
+            if stamp is None:
+                del self.files[name]
+            else:
+                self.files[name] = stamp
+
+
+class WatchStates:
+    """One JSON value for each watch, under its call's id. Every method may raise Unavailable."""
+
+    def __init__(self, values: Values) -> None:
+        self._values = values
+
+    async def load(self, call_id: str, watched_name: str) -> WatchState | None:
+        """Return a watch's state, or None if it is lost or damaged. `watched_name` ends the watched path."""
+        stored = await self._values.get(call_id)
+        return await asyncio.to_thread(_decode, stored or b"", watched_name)
+
+    async def save(self, call_id: str, state: WatchState) -> None:
+        # JSON's escapes keep a name that is not UTF-8 as Python has it.
+        fields = {"files": state.files, "is_file": state.is_file, "events": state.events}
+        text = await asyncio.to_thread(json.dumps, fields)
+        await self._values.set(call_id, text.encode())
+
+    async def remove(self, call_id: str) -> None:
+        await self._values.delete(call_id)
+
+
+def _decode(data: bytes, watched_name: str) -> WatchState | None:
+    try:
+        stored = json.loads(data)
+        files = {name: Stamp(*map(int, stamp)) for name, stamp in stored["files"].items()}
+        is_file = stored.get("is_file", list(files) == [watched_name])  # Format 1 lacks it.
+        return WatchState(files, is_file, dict(stored["events"]))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None

@@ -1,0 +1,1 @@
+"""`create_webhook`: a subscription to what another system posts."""

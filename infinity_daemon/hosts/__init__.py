@@ -1,1 +1,0 @@
-"""The processes and connections behind tools, each opened when it is needed."""

@@ -1,0 +1,1 @@
+"""HTTP plumbing that servers and clients share: routes, bounded bodies, errors as JSON, and addresses."""

@@ -1,0 +1,183 @@
+"""`Supervisor`: runs each child process in a group of its own, without our keys, and never for longer than we run."""
+
+import asyncio
+import os
+import re
+import signal
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from subprocess import PIPE, Popen
+
+from infinity_daemon.errors import InfinityError
+from infinity_daemon.models.known import SECRET_VARIABLES
+from infinity_daemon.processes.output import LineReader, OutputLog
+from infinity_daemon.tools.function import call_without_blocking
+
+STOP_SECONDS = 2
+LAST_OUTPUT_SECONDS = 0.2
+SERVICE_MANAGER_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
+"""With these, a child could speak to systemd in the daemon's name."""
+
+# A small watcher stays in each group, reading a pipe that only we could write to. However we die, even by SIGKILL,
+# that pipe closes and the watcher ends the group. It also keeps the group's id from being given to a stranger.
+_LAUNCHER = """(
+    trap '' INT TERM HUP; read -r _ </dev/fd/%d
+    kill -s INT 0; sleep 1; kill -s TERM 0; sleep 1; kill -s KILL 0
+) </dev/null >/dev/null 2>&1 &
+exec "$@" """
+
+
+class BootFailed(InfinityError):
+    """A server did not start, or could not be reached."""
+
+
+@cache
+def _lifeline() -> int:
+    """Return the reading end of a pipe whose writing end stays open, and unused, until this process dies."""
+    return os.pipe()[0]
+
+
+class Child:
+    """A running process, with its group. Both of its output pipes are always drained."""
+
+    def __init__(self, name: str, process: "Popen[bytes]", output_log: OutputLog) -> None:
+        self.name = name
+        self.pid = process.pid
+        self._process = process
+        self._output_log = output_log
+        self._stdin: asyncio.WriteTransport | None = None
+        self._readers: list[LineReader] = []
+        self._output_pipes: list[asyncio.ReadTransport] = []
+        self._exit = asyncio.ensure_future(call_without_blocking(process.wait))
+
+    async def connect(self, on_line: Callable[[bytes], bool]) -> None:
+        """Start reading. `on_line` gets each line of standard output, and returns False to have it logged."""
+
+        def on_stdout(lines: list[bytes]) -> None:
+            self._output_log.add([line for line in lines if not on_line(line)])
+
+        self._stdin, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, self._process.stdin)
+        await self._read(self._process.stdout, LineReader(on_stdout))
+        await self._read(self._process.stderr, LineReader(self._output_log.add))
+
+    async def _read(self, pipe: object, reader: LineReader) -> None:
+        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: reader, pipe)
+        self._output_pipes.append(transport)
+        self._readers.append(reader)
+
+    def write(self, data: bytes, *, last: bool = False) -> None:
+        """Write to its standard input, unless that is closed. With `last`, close it afterwards."""
+        if self._stdin is None or self._stdin.is_closing():
+            return
+        self._stdin.write(data)
+        if last:
+            self._stdin.close()
+
+    @property
+    def status(self) -> int | None:
+        """Its exit status, or None while it runs."""
+        return self._process.returncode
+
+    def last_words(self) -> str:
+        """Return the end of its output as a sentence to append to an error, or "" if it has printed nothing."""
+        tail = self._output_log.tail([reader.unfinished_line for reader in self._readers])
+        if not tail:
+            return ""
+        return f" Its output ends with:\n{tail}"
+
+    async def ending(self) -> str:
+        """Wait until it has exited, and return a sentence on how."""
+        status = await asyncio.shield(self._exit)
+        await self._is_gone_within(LAST_OUTPUT_SECONDS)
+        if status < 0:
+            return f"{self.name} was ended by signal {-status}.{self.last_words()}"
+        return f"{self.name} exited with status {status}.{self.last_words()}"
+
+    async def stop(self) -> None:
+        """Close its input, and send its group SIGINT, then SIGTERM, then SIGKILL."""
+        try:
+            if self._stdin:
+                self._stdin.close()
+            for polite_signal in (signal.SIGINT, signal.SIGTERM):
+                self._signal_group(polite_signal)
+                if await self._is_gone_within(STOP_SECONDS):
+                    break
+        finally:
+            self._signal_group(signal.SIGKILL)  # The launcher's watcher is always left, and ignores the others.
+            for pipe in self._output_pipes:
+                pipe.close()
+            await asyncio.wait([self._exit], timeout=STOP_SECONDS)
+
+    async def _is_gone_within(self, seconds: float) -> bool:
+        try:
+            async with asyncio.timeout(seconds):
+                await asyncio.shield(self._exit)
+                # Once nothing holds its pipes, what ran behind `sh -c` or `npx` has gone too.
+                for reader in self._readers:
+                    await reader.closed.wait()
+        except TimeoutError:
+            return False
+        return True
+
+    def _signal_group(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
+
+class Supervisor:
+    """Starts child processes, and lists those that are running. `logs` is a folder for their output."""
+
+    def __init__(self, logs: str | None = None) -> None:
+        self.logs = logs
+        self.secret_variables: Collection[str] = ()
+        """The variables that children do not get, beside those of the known providers."""
+        self.children: list[Child] = []
+
+    def log_of(self, name: str) -> str | None:
+        """Return the path of the log of the child with this name, if logs are kept."""
+        if not self.logs:
+            return None
+        file_name = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_")[-80:]
+        return f"{self.logs}/{file_name}.log"
+
+    @asynccontextmanager
+    async def run(
+        self,
+        name: str,
+        command: Sequence[str],
+        *,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        on_line: Callable[[bytes], bool] = lambda _: False,
+    ) -> AsyncIterator[Child]:
+        """Start a program, and stop its whole group on leaving. Raises BootFailed if it cannot be started."""
+        hidden = {*SECRET_VARIABLES, *self.secret_variables, *SERVICE_MANAGER_VARIABLES}
+        inherited = {variable: value for variable, value in os.environ.items() if variable not in hidden}
+        given = env or {}
+        try:
+            # Not the event loop's own way: uvloop copies our whole address space, and leaks the pipes to the watcher.
+            process = Popen(
+                ["/bin/sh", "-c", _LAUNCHER % _lifeline(), "sh", *command],
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                cwd=cwd,
+                env={**inherited, **given},
+                pass_fds=[_lifeline()],
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            raise BootFailed(f"{name} could not be started: {error}") from None
+        # Any value that the user gave this child may be a secret, unless it is a path.
+        secrets = [value for value in given.values() if not value.startswith("/")]
+        child = Child(name, process, OutputLog(self.log_of(name), secrets))
+        self.children.append(child)
+        try:
+            await child.connect(on_line)
+            yield child
+        finally:
+            try:
+                await child.stop()
+            finally:
+                self.children.remove(child)

@@ -1,0 +1,1 @@
+"""The stores as JSON files in one folder. docs/storage.md describes it."""

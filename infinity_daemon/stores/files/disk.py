@@ -1,0 +1,157 @@
+"""The file operations that the JSON stores use, so that a simulation can put another disk under them."""
+
+from __future__ import annotations  # Or those of nested functions would be worked out on every call.
+
+import fcntl
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import BinaryIO, TypeVar
+
+from infinity_daemon.stores.files.disk_threads import run_in_order
+from infinity_daemon.stores.files.group_commit import Syncing, SyncTarget, run_alone
+from infinity_daemon.stores.files.syncfs import sync_file_system
+
+T = TypeVar("T")
+
+
+class Disk:
+    """Nothing is durable until it is synced: a file's bytes by `sync`, and its name by `sync_folder`."""
+
+    async def run(self, key: str | None, work: Callable[[], T]) -> T:
+        """Do blocking work off the event loop, in order with all other work that has this key."""
+
+        def job() -> Syncing[T]:
+            yield from ()
+            return work()
+
+        return await run_in_order(key, job(), self, is_brief=False)
+
+    async def run_together(self, key: str, work: Syncing[T]) -> T:
+        """As `run`, for brief work that yields what it needs synced, so that one sync can serve many."""
+        return await run_in_order(key, work, self, is_brief=True)
+
+    def perform(self, work: Syncing[T]) -> T:
+        """Do such work here and now."""
+        return run_alone(work, self)
+
+    def sync_one(self, target: SyncTarget) -> None:
+        if isinstance(target, str):
+            self.sync_folder(target)
+        else:
+            self.sync(target)
+
+    def sync_together(self, targets: Sequence[SyncTarget]) -> bool:
+        return sync_file_system(targets)
+
+    def reader(self, path: str) -> BinaryIO:
+        return open(path, "rb")
+
+    def open(self, path: str, *, create: bool = False, wait: bool = True) -> int:
+        """Open a file for writing, locked against other processes. Without `wait`, may raise BlockingIOError."""
+        fd = os.open(path, os.O_WRONLY | (os.O_CREAT if create else 0), 0o600)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except OSError:
+            os.close(fd)
+            raise
+        return fd
+
+    def size(self, fd: int) -> int:
+        return os.lseek(fd, 0, os.SEEK_END)
+
+    def write(self, fd: int, data: bytes, offset: int) -> None:
+        done = 0
+        while done < len(data):
+            done += os.pwrite(fd, data[done:], offset + done)
+
+    def truncate(self, fd: int, size: int) -> None:
+        os.ftruncate(fd, size)
+
+    def sync(self, fd: int) -> None:
+        if sys.platform == "darwin":
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)  # A plain fsync stops at the drive's cache there.
+        else:
+            os.fdatasync(fd)
+
+    def close(self, fd: int) -> None:
+        os.close(fd)
+
+    def sync_folder(self, path: str) -> None:
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            (self.sync if sys.platform == "darwin" else os.fsync)(fd)
+        finally:
+            os.close(fd)
+
+    def make_folder(self, path: str) -> None:
+        with suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+
+    def names(self, path: str) -> list[str]:
+        try:
+            return os.listdir(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
+    def rename(self, source: str, target: str) -> None:
+        os.replace(source, target)
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def remove_folder(self, path: str) -> None:
+        shutil.rmtree(path, ignore_errors=True)
+
+    # Made of the above
+
+    def read(self, path: str) -> bytes:
+        with self.reader(path) as file:
+            return file.read()
+
+    def lock(self, path: str) -> int:
+        """Open a lock file, which is ours until it is closed. Raises BlockingIOError if another has it."""
+        fd = self.open(path, create=True, wait=False)
+        with suppress(OSError):  # A cleaner would remove an empty file, and a second process could then make its own.
+            self.write(fd, b"locked\n", 0)
+        return fd
+
+    def touch(self, path: str) -> None:
+        self.close(self.open(path, create=True))
+
+    def append(self, path: str, data: bytes) -> None:
+        fd = self.open(path, create=True)
+        try:
+            self.write(fd, data, self.size(fd))
+            self.sync(fd)
+        finally:
+            self.close(fd)
+
+    def add_folder(self, path: str) -> None:
+        """Make a folder durably. One that is there is synced too, since its maker may have died first."""
+        self.make_folder(path)
+        self.sync_folder(os.path.dirname(path))
+
+    def replace(self, path: str, data: bytes, *, durable: bool = True) -> None:
+        """Give a file new content. If `durable`, a power cut leaves all of the old or all of the new."""
+        draft = f"{path}.{os.getpid()}.draft"
+        fd = self.open(draft, create=True)
+        try:
+            self.truncate(fd, 0)
+            self.write(fd, data, 0)
+            if durable:
+                self.sync(fd)
+            self.rename(draft, path)
+        except OSError:
+            self.remove(draft)
+            raise
+        finally:
+            self.close(fd)
+        if durable:
+            self.sync_folder(os.path.dirname(path))

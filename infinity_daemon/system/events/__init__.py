@@ -1,0 +1,1 @@
+"""How others hear of what threads do: the bus, one reader's events, and observers."""

@@ -1,0 +1,98 @@
+"""`Feature`: the one seam through which anything is added to a system. docs/architecture.md shows how to write one."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, Self
+
+from infinity_daemon.core.messages import Entry
+from infinity_daemon.core.records import Notice
+from infinity_daemon.core.session_info import SessionInfo
+from infinity_daemon.core.values import Frozen
+from infinity_daemon.net.routes import Route, routes_of
+from infinity_daemon.tools.base import Tool
+from infinity_daemon.tools.config import ThreadConfig
+
+
+class Check(Frozen):
+    """One line of `infinity doctor`. If it is not `ok`, `detail` names the cause and the cure."""
+
+    name: str
+    ok: bool
+    detail: str
+
+
+class Feature:
+    """A part of a system. Subclass it, give it a `name`, and override the methods that it needs."""
+
+    name: ClassVar[str]
+    _is_offered: Callable[[], bool] | None = None
+
+    # What threads get
+
+    def offered_while(self, condition: Callable[[], bool]) -> Self:
+        """Have threads get nothing of this feature while the condition is false. The rest of it goes on."""
+        self._is_offered = condition
+        return self
+
+    @property
+    def is_offered(self) -> bool:
+        return self._is_offered is None or self._is_offered()
+
+    def tools(self, session: SessionInfo) -> Sequence[Tool]:
+        """Return a session's tools. This is asked in each round: return the same objects while nothing changes."""
+        return ()
+
+    def prompt(self, session: SessionInfo) -> str:
+        """Return a part of the system prompt. Any change to it costs the session its provider's cache."""
+        return ""
+
+    async def configure(self, session: SessionInfo, thread_id: str, config: ThreadConfig) -> ThreadConfig:
+        """Return a thread's configuration, given what the features before this one have made of it.
+
+        By default this adds `tools` and `prompt`. Override it to do more, or to wait for something.
+        """
+        return config.extended(self.tools(session), self.prompt(session))
+
+    # Life cycle
+
+    async def run(self) -> None:
+        """Do any work of its own. This is started once the system takes inputs, and is cancelled when that stops."""
+
+    async def aclose(self) -> None:
+        """Let go of all that it holds. No thread runs any longer."""
+
+    async def session_added(self, session: SessionInfo) -> None:
+        """Hear that a session has been made here: launched, forked or imported."""
+
+    async def session_deleted(self, session_id: str) -> None:
+        """Hear that a session has been deleted, here or on another node. Its values have gone with it."""
+
+    def secret_variables(self) -> Iterable[str]:
+        """Return the names of the environment variables that hold its secrets, which no child process may inherit."""
+        return ()
+
+    # What is owed to it. Each comes again after an exception or a crash, until a call has returned.
+
+    @property
+    def takes_notices(self) -> bool:
+        """True while it wants `on_notice` to be called. With no such feature, a thread stores no notices."""
+        return False
+
+    async def on_notice(self, thread_id: str | None, notice: Notice) -> None:
+        """Take something that the user should be told, about a thread or about the whole system."""
+
+    async def on_messages(self, thread_id: str, entries: Sequence[Entry]) -> None:
+        """Take the next messages of a thread that has been told to `forward_to` this feature. None is ever missed."""
+
+    # What people see
+
+    def routes(self) -> Sequence[Route]:
+        """Return its HTTP routes. By default, those are its methods that are marked with `@route`."""
+        return routes_of(self)
+
+    def warnings(self) -> Sequence[str]:
+        """Return what is wrong with it just now, for every session's status."""
+        return ()
+
+    async def checks(self, folder: str | None) -> Sequence[Check]:
+        """Return its lines for `infinity doctor`, which may have been asked about a project's folder."""
+        return [Check(name=self.name, ok=False, detail=warning) for warning in self.warnings()]

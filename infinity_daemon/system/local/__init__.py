@@ -1,0 +1,1 @@
+"""The system whose queue and timers are in this process."""
