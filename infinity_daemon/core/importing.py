@@ -13,7 +13,7 @@ from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.errors import InfinityError
 
-IMPORTED = "It was imported, and nothing has run. `infinity resume` or a message lets it go on."
+IMPORTED = "It was imported, and nothing has run. Resume it, or send it a message, to let it go on."
 HARMLESS_TIMERS = i.UserMessage | i.CallResult | i.CallEvent
 """What an imported timer may hold. Anything else could answer a prompt or grant a permission."""
 

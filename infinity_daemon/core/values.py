@@ -16,18 +16,20 @@ from infinity_daemon.errors import BadInput
 
 MAX_NESTING = 64
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_TOKEN = re.compile(rb"(call_[0-9a-f]{16}\\?/|hook_secret_)[0-9a-f]{32}")
 MAX_VALUES = 200_000
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_PYDANTICS_ADDITIONS = re.compile(r"^Value error, |(?<=^Input tag) '.*'(?= found using)", re.DOTALL)
 _HALF_PAIR = re.compile("[\ud800-\udfff]")
 
 
 class Frozen(BaseModel):
+    """A pydantic model that cannot be changed, and that refuses unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class Value(Frozen):
-    """Fields that hold their default are left out of its JSON, so defaults are part of the stored format."""
+    """A model that is stored. Its JSON leaves out the fields at their default, so defaults are part of the format."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -58,7 +60,8 @@ def clean(value: Any, depth: int = 0) -> Any:
 def parse_json(data: bytes | str) -> Any:
     """Read JSON from outside. Raises ValueError, whatever is wrong with it."""
     text = data.decode("utf-8-sig", "replace") if isinstance(data, bytes) else data
-    if _marks(text) > MAX_VALUES and _marks(_STRING.sub("", text)) > MAX_VALUES:
+    # Millions of tiny values take many times their size in memory. They are counted before any is made.
+    if _has_too_many_marks(text) and _has_too_many_marks(_STRING.sub("", text)):
         raise ValueError(f"it has over {MAX_VALUES:,} values")
     try:
         return clean(json.loads(text))
@@ -66,50 +69,49 @@ def parse_json(data: bytes | str) -> Any:
         raise ValueError(f"nested more than {MAX_NESTING} deep") from None
 
 
-def _marks(text: str) -> int:
-    return sum(map(text.count, ",[{")) if len(text) > MAX_VALUES else 0
+def _has_too_many_marks(text: str) -> bool:
+    """Return whether the text has more commas and opening brackets than JSON may have values."""
+    return len(text) > MAX_VALUES and sum(map(text.count, ",[{")) > MAX_VALUES
 
 
 def explain(error: ValueError) -> str:
-    """One line on what is wrong and where. It never quotes the value, which may be a secret or huge."""
+    """Return one line on what is wrong and where. It never quotes the value, which may be a secret or huge."""
     if not isinstance(error, ValidationError):
         return str(error)
-    problems = [
-        (".".join(map(str, e["loc"])), re.sub(r"(?s)^Value error, |(?<=^Input tag) '.*'(?= found using)", "", e["msg"]))
-        for e in error.errors()[:5]
-    ]
-    return "; ".join(f"{where[:200]}: {what}" if where else what for where, what in problems)
+    problems = []
+    for details in error.errors()[:5]:
+        where = ".".join(map(str, details["loc"]))[:200]
+        what = _PYDANTICS_ADDITIONS.sub("", details["msg"])
+        problems.append(f"{where}: {what}" if where else what)
+    return "; ".join(problems)
 
 
 @contextmanager
 def as_bad_input(what: str) -> Iterator[None]:
+    """Turn pydantic's errors in the block into BadInput, with `what` as the start of the message."""
     try:
         yield
     except ValidationError as error:
         raise BadInput(f"{what}: {explain(error)}.") from None
 
 
-def without_tokens(data: bytes) -> bytes:
-    """The same text, less any token of a callback URL or a webhook."""
-    return _TOKEN.sub(rb"\1[token]", data)
-
-
 def clip(text: str, length: int) -> str:
+    """Return the start of a long text, with an ellipsis."""
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def shorten(text: str, length: int, how_to_read: str = "") -> str:
-    """The start and the end of a long text."""
+    """Return the start and the end of a long text."""
     if len(text) <= length:
         return text
-    head, tail = length * 2 // 3, length // 3
-    return (
-        f"{text[:head]}\n\n[{len(text) - head - tail:,} characters are left out here.{how_to_read}]\n\n{text[-tail:]}"
-    )
+    head = length * 2 // 3
+    tail = length // 3
+    gap = f"[{len(text) - head - tail:,} characters are left out here.{how_to_read}]"
+    return f"{text[:head]}\n\n{gap}\n\n{text[-tail:]}"
 
 
 def moment(at: float) -> str:
-    """A time as models and people are told it."""
+    """Return a time as models and people are told it."""
     return _moment(int(at))
 
 
@@ -124,7 +126,7 @@ Json = Annotated[Any, BeforeValidator(clean)]
 
 
 class Image(Value):
-    """It enters with `data` (base64), and is stored with `file`, a name among its session's files."""
+    """A picture. It enters with `data` (base64), and is stored with `file`, a name among its session's files."""
 
     media_type: Text
     data: Text = ""
@@ -132,7 +134,10 @@ class Image(Value):
 
 
 class Usage(Frozen):
-    """`input_tokens` is the whole request; the two cache counts are parts of it. `cost` is in US dollars, if known."""
+    """What requests have used.
+
+    `input_tokens` is the whole request, and the two cache counts are parts of it. `cost` is in US dollars, if known.
+    """
 
     input_tokens: int = 0
     cache_read_tokens: int = 0
@@ -151,7 +156,7 @@ class Usage(Frozen):
 
     @property
     def unpriced_tokens(self) -> int:
-        """What a budget counts when there is no price. A token read from the cache counts a tenth."""
+        """The tokens that a budget counts when there is no price. A token read from the cache counts a tenth."""
         if self.cost is not None:
             return 0
         return self.input_tokens + self.output_tokens - self.cache_read_tokens * 9 // 10

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from infinity_daemon.core.values import without_tokens
+from infinity_daemon.net.tokens import without_tokens
 
 LOG_BYTES = 2**20
 TAIL_BYTES = 1_500

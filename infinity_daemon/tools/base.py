@@ -15,6 +15,8 @@ Arguments = dict[str, Any]
 
 
 class InputSender(Protocol):
+    """The way into a system, for inputs to any of its threads."""
+
     async def send(self, message: InputMessage, at: float | None = None) -> None:
         """Return once the message is stored, to be delivered at least once: now, or at that Unix time."""
 
@@ -24,12 +26,14 @@ def new_id() -> str:
 
 
 def delivery_id(call_id: str, kind: str, key: str | None) -> str | None:
-    """Two real events can be identical, so only a key that the sender gives marks a repeat."""
-    return hashlib.sha256(f"{call_id}/{kind}/{key}".encode(errors="replace")).hexdigest()[:20] if key else None
+    """Return the input id for a sender's key. Two real events can be identical, so without a key none is a repeat."""
+    if not key:
+        return None
+    return hashlib.sha256(f"{call_id}/{kind}/{key}".encode(errors="replace")).hexdigest()[:20]
 
 
 def addressed(thread_id: str, content: Input, id: str | None = None) -> InputMessage:
-    """A message for that thread, with an id that makes a second delivery harmless."""
+    """Return a message for that thread, with an id that makes a second delivery harmless."""
     with as_bad_input("That input cannot be addressed"):
         return InputMessage(thread_id=thread_id, content=content, id=new_id() if id is None else id)
 
@@ -43,7 +47,7 @@ class OutcomeUnknown(InfinityError):
 
 
 def describe_failure(tool: str, error: BaseException) -> str:
-    """What the model is told of an exception in a tool."""
+    """Return what the model is told of an exception in a tool."""
     if isinstance(error, InfinityError):
         return str(error)
     logging.getLogger(__name__).warning("The tool %s raised an exception", tool, exc_info=error)
@@ -52,6 +56,8 @@ def describe_failure(tool: str, error: BaseException) -> str:
 
 @dataclass(frozen=True, slots=True)
 class ToolContext:
+    """Where a call comes from, and how to answer it."""
+
     callback_url: str | None
     """Where a server may POST about this one call."""
     thread_stack: tuple[str, ...]
@@ -88,7 +94,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    """Says that a call needs the user's consent."""
+    """A call's need of the user's consent."""
 
     subject: str | None = None
     """What `name(pattern)` rules match and a grant for the session covers, such as a path. None: the whole tool."""
@@ -103,8 +109,9 @@ class Approval:
 
 
 class Tool:
-    """Subclass this, set the first three attributes, and write `execute_synchronous` or `execute`.
+    """Something that a model can call.
 
+    Subclass it, set the first three attributes, and write `execute_synchronous` or `execute`.
     Each call is stored before any of the two runs, and its arguments have been checked against `parameters`.
     An exception becomes an error result.
     """
@@ -113,16 +120,16 @@ class Tool:
     description: str
     parameters: dict[str, Any]
     is_passive = False
-    """The call only waits, so any message or event ends it."""
+    """True if a call only waits, so that any message or event ends it."""
     repeatable = False
-    """Read-only or idempotent: a call that was cut off by a crash may run again."""
+    """True if it is read-only or idempotent, so that a call which a crash has cut off may run again."""
     durable = False
-    """Once `execute` has returned, the work goes on even if this process dies."""
+    """True if, once `execute` has returned, the work goes on even if this process dies."""
     destructive = False
-    """Each call needs approval."""
+    """True if each call needs approval."""
 
     async def approval(self, args: Arguments) -> Approval | None:
-        """Whether this call needs consent. It must have no effects."""
+        """Return what to ask the user before this call, or None if it needs no consent. This must have no effects."""
         return Approval() if self.destructive else None
 
     async def execute_synchronous(
@@ -136,10 +143,10 @@ class Tool:
         raise ToolError(f"{self.name} gave no result.")
 
     async def cancel(self, id: str, context: ToolContext) -> None:
-        """The call or subscription is no longer wanted."""
+        """Hear that a call or subscription is no longer wanted."""
 
     async def answer(self, id: str, selected: int | str, reply_to: str | None, context: ToolContext) -> None:
-        """The user has answered this call's question. After a crash, the same answer may come again."""
+        """Take the user's answer to this call's question. After a crash, the same answer may come again."""
 
     async def resume(self, args: Arguments, id: str, context: ToolContext) -> bool:
         """After a restart, take up a subscription that is not durable. False ends it, with an event that says so."""
@@ -162,7 +169,7 @@ class StreamTool(Tool):
     """A subscription that runs in this process. After a restart its stream starts anew if it is repeatable."""
 
     associative = True
-    """Events go into the subscribing thread. If False, each gets a child thread."""
+    """True if events go into the subscribing thread. Otherwise each gets a child thread."""
 
     def stream(self, args: Arguments, id: str, context: ToolContext) -> AsyncIterator[StreamEvent | ToolResult | str]:
         """Yield events. Each is stored by the time that the generator is resumed."""

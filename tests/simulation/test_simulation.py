@@ -74,7 +74,7 @@ def test_it_catches_a_file_that_is_not_synced(monkeypatch):
 
 @pytest.mark.parametrize(
     ("folder", "promise"),
-    [("/s0/s0", "acknowledged means stored"), ("/busy", "no thread is stuck"), ("/due", "no thread is stuck")],
+    [("/s0/s0", "acknowledged means stored"), ("/busy", "no thread is stuck"), ("/due", "a restart finds all work")],
 )
 def test_it_catches_a_folder_that_is_not_synced(monkeypatch, folder, promise):
     sync = SimulatedDisk.sync_folder

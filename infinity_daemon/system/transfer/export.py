@@ -15,8 +15,8 @@ from infinity_daemon.core.importing import commit_taking
 from infinity_daemon.core.inputs import InputMessage
 from infinity_daemon.core.records import FORMAT, Commit
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.core.values import without_tokens
 from infinity_daemon.errors import Conflict, NotFound
+from infinity_daemon.net.tokens import without_tokens
 from infinity_daemon.stores.base import ConversationStore
 from infinity_daemon.stores.lines import commit_json, with_checksum
 from infinity_daemon.stores.values import is_exported_key
