@@ -54,7 +54,7 @@ class ArgumentChecker:
 
 
 def _mend(arguments: Arguments, path: Sequence[str | int]) -> None:
-    """Leave out a null, read a text as the JSON that it holds, or write a whole number as a text."""
+    """Leave out a null, or read a text as the JSON that it holds."""
     *above, key = path
     container: Any = arguments
     try:
@@ -65,7 +65,5 @@ def _mend(arguments: Arguments, path: Sequence[str | int]) -> None:
             del container[key]
         elif isinstance(value, str):
             container[key] = parse_json(value.lower() if value in ("True", "False") else value)
-        elif type(value) is int:
-            container[key] = str(value)
     except (ValueError, LookupError, TypeError):
         pass  # It is not JSON, or an earlier change has moved it.
