@@ -99,7 +99,7 @@ async def test_a_failed_build_is_looked_into_and_the_fix_waits_for_approval(worl
 
     async def deliver(body=b'{"conclusion": "failure"}', key=secret, to=url):
         signature = f"sha256={hmac.digest(key.encode(), body, 'sha256').hex()}"
-        headers = {"X-EventBus-Signature-256": signature, "X-GitHub-Delivery": "delivery-1"}
+        headers = {"X-Hub-Signature-256": signature, "X-GitHub-Delivery": "delivery-1"}
         async with aiohttp.ClientSession() as http, http.post(to, data=body, headers=headers) as response:
             return response.status
 

@@ -23,7 +23,7 @@ def mac(key, text):
 
 
 def github(body, id, secret, now):
-    return {"X-GitHub-Delivery": id, "X-EventBus-Signature-256": f"sha256={mac(secret.encode(), body).hex()}"}
+    return {"X-GitHub-Delivery": id, "X-Hub-Signature-256": f"sha256={mac(secret.encode(), body).hex()}"}
 
 
 def gitlab(body, id, secret, now):

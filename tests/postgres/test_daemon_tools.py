@@ -85,7 +85,7 @@ async def test_any_node_takes_a_signed_webhook_and_a_delivery_counts_once(front,
     def deliver(to=None, key=secret):
         signature = f"sha256={hmac.digest(key.encode(), b'it broke', 'sha256').hex()}"
         return post(
-            url, to, data=b"it broke", headers={"X-EventBus-Signature-256": signature, "X-GitHub-Delivery": "1"}
+            url, to, data=b"it broke", headers={"X-Hub-Signature-256": signature, "X-GitHub-Delivery": "1"}
         )
 
     assert [await deliver(key="wrong"), await deliver(), await deliver(back), await deliver()] == [403, 202, 202, 202]

@@ -295,7 +295,7 @@ async def order(count: int, sizes: list[int] = (), note: str = "none", gift: boo
         ('{"count": 5, "note": null, "gift": "True"}', '[5,[],"none",true]'),
         ('{"count": 5, "sizes": "[1, \\"2\\"]"}', '[5,[1,2],"none",false]'),
         ('{"count": "5", "note": "7"}', '[5,[],"7",false]'),
-        ('{"count": 5, "note": 7}', '[5,[],"7",false]'),
+        ('{"count": 5, "note": 7}', "Error: Invalid arguments. note"),
         ('"{\\"count\\": 5}"', '[5,[],"none",false]'),
         ('{"count": "five"}', "Error: Invalid arguments. count"),
         ('{"count": null}', "Error: Invalid arguments. count"),

@@ -56,7 +56,7 @@ def _is_recent(timestamp: str, delivery: Delivery) -> bool:
 
 def _check_github(delivery: Delivery, secret: str) -> bool:
     expected = _sign(secret.encode(), "", delivery).hex()
-    return same_secret(delivery.headers["X-EventBus-Signature-256"], f"sha256={expected}")
+    return same_secret(delivery.headers["X-Hub-Signature-256"], f"sha256={expected}")
 
 
 def _check_gitlab(delivery: Delivery, secret: str) -> bool:
@@ -98,7 +98,7 @@ def _check_standard(header_prefix: str, delivery: Delivery, secret: str) -> bool
 
 SENDERS = {
     "GitHub": Sender(
-        signature_header="X-EventBus-Signature-256",
+        signature_header="X-Hub-Signature-256",
         is_signed_with=_check_github,
         retry_id=partial(_header, "X-GitHub-Delivery"),
         event_header="X-GitHub-Event",
