@@ -1,65 +1,32 @@
-"""`McpServer`: one MCP server, connected when a call needs it. The SDK is loaded with the first connection."""
+"""`McpServer`: one MCP server, the two ways to reach it, and its tools."""
 
-import asyncio
-import os
-import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from infinity_daemon.core.values import clip
-from infinity_daemon.errors import BadInput, InfinityError
-from infinity_daemon.mcp.call import RunningCall
-from infinity_daemon.mcp.failures import NotDelivered, NotUnderstood, SignInNeeded
-from infinity_daemon.mcp.restarts import LastConnections, LastConnectionsInMemory
+from infinity_daemon.errors import BadInput
+from infinity_daemon.mcp.failures import SignInNeeded
+from infinity_daemon.mcp.link import Connector, Greeting, ServerLink
+from infinity_daemon.mcp.restarts import LastConnections
 from infinity_daemon.mcp.tools import ListResources, McpTool, ReadResource, SignIn, SubscribeResource
-from infinity_daemon.processes.on_demand import OnDemand, WaitForDeath
 from infinity_daemon.processes.supervisor import BootFailed, Supervisor
+from infinity_daemon.stores.values import Values
 from infinity_daemon.system.toolbox import prepare
 from infinity_daemon.tools.base import Tool
-from infinity_daemon.tools.host import ToolHost
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # This is no cycle. These modules import the SDK, which is slow.
     from infinity_daemon.mcp.connection import Connection
     from infinity_daemon.mcp.oauth import Account
 
-T = TypeVar("T")
-Greeting = Literal["probe", "initialize", "sse"]
-"""A way to open a connection. A probe finds the newest protocol, but some old servers do not survive it."""
-MAX_SIGN_INS = 2
 MAX_PROBLEMS = 20
-_import_lock = threading.Lock()  # Threads that import the same circular packages can meet them half made.
 
 
-class _Connector(NamedTuple):
-    """How one server is reached."""
-
-    make_connection: Callable[[Greeting], "Connection"]
-    greetings: tuple[Greeting, ...]
-    """The greetings to try, in order."""
-
-
-class McpServer(ToolHost):
+class McpServer(ServerLink):
     """An MCP server. Make one with `command` or `url`. `root` is the folder that it is told it may work in."""
 
-    def __init__(self, name: str, connector: _Connector, root: str | os.PathLike[str] | None) -> None:
-        super().__init__(name)
-        self.is_remote = "sse" in connector.greetings
-        self.running_calls: dict[str, RunningCall] = {}
-        self.last_connections: LastConnections = LastConnectionsInMemory()
-        """Where threads remember which connection last answered them, so that they can be told of a restart."""
-        self._connector = connector
-        self._greeting = connector.greetings[0]
-        """The greeting that last worked, which is tried first."""
-        self._root: str | None = None
-        # Some servers take a root in place of the folders that they were limited to, so "/" would lift all limits.
-        if root and os.path.abspath(root) != "/":
-            self._root = os.fspath(root)
-        self._connection = OnDemand(self._open)
-        self._is_fetching = False
-        self._has_fetched = False
+    _has_fetched = False
 
     @classmethod
     def command(
@@ -71,6 +38,7 @@ class McpServer(ToolHost):
         env: Mapping[str, str] | None = None,
         supervisor: Supervisor | None = None,
         root: str | None = None,
+        last_connections: LastConnections | None = None,
     ) -> Self:
         """Make a server of a program that speaks MCP on its standard input and output. `root` defaults to `cwd`."""
         if isinstance(command, str) or not command:
@@ -81,7 +49,7 @@ class McpServer(ToolHost):
 
             return StdioConnection(name, supervisor or Supervisor(), command, cwd, env, probe=greeting == "probe")
 
-        return cls(name, _Connector(make_connection, ("probe", "initialize")), root or cwd)
+        return cls(name, Connector(make_connection, ("probe", "initialize")), root or cwd, last_connections)
 
     @classmethod
     def url(
@@ -91,10 +59,11 @@ class McpServer(ToolHost):
         *,
         headers: Mapping[str, str] | None = None,
         sse: bool = False,
-        tokens: str | None = None,
+        tokens: Values | str | None = None,
         root: str | None = None,
+        last_connections: LastConnections | None = None,
     ) -> Self:
-        """Make a server on HTTP. `tokens` is a folder for its OAuth tokens, which otherwise stay in memory."""
+        """Make a server on HTTP. Its OAuth tokens are kept in `tokens`, a system's values or a folder, or in memory."""
         own_headers = dict(headers or {})
 
         @cache
@@ -122,11 +91,7 @@ class McpServer(ToolHost):
         greetings: tuple[Greeting, ...] = ("probe", "initialize", "sse")
         if sse:
             greetings = ("sse", "probe", "initialize")
-        return cls(name, _Connector(make_connection, greetings), root)
-
-    @property
-    def is_up(self) -> bool:
-        return self._connection.is_up
+        return cls(name, Connector(make_connection, greetings), root, last_connections)
 
     async def fetch(self) -> Any:
         self._is_fetching = True
@@ -168,71 +133,3 @@ class McpServer(ToolHost):
         for tool in tools:
             first_by_name.setdefault(tool.name, tool)
         return list(first_by_name.values())
-
-    async def stop(self) -> None:
-        await self._connection.close()
-
-    @asynccontextmanager
-    async def track_call(self, call: RunningCall) -> AsyncIterator[RunningCall]:
-        """Hold a call or subscription for as long as it lasts, so that it keeps the server up and gets its answers."""
-        self.calls.add(call.id)
-        self.running_calls[call.id] = call
-        try:
-            yield call
-        finally:
-            self.calls.discard(call.id)
-            self.running_calls.pop(call.id, None)
-            await call.close()
-
-    async def use(self, work: Callable[["Connection"], Awaitable[T]], call: RunningCall | None = None) -> T:
-        """Do work on a live connection, and again only after a failure that certainly left it undone."""
-        has_reconnected = False
-        sign_ins = 0
-        while True:
-            try:
-                connection = await self._connection.get()
-                return await connection.run(work, call)
-            except NotDelivered as error:
-                await connection.end_after_requests(str(error))
-                if self._connection.current is connection:
-                    await self._connection.close()
-                if has_reconnected:
-                    raise
-                has_reconnected = True
-            except SignInNeeded as refusal:
-                if call is None or sign_ins == MAX_SIGN_INS:
-                    raise
-                sign_ins += 1
-                await refusal.sign_in(call)
-
-    @asynccontextmanager
-    async def _open(self) -> AsyncIterator[tuple["Connection", WaitForDeath]]:
-        """Open a connection with the first greeting that the server understands."""
-        failures: list[InfinityError] = []
-        async with AsyncExitStack() as stack:
-            for greeting in dict.fromkeys((self._greeting, *self._connector.greetings)):
-                # In a thread, since the first connection imports the SDK.
-                connection = await asyncio.to_thread(self._make_connection, greeting)
-                try:
-                    await stack.enter_async_context(connection.open())
-                except NotUnderstood as failure:
-                    failures.append(failure)
-                    continue
-                self._greeting = greeting
-                if greeting == "probe" and not connection.is_modern:
-                    self._greeting = "initialize"
-                if not self._is_fetching:  # It may be a newer version than the one that listed the tools.
-                    self.tools_changed = True
-                yield connection, connection.ending
-                return
-        raise failures[0]
-
-    def _make_connection(self, greeting: Greeting) -> "Connection":
-        with _import_lock:
-            connection = self._connector.make_connection(greeting)
-        connection.root = self._root
-        connection.on_tools_changed = self._note_tools_changed
-        return connection
-
-    def _note_tools_changed(self) -> None:
-        self.tools_changed = True

@@ -19,6 +19,7 @@ from infinity_daemon.errors import InfinityError
 from infinity_daemon.mcp.connection import Connection
 from infinity_daemon.mcp.failures import NotDelivered, NotUnderstood, SignInNeeded
 from infinity_daemon.mcp.oauth import Account, sign_in_failure
+from infinity_daemon.mcp.transport import ProxyingTransport
 from infinity_daemon.net.addresses import is_loopback
 from infinity_daemon.processes.output import LONGEST_LINE_BYTES
 from infinity_daemon.processes.supervisor import BootFailed
@@ -64,13 +65,13 @@ class HttpConnection(Connection):
         self._has_session = False
         self._server_stream_task: asyncio.Task[Any] | None = None
         """The SDK's task that reads the server's own stream, once that has been open."""
+        # A server that closes an idle connection just as we use it would leave a call's outcome unknown.
+        limits = httpx2.Limits(max_connections=None, keepalive_expiry=1)
         self._http = _InterceptedClient(
             headers={key: value.strip() for key, value in headers.items()},
             auth=account.auth if account else None,
             timeout=httpx2.Timeout(15, read=None),  # A call may take days.
-            # A server that closes an idle connection just as we use it would leave a call's outcome unknown.
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
-            trust_env=not is_loopback(url),  # A proxy cannot reach this machine's own servers.
+            transport=ProxyingTransport(limits=limits, trust_env=not is_loopback(url)),
         )
         self._http.intercept = self._send
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from functools import partial
 
 import httpx2
 from aiohttp import web
@@ -14,24 +13,29 @@ from mcp.client.oauth import (
     InMemoryOAuthStore,
     OAuthApp,
     OAuthError,
+    OAuthStore,
     PreRegistrationRequiredError,
 )
 
 from infinity_daemon.core.inputs import Question
 from infinity_daemon.mcp.call import RunningCall
+from infinity_daemon.mcp.sign_ins import StoredSignIns
+from infinity_daemon.mcp.transport import ProxyingTransport
 from infinity_daemon.net.addresses import is_loopback
+from infinity_daemon.stores.values import Values
 from infinity_daemon.tools.base import ToolError, new_id
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 class Account:
-    """The credentials for one server. `tokens` is a folder to store them in, and without it they stay in memory."""
+    """The credentials for one server. `tokens` is where they are stored: in values, in a folder, or in memory."""
 
-    def __init__(self, server_name: str, url: str, tokens: str | None) -> None:
-        store = FileOAuthStore(tokens, encryption_key=None) if tokens else InMemoryOAuthStore()
-        make_client = partial(httpx2.AsyncClient, trust_env=not is_loopback(url))
-        app = OAuthApp("infinity", store=store, http_client_factory=make_client)
+    def __init__(self, server_name: str, url: str, tokens: Values | str | None) -> None:
+        def make_client() -> httpx2.AsyncClient:
+            return httpx2.AsyncClient(transport=ProxyingTransport(trust_env=not is_loopback(url)))
+
+        app = OAuthApp("infinity", store=_store_for(tokens), http_client_factory=make_client)
         self.auth = app.auth(url, user_id="local")
         self._server_name = server_name
         self._signing_in = asyncio.Lock()
@@ -89,6 +93,14 @@ class Account:
             raise ToolError(f"{self._server_name} lets only registered applications sign in. {cure}.") from None
         except OAuthError as error:
             raise sign_in_failure(self._server_name, error) from None
+
+
+def _store_for(tokens: Values | str | None) -> OAuthStore:
+    if isinstance(tokens, Values):
+        return StoredSignIns(tokens)
+    if tokens:
+        return FileOAuthStore(tokens, encryption_key=None)
+    return InMemoryOAuthStore()
 
 
 def sign_in_failure(server_name: str, error: OAuthError) -> ToolError:

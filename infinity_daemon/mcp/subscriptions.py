@@ -10,11 +10,11 @@ from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.mcp import content
 from infinity_daemon.mcp.failures import SignInNeeded
+from infinity_daemon.mcp.link import ServerLink
 from infinity_daemon.tools.base import OutcomeUnknown, ToolError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # This is no cycle. The module imports the SDK, which is slow.
     from infinity_daemon.mcp.connection import Connection
-    from infinity_daemon.mcp.host import McpServer
 
 EVENT_SECONDS = 1
 """The least time between two events. Changes within it merge."""
@@ -25,7 +25,7 @@ RECONNECT_SECONDS = 3_600
 class ResourceSubscription:
     """One subscription. It outlasts a lost connection to a remote server, and ends with the process of a local one."""
 
-    def __init__(self, server: "McpServer", uri: str) -> None:
+    def __init__(self, server: ServerLink, uri: str) -> None:
         self.uri = uri
         self._server = server
         self._connection: Connection

@@ -8,13 +8,13 @@ from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.mcp import content
 from infinity_daemon.mcp.call import RunningCall
+from infinity_daemon.mcp.link import ServerLink
 from infinity_daemon.mcp.restarts import restart_note
 from infinity_daemon.mcp.subscriptions import ResourceSubscription
 from infinity_daemon.tools.base import Arguments, StreamTool, Tool, ToolContext, ToolError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # This is no cycle. The module imports the SDK, which is slow.
     from infinity_daemon.mcp.connection import Connection
-    from infinity_daemon.mcp.host import McpServer
 
 URI_PARAMETERS = {"type": "object", "properties": {"uri": {"type": "string", "minLength": 1}}, "required": ["uri"]}
 
@@ -24,7 +24,7 @@ class ServerTool(Tool):
 
     repeatable = True
 
-    def __init__(self, server: "McpServer", name: str, description: str, parameters: dict[str, Any]) -> None:
+    def __init__(self, server: ServerLink, name: str, description: str, parameters: dict[str, Any]) -> None:
         self.server = server
         self.name = f"{server.name}__{name}"
         self.description = description
@@ -75,7 +75,7 @@ class ServerTool(Tool):
 class McpTool(ServerTool):
     """One of the server's own tools."""
 
-    def __init__(self, server: "McpServer", definition: Any) -> None:
+    def __init__(self, server: ServerLink, definition: Any) -> None:
         """`definition` is as the server gave it, unchecked. Raises ValueError if the tool cannot be called."""
         match definition:
             case {"name": str(name)} if name:
@@ -105,7 +105,7 @@ class McpTool(ServerTool):
 class SignIn(ServerTool):
     """Stands in for the tools of a server that lists none until the user has signed in."""
 
-    def __init__(self, server: "McpServer") -> None:
+    def __init__(self, server: ServerLink) -> None:
         description = f"Have the user sign in to {server.name}. Its tools appear once they have."
         super().__init__(server, "sign_in", description, {"type": "object"})
 
@@ -116,7 +116,7 @@ class SignIn(ServerTool):
 
 
 class ListResources(ServerTool):
-    def __init__(self, server: "McpServer") -> None:
+    def __init__(self, server: ServerLink) -> None:
         cursor = {"type": "string", "description": "For a later page."}
         description = f"List the resources of {server.name}, and the templates of further URIs."
         super().__init__(server, "list_resources", description, {"type": "object", "properties": {"cursor": cursor}})
@@ -130,7 +130,7 @@ class ListResources(ServerTool):
 
 
 class ReadResource(ServerTool):
-    def __init__(self, server: "McpServer") -> None:
+    def __init__(self, server: ServerLink) -> None:
         super().__init__(server, "read_resource", f"Read a resource of {server.name}.", URI_PARAMETERS)
 
     async def run(self, args: Arguments, call: RunningCall, connection: "Connection") -> ToolResult:
@@ -138,7 +138,7 @@ class ReadResource(ServerTool):
 
 
 class SubscribeResource(ServerTool, StreamTool):
-    def __init__(self, server: "McpServer") -> None:
+    def __init__(self, server: ServerLink) -> None:
         description = f"Get an event with the new content whenever a resource of {server.name} changes."
         super().__init__(server, "subscribe_resource", description, URI_PARAMETERS)
         self._awaiting_stream: dict[str, ResourceSubscription] = {}

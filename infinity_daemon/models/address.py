@@ -38,10 +38,6 @@ def parse_address(base_url: str, provider_name: str) -> Address:
     return Address(url, dict(parse_qsl(parts.query, keep_blank_values=True)), parts.hostname)
 
 
-def is_this_machine(host: str) -> bool:
-    return host in ("localhost", "127.0.0.1", "::1")
-
-
 def is_on_local_network(host: str) -> bool:
     """Tell whether a host is this machine or one near it, going by its name alone."""
     try:

@@ -9,8 +9,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from infinity_daemon.errors import BadInput
 from infinity_daemon.models import catalog
-from infinity_daemon.models.address import Address, is_on_local_network, is_this_machine, parse_address
+from infinity_daemon.models.address import Address, is_on_local_network, parse_address
 from infinity_daemon.models.base import AccessRefused, Delta, ModelInfo, ModelRequest, ProviderError, Reply
 from infinity_daemon.models.credentials import Credentials
 from infinity_daemon.models.encoders.images import convert_images
@@ -20,6 +21,7 @@ from infinity_daemon.models.readers.base import ReplyReader
 from infinity_daemon.models.reasoning import REFUSAL_MARK, is_refusal_of_reasoning, was_reasoning_refused
 from infinity_daemon.models.servers import ask_server
 from infinity_daemon.models.shortage import load_in_thread
+from infinity_daemon.net.addresses import is_this_machine
 
 if TYPE_CHECKING:  # This is no cycle. The module is slow to import, so that is left to `_open_connection`.
     from infinity_daemon.models.http import Connection
@@ -169,7 +171,7 @@ class StreamingProvider(ABC):
     def _open_connection(self) -> "Connection":
         """Import the SDK and make its client. This blocks for about a second, so it runs in a worker thread."""
         from infinity_daemon.models.http import Connection, make_http_client
-        from infinity_daemon.models.proxies import proxy_for
+        from infinity_daemon.net.proxies import proxy_for
 
         sdk = import_module(self.sdk_name)
         credentials = self._credentials.for_sdk(self.sdk_name, self._given_base_url)
@@ -190,7 +192,10 @@ class StreamingProvider(ABC):
 
         # The proxy depends on the address, and only a client can say what the vendor's address is.
         client = make_client(None)
-        proxy = proxy_for(str(client.base_url))
+        try:
+            proxy = proxy_for(str(client.base_url))
+        except BadInput as error:
+            raise AccessRefused(str(error)) from None
         if proxy is not None:
             client = make_client(proxy)
         return Connection(

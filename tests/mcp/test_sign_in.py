@@ -4,7 +4,9 @@ import aiohttp
 import pytest
 from yarl import URL
 
+from infinity_daemon import InMemoryConversationStore, Values
 from infinity_daemon.mcp.host import McpServer
+from infinity_daemon.mcp.sign_ins import StoredSignIns
 from tests.mcp.agent import until
 
 EVERYTHING = ["GET", "server/discover", "initialize", "tools/list", "tools/call"]
@@ -44,6 +46,26 @@ async def test_tokens_are_kept_for_their_owner_alone_and_refreshed(start, site, 
     later = await start(McpServer.url("s", site.origin + "/mcp", tokens=str(folder)))
     assert (await later.call("say", text="hello")).text == "hello"
     assert site.grants == ["authorization_code", "refresh_token"]
+
+
+async def test_tokens_are_kept_in_values_and_refreshed(start, site):
+    values = Values(InMemoryConversationStore(), "mcp")
+    await signed_in(start, site, tokens=values)
+    site.tokens.clear()
+    later = await start(McpServer.url("s", site.origin + "/mcp", tokens=values))
+    assert (await later.call("say", text="hello")).text == "hello"
+    assert site.grants == ["authorization_code", "refresh_token"]
+
+
+async def test_a_stored_entry_changes_only_from_what_was_expected_and_expires(monkeypatch):
+    store = StoredSignIns(Values(InMemoryConversationStore(), "mcp"))
+    assert await store.compare_and_set("lasting", None, "one", None)
+    assert await store.compare_and_set("brief", None, "two", 60)
+    assert not await store.compare_and_set("lasting", "other", None, None)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 61)
+    assert await store.get("brief") is None
+    assert await store.compare_and_set("lasting", "one", None, None)
+    assert await store.get("lasting") is None
 
 
 async def test_a_kept_need_to_sign_in_is_looked_at_again():

@@ -10,8 +10,8 @@ import pytest
 
 from infinity_daemon.models.base import AccessRefused, BrokenReply, ProviderError, ProviderUnavailable
 from infinity_daemon.models.factory import make_provider
-from infinity_daemon.models.proxies import proxy_for
 from infinity_daemon.models.streaming import HOSTED_SILENCE_SECONDS, LOCAL_SILENCE_SECONDS
+from infinity_daemon.net.proxies import proxy_for
 from tests.model_server import KEY, Cut, Fail, Stall
 
 REMOTE = "http://127.0.0.2:1"

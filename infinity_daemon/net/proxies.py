@@ -1,6 +1,6 @@
 """Chooses the proxy for an address from the usual variables: `proxy_for`.
 
-The SDKs' HTTP client would do this itself, but it fails on a `socks://` in any of the variables, even in one that does
+The HTTP client would do this itself, but it fails on a `socks://` in any of the variables, even in one that does
 not apply. Desktops set `ALL_PROXY` in just that form.
 """
 
@@ -8,8 +8,8 @@ import ipaddress
 from urllib.parse import SplitResult, urlsplit
 from urllib.request import getproxies
 
-from infinity_daemon.models.address import is_this_machine
-from infinity_daemon.models.base import AccessRefused
+from infinity_daemon.errors import BadInput
+from infinity_daemon.net.addresses import is_this_machine
 
 _PROXY_SCHEMES = {"http": "http", "https": "https", "socks": "socks5", "socks5": "socks5", "socks5h": "socks5h"}
 """The schemes that a variable may have, each with the HTTP client's name for it."""
@@ -18,7 +18,7 @@ _PROXY_SCHEMES = {"http": "http", "https": "https", "socks": "socks5", "socks5":
 def proxy_for(url: str) -> str | None:
     """Return the address of the proxy for a URL, or None if it is reached directly.
 
-    Raises AccessRefused if that proxy is of a kind that cannot be used.
+    Raises BadInput if that proxy is of a kind that cannot be used.
     """
     target = urlsplit(url)
     if is_this_machine(target.hostname or ""):  # A proxy cannot reach this machine's own servers.
@@ -34,7 +34,7 @@ def proxy_for(url: str) -> str | None:
         return f"http://{proxy}"
     scheme, _, rest = proxy.partition("://")
     if scheme.lower() not in _PROXY_SCHEMES:
-        raise AccessRefused(
+        raise BadInput(
             f"The proxy for {target.hostname} is a {scheme}:// proxy, which cannot be used. "
             f"Set {target.scheme.upper()}_PROXY or ALL_PROXY to an http://, https:// or socks5:// address."
         )
