@@ -1,1 +1,1 @@
-"""Child processes: the supervisor that owns them, and starting one only when it is needed."""
+"""Child processes: their groups, the supervisor of servers, and a child for work that must not hurt its parent."""

@@ -5,46 +5,35 @@ import os
 import re
 import signal
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from functools import cache
+from contextlib import asynccontextmanager
 from subprocess import PIPE, Popen
+from typing import BinaryIO
 
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.models.known import SECRET_VARIABLES
+from infinity_daemon.processes.groups import signal_group, start_group
 from infinity_daemon.processes.output import LineReader, OutputLog
 from infinity_daemon.tools.function import call_without_blocking
 
 STOP_SECONDS = 2
+POLITE_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 LAST_OUTPUT_SECONDS = 0.2
 SERVICE_MANAGER_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 """With these, a child could speak to systemd in the daemon's name."""
-
-# A small watcher stays in each group, reading a pipe that only we could write to. However we die, even by SIGKILL,
-# that pipe closes and the watcher ends the group. It also keeps the group's id from being given to a stranger.
-_LAUNCHER = """(
-    trap '' INT TERM HUP; read -r _ </dev/fd/%d
-    kill -s INT 0; sleep 1; kill -s TERM 0; sleep 1; kill -s KILL 0
-) </dev/null >/dev/null 2>&1 &
-exec "$@" """
 
 
 class BootFailed(InfinityError):
     """A server did not start, or could not be reached."""
 
 
-@cache
-def _lifeline() -> int:
-    """Return the reading end of a pipe whose writing end stays open, and unused, until this process dies."""
-    return os.pipe()[0]
-
-
 class Child:
     """A running process, with its group. Both of its output pipes are always drained."""
 
-    def __init__(self, name: str, process: "Popen[bytes]", output_log: OutputLog) -> None:
+    def __init__(self, name: str, process: "Popen[bytes]", stdin: BinaryIO, output_log: OutputLog) -> None:
         self.name = name
         self.pid = process.pid
         self._process = process
+        self._input_pipe = stdin
         self._output_log = output_log
         self._stdin: asyncio.WriteTransport | None = None
         self._readers: list[LineReader] = []
@@ -57,7 +46,7 @@ class Child:
         def on_stdout(lines: list[bytes]) -> None:
             self._output_log.add([line for line in lines if not on_line(line)])
 
-        self._stdin, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, self._process.stdin)
+        self._stdin, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, self._input_pipe)
         await self._read(self._process.stdout, LineReader(on_stdout))
         await self._read(self._process.stderr, LineReader(self._output_log.add))
 
@@ -99,12 +88,12 @@ class Child:
         try:
             if self._stdin:
                 self._stdin.close()
-            for polite_signal in (signal.SIGINT, signal.SIGTERM):
-                self._signal_group(polite_signal)
+            for polite_signal in POLITE_SIGNALS:
+                signal_group(self._process, polite_signal)
                 if await self._is_gone_within(STOP_SECONDS):
                     break
         finally:
-            self._signal_group(signal.SIGKILL)  # The launcher's watcher is always left, and ignores the others.
+            signal_group(self._process, signal.SIGKILL)
             for pipe in self._output_pipes:
                 pipe.close()
             await asyncio.wait([self._exit], timeout=STOP_SECONDS)
@@ -120,10 +109,6 @@ class Child:
             return False
         return True
 
-    def _signal_group(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, number)
-
 
 class Supervisor:
     """Starts child processes, and lists those that are running. `logs` is a folder for their output."""
@@ -133,6 +118,11 @@ class Supervisor:
         self.secret_variables: Collection[str] = ()
         """The variables that children do not get, beside those of the known providers."""
         self.children: list[Child] = []
+
+    def child_environment(self) -> dict[str, str]:
+        """Return this process's environment, less what no child may inherit."""
+        hidden = {*SECRET_VARIABLES, *self.secret_variables, *SERVICE_MANAGER_VARIABLES}
+        return {variable: value for variable, value in os.environ.items() if variable not in hidden}
 
     def log_of(self, name: str) -> str | None:
         """Return the path of the log of the child with this name, if logs are kept."""
@@ -152,26 +142,14 @@ class Supervisor:
         on_line: Callable[[bytes], bool] = lambda _: False,
     ) -> AsyncIterator[Child]:
         """Start a program, and stop its whole group on leaving. Raises BootFailed if it cannot be started."""
-        hidden = {*SECRET_VARIABLES, *self.secret_variables, *SERVICE_MANAGER_VARIABLES}
-        inherited = {variable: value for variable, value in os.environ.items() if variable not in hidden}
         given = env or {}
         try:
-            # Not the event loop's own way: uvloop copies our whole address space, and leaks the pipes to the watcher.
-            process = Popen(
-                ["/bin/sh", "-c", _LAUNCHER % _lifeline(), "sh", *command],
-                stdin=PIPE,
-                stdout=PIPE,
-                stderr=PIPE,
-                cwd=cwd,
-                env={**inherited, **given},
-                pass_fds=[_lifeline()],
-                start_new_session=True,
-            )
+            process, stdin = _start_with_pipes(command, cwd or ".", {**self.child_environment(), **given})
         except (OSError, ValueError) as error:
             raise BootFailed(f"{name} could not be started: {error}") from None
         # Any value that the user gave this child may be a secret, unless it is a path.
         secrets = [value for value in given.values() if not value.startswith("/")]
-        child = Child(name, process, OutputLog(self.log_of(name), secrets))
+        child = Child(name, process, stdin, OutputLog(self.log_of(name), secrets))
         self.children.append(child)
         try:
             await child.connect(on_line)
@@ -181,3 +159,26 @@ class Supervisor:
                 await child.stop()
             finally:
                 self.children.remove(child)
+
+
+def _start_with_pipes(
+    command: Sequence[str], folder: str, environment: Mapping[str, str]
+) -> tuple["Popen[bytes]", BinaryIO]:
+    """Start a server, and return it with our end of its standard input."""
+    reading_end, writing_end = os.pipe()
+    try:
+        process = start_group(
+            command,
+            folder=folder,
+            environment=environment,
+            stdin=reading_end,
+            stdout=PIPE,
+            stderr=PIPE,
+            polite_signals=POLITE_SIGNALS,
+        )
+    except BaseException:
+        os.close(writing_end)
+        raise
+    finally:
+        os.close(reading_end)
+    return process, open(writing_end, "wb", buffering=0)

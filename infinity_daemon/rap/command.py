@@ -15,6 +15,7 @@ from infinity_daemon.processes.supervisor import BootFailed, Supervisor
 from infinity_daemon.rap.client import Address, RapServer, ToolsetLoader
 from infinity_daemon.rap.protocol import SECRET_VARIABLE, Toolset
 from infinity_daemon.tools.base import OutcomeUnknown, ToolContext
+from infinity_daemon.tools.function import call_without_blocking
 
 LAST_RESULT_SECONDS = 0.1
 
@@ -93,7 +94,7 @@ class CommandServer(RapServer):
         secret = secrets.token_hex(24)
         env = {**self._env, "RAP_EMBEDDED": "1", SECRET_VARIABLE: secret}
         with suppress(OSError):  # The start then fails, and says why.
-            Path(self._cwd).mkdir(exist_ok=True)
+            await call_without_blocking(Path(self._cwd).mkdir, exist_ok=True)
         async with self._supervisor.run(self.name, self._command, cwd=self._cwd, env=env, on_line=take_port) as child:
             port = await booted(child, announced_port)
             address = Address(f"http://127.0.0.1:{port}", headers={"Authorization": f"Bearer {secret}"})

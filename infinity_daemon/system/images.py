@@ -1,10 +1,10 @@
 """`fit_image`: makes an image one that every provider accepts."""
 
-import asyncio
 import base64
 import io
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+
+from infinity_daemon.processes.isolated import IsolatedFailure, run_isolated
 
 MAX_IMAGE_SIDE = 2_000
 MAX_IMAGE_BYTES = 3_700_000  # 5 MB in base64
@@ -12,12 +12,14 @@ MAX_IMAGE_PIXELS = 80_000_000
 READABLE_FORMATS = ["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF"]
 SENDABLE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 MAX_PNG_CHUNKS = 10_000
-_decoder = ThreadPoolExecutor(1, "infinity-images")  # One at a time: a decoded image can take hundreds of megabytes.
 
 
 async def fit_image(encoded: str) -> tuple[str, bytes]:
     """Return the true type and the bytes of an image in base64, scaled if need be. Raises ValueError with the cause."""
-    return await asyncio.get_running_loop().run_in_executor(_decoder, _fit, encoded)
+    try:
+        return await run_isolated(_fit, encoded)
+    except IsolatedFailure as failure:
+        raise ValueError(str(failure)) from None
 
 
 def _fit(encoded: str) -> tuple[str, bytes]:
