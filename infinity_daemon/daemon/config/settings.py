@@ -1,4 +1,4 @@
-"""config.toml. docs/settings.md describes each key."""
+"""`Settings`: the content of config.toml. docs/settings.md describes each key."""
 
 from typing import Annotated, Self
 
@@ -13,13 +13,14 @@ from infinity_daemon.tools.permissions import Permissions
 from infinity_daemon.user_files.toml import Command, Section, Url, VariableName, parse_toml
 
 
-def _model_name(name: str) -> str:
-    if not all(name.partition("/")):
+def _check_model_name(name: str) -> str:
+    provider_name, _, model_id = name.partition("/")
+    if not provider_name or not model_id:
         raise ValueError("write it as provider/model")
     return name
 
 
-def _rule(rule: str) -> str:
+def _check_rule(rule: str) -> str:
     try:
         Permissions([rule])
     except BadInput as error:
@@ -27,11 +28,19 @@ def _rule(rule: str) -> str:
     return rule
 
 
-ModelName = Annotated[str, AfterValidator(_model_name)]
+def _in_lower_case(value: object) -> str:
+    return str(value).strip().lower()
+
+
+ModelName = Annotated[str, AfterValidator(_check_model_name)]
+Rule = Annotated[str, AfterValidator(_check_rule)]
+ApiName = Annotated[Api, BeforeValidator(_in_lower_case)]
 Positive = Annotated[int, Field(ge=1)]
 
 
 class ModelSettings(Section):
+    """`[providers.NAME.models.ID]`. What it leaves out comes from the catalog or the server."""
+
     context_window: Annotated[int, Field(ge=512)] | None = None
     images: bool | None = None
     options: dict[str, Json] = {}
@@ -39,7 +48,9 @@ class ModelSettings(Section):
 
 
 class ProviderSettings(Section):
-    api: Annotated[Api, BeforeValidator(lambda api: str(api).strip().lower())] | None = None
+    """`[providers.NAME]`. With a `command`, the daemon boots the server itself."""
+
+    api: ApiName | None = None
     base_url: Url | None = None
     api_key_env: VariableName | None = None
     headers: dict[str, str] = {}
@@ -51,33 +62,45 @@ class ProviderSettings(Section):
 
 
 class ToolSettings(Section):
+    """`[tools]`."""
+
     idle_seconds: Annotated[float, Field(ge=0)] = 60
     bundled: bool = True
 
 
 class PermissionSettings(Section):
-    allow: tuple[Annotated[str, AfterValidator(_rule)], ...] = ()
+    """`[permissions]`."""
+
+    allow: tuple[Rule, ...] = ()
     sandbox: bool = False
 
 
 class CallbackSettings(Section):
+    """`[callbacks]`: where tool servers and webhooks reach the daemon."""
+
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"  # An empty one would mean every interface.
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     public_url: Url | None = None
 
 
 class StoreSettings(Section):
+    """`[store]`. Without a `url`, sessions are files, and the rest has no effect."""
+
     url: Annotated[str, Field(min_length=1)] | None = Field(default=None, repr=False)
     slots: Annotated[int, Field(ge=0, le=10_000)] = 128
     takeover_seconds: Annotated[float, Field(ge=1, le=86_400)] = 30
 
 
 class DaemonLimits(Limits):
+    """`[limits]`. Unlike a library's system, the daemon has a daily budget by default."""
+
     daemon_cost_per_day: Annotated[float, Field(gt=0)] = 250
     daemon_tokens_per_day: Positive = 150_000_000
 
 
 class Settings(Section):
+    """The whole file."""
+
     default_model: ModelName | None = None
     fallback_models: tuple[ModelName, ...] = ()
     providers: dict[str, ProviderSettings] = {}
@@ -93,17 +116,26 @@ class Settings(Section):
         for name, provider in self.providers.items():
             if name not in KNOWN and provider.api is None:
                 raise ValueError(f'providers.{name}.api is missing. For most servers, set api = "openai"')
+            # With a key and no address, requests go to the vendor of the API.
             has_vendor = name in KNOWN or provider.api == "bedrock" or provider.api_key_env
             if provider.base_url is None and (provider.command or not has_vendor):
                 raise ValueError(f"providers.{name}.base_url is missing. Give the server's address")
-        for key, model in [
-            ("default_model", self.default_model),
-            *(("fallback_models", m) for m in self.fallback_models),
-        ]:
-            if model and (name := model.partition("/")[0]) not in self.providers | KNOWN:
-                raise ValueError(f"{key} names the provider {name}. Add [providers.{name}], or correct the name")
         return self
+
+    @model_validator(mode="after")
+    def _models_have_providers(self) -> Self:
+        if self.default_model:
+            self._check_provider_of(self.default_model, "default_model")
+        for model in self.fallback_models:
+            self._check_provider_of(model, "fallback_models")
+        return self
+
+    def _check_provider_of(self, model: str, key: str) -> None:
+        name, _, _ = model.partition("/")
+        if name not in self.providers and name not in KNOWN:
+            raise ValueError(f"{key} names the provider {name}. Add [providers.{name}], or correct the name")
 
 
 def parse_settings(text: str, path: str) -> Settings:
+    """Read the file's text. Raises BadInput, with the place and the cure."""
     return parse_toml(Settings, text, path)
