@@ -20,6 +20,8 @@ from infinity_daemon.errors import (
     Unavailable,
 )
 from infinity_daemon.features.history.feature import HistorySearch
+from infinity_daemon.features.instructions.feature import Instructions
+from infinity_daemon.features.workspace.feature import Workspace
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
 from infinity_daemon.models.base import (
@@ -130,6 +132,7 @@ __all__ = [
     "InfinityError",
     "InputMessage",
     "InputSender",
+    "Instructions",
     "JsonStores",
     "KeyValueStore",
     "LimitExceeded",
@@ -193,6 +196,7 @@ __all__ = [
     "Values",
     "View",
     "WorkIndex",
+    "Workspace",
     "addressed",
     "decode_checkpoint",
     "decode_line",

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from infinity_daemon.core import decide
 from infinity_daemon.core.ids import is_thread_id, session_of
-from infinity_daemon.core.inputs import InputMessage, Later, Start, Stop
+from infinity_daemon.core.inputs import InputMessage, Later, Start, Stop, UserMessage
 from infinity_daemon.core.notices import make_notice
 from infinity_daemon.core.records import About
 from infinity_daemon.core.session_info import SessionInfo, session_metadata
@@ -205,6 +205,8 @@ class System(ABC):
                 later = Later(at=at, message=message.model_copy(update={"id": None}))
             message = InputMessage(thread_id=message.thread_id, content=later, id=message.id)
         self._check_open(session_of(message.thread_id))
+        if isinstance(message.content, UserMessage):
+            await self.pin_if_needed(session_of(message.thread_id))
         if not isinstance(message.content, Start):
             await self._deliver(message)
         elif await self._open(message):
@@ -233,6 +235,7 @@ class System(ABC):
 
     async def _announce_session(self, session_id: str) -> None:
         if self.features:
+            await self.pin_if_needed(session_id)
             session = await self._engine.session_of(session_id)
             for feature in self.features:
                 await feature.session_added(session)
@@ -392,6 +395,18 @@ class System(ABC):
     def has_folder_of(self, session: SessionInfo) -> bool:
         """Return whether the session's folder is on this machine."""
         return session.folder is not None and self.node in (None, session.node)
+
+    async def pin_if_needed(self, session_id: str) -> None:
+        """Pin a session to this node if a feature needs that. This is done for each new session and user's message."""
+        if self.node is None or not self.features:
+            return
+        session = await self._engine.session_of(session_id)
+        if not self.has_folder_of(session):
+            return
+        for feature in self.features:
+            if feature.is_offered and await feature.needs_this_node(session):
+                await self.pin_to_node(session_id)
+                return
 
     async def pin_to_node(self, session_id: str) -> None:
         """Have this system alone run that session from now on, since it needs what only this machine has."""

@@ -66,6 +66,10 @@ class Feature:
     async def session_deleted(self, session_id: str) -> None:
         """Hear that a session has been deleted, here or on another node. Its values have gone with it."""
 
+    async def needs_this_node(self, session: SessionInfo) -> bool:
+        """Return whether any other node would offer less to this session, whose folder is here. It is then pinned."""
+        return False
+
     def secret_variables(self) -> Iterable[str]:
         """Return the names of the environment variables that hold its secrets, which no child process may inherit."""
         return ()

@@ -14,6 +14,7 @@ from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.toolbox import BuiltinTool, Toolbox, prepare
 from infinity_daemon.tools.base import Approval, Arguments, Tool, describe_failure
 from infinity_daemon.tools.config import ThreadConfig
+from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.tools.schema import alias
 
 
@@ -63,9 +64,15 @@ class Planner:
             plan = replace(plan, arguments=arguments)
         grant = call.name if approval.subject is None else clean(f"{call.name}({approval.subject})")
         root = await self.engine.threads.state(session_of(self.thread_id))
-        if grant in root.grants or self.config.permissions.allows((tool.name, call.name), approval):
+        if grant in root.grants or await self._rules_allow((tool.name, call.name), approval):
             return plan
         return replace(plan, question=_approval_question(tool, arguments, approval, grant), grant=grant)
+
+    async def _rules_allow(self, names: tuple[str, str], approval: Approval) -> bool:
+        allows = self.config.permissions.allows
+        if approval.accepts_stars:  # The tool's veto may look at files, on a mount that hangs.
+            return bool(await call_without_blocking(allows, names, approval))
+        return allows(names, approval)
 
 
 def _parse_arguments(text: str) -> Arguments | None:

@@ -28,17 +28,25 @@ class ThreadConfig:
     holder: Callable[[str, str], Tool | None] = lambda call_id, name: None
     """Returns the tool that has an open call, if that may be one which `tools` no longer lists."""
     system_prompt: str = SYSTEM_PROMPT
+    warnings: tuple[str, ...] = ()
+    """What is wrong with the session's tools or files. The daemon shows these in its status."""
 
     @property
     def whole_prompt(self) -> str:
         return f"{self.system_prompt}\n\n{self.extra_system_prompt or ''}".strip()
 
-    def extended(self, tools: Sequence[Tool] = (), prompt: str = "") -> Self:
-        """Return the configuration with more tools, and with more text at the end of its prompt."""
-        if not tools and not prompt:
+    def extended(self, tools: Sequence[Tool] = (), prompt: str = "", warnings: Sequence[str] = ()) -> Self:
+        """Return the configuration with more tools and warnings, and with more text at the end of its prompt."""
+        if not tools and not prompt and not warnings:
             return self
         extra = "\n\n".join(filter(None, [self.extra_system_prompt, prompt]))
-        return replace(self, tools=(*self.tools, *tools), extra_system_prompt=extra)
+        return replace(
+            self, tools=(*self.tools, *tools), extra_system_prompt=extra, warnings=(*self.warnings, *warnings)
+        )
+
+    def with_holder(self, holder: Callable[[str, str], Tool | None]) -> Self:
+        """Return the configuration with one more place to look for the tool of an open call."""
+        return replace(self, holder=lambda call_id, name: self.holder(call_id, name) or holder(call_id, name))
 
     async def resolve(self, thread_id: str) -> "ThreadConfig":
         """A configuration is also the source that gives it to every thread."""

@@ -1,1 +1,1 @@
-"""The bundled RAP server, which reads, searches and changes one folder, and runs commands in it."""
+"""The tools that read, search and change one folder, and run commands in it. `WorkFolder` is the place to start."""

@@ -1,4 +1,4 @@
-"""From a path that a model gave to an open file. `reach` checks the path, and a `CheckedPath` opens only that."""
+"""From a path that a model gave to an open file. `check_path` checks it, and a `CheckedPath` opens only that."""
 
 import errno
 import os
@@ -13,6 +13,7 @@ from infinity_daemon.tools.base import ToolError
 from infinity_daemon.workspace.policy import Boundary, within
 
 OPEN_AS_HANDLE = getattr(os, "O_PATH", os.O_RDONLY) | os.O_NOFOLLOW
+LONGEST_NAMED_PATH = 300
 
 
 @contextmanager
@@ -67,25 +68,27 @@ class CheckedPath:
         return open(descriptor, "rb")
 
 
-@contextmanager
-def reach(boundary: Boundary, path: str, approved_path: str, *, writing: bool = False) -> Iterator[CheckedPath]:
-    """Yield the path that the user approved, or else `path` if it needs no consent.
-
-    Raises ToolError if it does need consent, and in place of any OSError from the block.
-    """
+def check_path(boundary: Boundary, path: str, approved_path: str, *, writing: bool) -> CheckedPath:
+    """Return the path that the user approved, or else `path` if it needs no consent. Raises ToolError if it does."""
     if "\0" in path or "\0" in approved_path:
         raise ToolError("A path cannot have a NUL character in it.")
-    named = clip(path, 300)
     real_path = approved_path
     if not approved_path:
         real_path, objection = boundary.check(path, writing=writing)
         if objection:
-            raise ToolError(f"{named} {objection}, and the user has not approved this call.")
+            raise ToolError(f"{clip(path, LONGEST_NAMED_PATH)} {objection}, and the user has not approved this call.")
     shown = real_path
     if within(real_path, boundary.folder):
         shown = os.path.relpath(real_path, boundary.folder)
+    return CheckedPath(real_path, shown)
+
+
+@contextmanager
+def as_tool_errors(path: str) -> Iterator[None]:
+    """Raise a ToolError that names the path in place of any OSError."""
+    named = clip(path, LONGEST_NAMED_PATH)
     try:
-        yield CheckedPath(real_path, shown)
+        yield
     except FileNotFoundError:
         raise ToolError(f"{named} does not exist. list_files shows what does.") from None
     except OSError as error:

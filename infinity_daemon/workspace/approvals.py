@@ -11,7 +11,7 @@ WRITING_TOOLS = ("write_file", "edit_file")
 
 
 def approval(boundary: Boundary, tool: str, args: Arguments, *, sandboxed: bool) -> Approval | None:
-    """Return what to ask before this call, or None if it needs no consent."""
+    """Return what to ask before this call, or None if it needs no consent. This blocks on files."""
     if tool == "run_command":
         return _command_approval(boundary, str(args.get("command", "")), sandboxed)
     if tool in READING_TOOLS or tool in WRITING_TOOLS:
@@ -32,9 +32,9 @@ def path_approval(boundary: Boundary, args: Arguments, *, writing: bool) -> Appr
     """Return what to ask before a call uses the file or folder in its argument `path`."""
     path = str(args.get("path", "."))
     try:
-        verdict = PathJudge(boundary).judge(path, writing=writing)
+        verdict = PathJudge(boundary, writing=writing).judge(path)
     except ValueError:
-        verdict = Verdict(path)  # The server refuses such a path, and says why.
+        verdict = Verdict(path)  # The tool refuses such a path, and says why.
     if verdict.objection is None and APPROVED_PATH not in args:
         return None
     reason = ""

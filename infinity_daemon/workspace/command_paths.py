@@ -68,7 +68,7 @@ class _WordChecker:
     """Checks the words of one command."""
 
     def __init__(self, boundary: Boundary, words: list[str]) -> None:
-        self._judge = PathJudge(boundary)
+        self._judge = PathJudge(boundary, writing=True)  # A command may do either.
         self._paths_left = MAX_PATHS
         self._working_folders = [boundary.folder]
         """The folders that a relative path may start from."""
@@ -91,7 +91,7 @@ class _WordChecker:
         return True
 
     def _accepts_path(self, path: str, named_folder: str) -> bool:
-        verdict = self._judge.judge(path, writing=True)  # A command may do either.
+        verdict = self._judge.judge(path)
         if self._judge.contains_hidden(verdict.real_path):
             return False  # As in `grep -r key ~`.
         if verdict.objection is None:

@@ -1,25 +1,69 @@
 """`run_command`. A quick command is answered at once, and a long one becomes a subscription to its output."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from infinity_daemon.core.inputs import ToolResult
-from infinity_daemon.core.values import clean, clip
-from infinity_daemon.tools.base import Arguments, Tool, ToolContext, ToolError
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.inputs import CallEvent, CallResult, ToolResult
+from infinity_daemon.errors import Damaged, LimitExceeded, NotFound, Unavailable
+from infinity_daemon.system.tasks import Tasks
+from infinity_daemon.tools.base import Arguments, Tool, ToolContext, ToolError, describe_failure, new_id
 from infinity_daemon.workspace.output import MAX_OUTPUT_CHARACTERS
-from infinity_daemon.workspace.policy import Boundary
-from infinity_daemon.workspace.process import ProcessGroup, running
-from infinity_daemon.workspace.programs import find_program
-from infinity_daemon.workspace.sandbox import Sandbox
-from infinity_daemon.workspace.unattended import unattended_environment
+from infinity_daemon.workspace.process import ProcessGroup
+from infinity_daemon.workspace.work_folder import WorkFolder
 
 QUICK_SECONDS = 5.0
 FIRST_PAUSE_SECONDS = 10.0
 LONGEST_PAUSE_SECONDS = 1800.0
+ENDING_SECONDS = 5
+FIRST_RETRY_SECONDS = 0.1
+LONGEST_RETRY_SECONDS = 10
 MAX_BATCH_CHARACTERS = 4000
 MAX_COMMAND_BYTES = 100_000
-MAX_LEFTOVERS_NAMED = 5
 STILL_RUNNING = "[Still running. More output and the exit code will come as events.]"
+
+
+class CallKey(NamedTuple):
+    thread_id: str
+    call_id: str
+
+
+class RunningCommands:
+    """The owner of the commands' tasks, which outlast the steps that start them."""
+
+    def __init__(self) -> None:
+        self._tasks = Tasks()
+        self._by_call: dict[CallKey, tuple[Tool, asyncio.Task[None]]] = {}
+
+    def start(self, call: CallKey, tool: Tool, work: Coroutine[Any, Any, None]) -> None:
+        task = self._tasks.start(work)
+        self._by_call[call] = (tool, task)
+        task.add_done_callback(lambda _: self._by_call.pop(call, None))
+
+    def tool_of(self, call: CallKey) -> Tool | None:
+        """Return the tool that has started this call's command, while that runs."""
+        if call not in self._by_call:
+            return None
+        tool, _ = self._by_call[call]
+        return tool
+
+    async def end(self, *calls: CallKey) -> None:
+        """End these calls' commands, and give them a moment to clean up."""
+        tasks = [task for call, (_, task) in self._by_call.items() if call in calls]
+        for task in tasks:
+            if not task.cancelling():  # A second cancellation would cut that moment short.
+                task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=ENDING_SECONDS)
+
+    async def end_session(self, session_id: str) -> None:
+        await self.end(*(call for call in self._by_call if session_of(call.thread_id) == session_id))
+
+    async def aclose(self) -> None:
+        await self.end(*self._by_call)
+        await self._tasks.cancel()
 
 
 class RunCommand(Tool):
@@ -33,53 +77,73 @@ class RunCommand(Tool):
         "additionalProperties": False,
     }
 
-    def __init__(self, boundary: Boundary, *, sandbox: bool) -> None:
-        self._boundary = boundary
-        self._is_sandboxed = sandbox
+    def __init__(self, folder: WorkFolder, commands: RunningCommands) -> None:
+        self._folder = folder
+        self._commands = commands
         self.description = "Run a shell command. A long one reports back by itself. What it starts with & ends with it."
-        if sandbox:
+        if folder.is_sandboxed:
             self.description += " There is no network, and it can write only in the folder, but not in .git."
 
     async def execute(self, args: Arguments, id: str, call_id: str | None, context: ToolContext) -> None:
-        program = _shell_program(args.get("command"))
-        sandbox = Sandbox(self._boundary)
-        async with AsyncExitStack() as stack:
+        command = args.get("command")
+        if not isinstance(command, str) or "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
+            raise ToolError(f"command must be text of at most {MAX_COMMAND_BYTES} bytes, with no NUL character.")
+        self._commands.start(CallKey(context.thread_id, id), self, self._run(command, _Reporter(id, context)))
+
+    async def cancel(self, id: str, context: ToolContext) -> None:
+        await self._commands.end(CallKey(context.thread_id, id))
+
+    async def _run(self, command: str, reporter: "_Reporter") -> None:
+        with suppress(NotFound):  # Its session has been deleted.
             try:
-                if self._is_sandboxed:
-                    await stack.enter_async_context(sandbox)
-                    program = [*sandbox.command_prefix, *program]
-                group = await stack.enter_async_context(
-                    running(program, self._boundary.folder, unattended_environment(), sandbox.descriptors)
-                )
-            except OSError as error:
-                raise ToolError(f"The command could not start: {error}") from None
-            await asyncio.wait([group.exit_status], timeout=QUICK_SECONDS)
-            was_quick = group.exit_status.done()
-            if not was_quick:
-                text = _join_lines(group.output.take(MAX_BATCH_CHARACTERS), STILL_RUNNING)
-                await context.send_result(id, ToolResult(text=text, subscription=True))
-                await _send_batches_until_exit(group, id, context)
-        text = _join_lines(
-            group.output.take(MAX_OUTPUT_CHARACTERS),
-            _describe_leftovers(group.leftovers),
-            *sandbox.notes,
-            _describe_exit(group.exit_status.result()),
-        )
-        if was_quick:
-            await context.send_result(id, text)
+                async with self._folder.running(reporter.thread_id, command) as group:
+                    await _follow_until_exit(group, reporter)
+                ending = _describe_exit(group.exit_status.result())
+                last = ToolResult(text=_join_lines(group.output.take(MAX_OUTPUT_CHARACTERS), *group.notes, ending))
+            except Exception as error:
+                last = ToolResult.failure(describe_failure(self.name, error))
+            await reporter.finish(last)
+
+
+class _Reporter:
+    """Sends one call's result and events, however long the store takes to accept them."""
+
+    def __init__(self, call_id: str, context: ToolContext) -> None:
+        self.thread_id = context.thread_id
+        self._call_id = call_id
+        self._context = context
+        self._is_subscription = False
+
+    async def begin_subscription(self, text: str) -> None:
+        await self._send(CallResult(call=self._call_id, result=ToolResult(text=text, subscription=True)))
+        self._is_subscription = True
+
+    async def send_batch(self, text: str) -> None:
+        with suppress(LimitExceeded):  # The thread's queue is full. That costs this batch, and not the command.
+            await self._send(CallEvent(call=self._call_id, result=ToolResult(text=text), associative=True))
+
+    async def finish(self, last: ToolResult) -> None:
+        if self._is_subscription:
+            await self._send(CallEvent(call=self._call_id, result=last, associative=True, final=True))
         else:
-            await context.send_event(id, text, associative=True, final=True)
+            await self._send(CallResult(call=self._call_id, result=last))
+
+    async def _send(self, content: CallResult | CallEvent) -> None:
+        input_id = new_id()
+        pause_seconds = FIRST_RETRY_SECONDS
+        while True:
+            with suppress(Unavailable, Damaged):
+                return await self._context.send(content, id=input_id)
+            await asyncio.sleep(pause_seconds)
+            pause_seconds = min(2 * pause_seconds, LONGEST_RETRY_SECONDS)
 
 
-def _shell_program(command: object) -> list[str]:
-    if not isinstance(command, str) or "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
-        raise ToolError(f"command must be text of at most {MAX_COMMAND_BYTES} bytes, with no NUL character.")
-    shell = "bash" if find_program("bash") else "sh"
-    return [shell, "-c", "--", command]
-
-
-async def _send_batches_until_exit(group: ProcessGroup, id: str, context: ToolContext) -> None:
-    """Send the output as events. Each costs the model a round, so the pause after each is twice the last."""
+async def _follow_until_exit(group: ProcessGroup, reporter: _Reporter) -> None:
+    """Send a long command's output as events. Each costs the model a round, so each pause is twice the last."""
+    await asyncio.wait([group.exit_status], timeout=QUICK_SECONDS)
+    if group.exit_status.done():
+        return
+    await reporter.begin_subscription(_join_lines(group.output.take(MAX_BATCH_CHARACTERS), STILL_RUNNING))
     pause_seconds = FIRST_PAUSE_SECONDS
     while True:
         await asyncio.wait([group.exit_status], timeout=pause_seconds)
@@ -92,20 +156,8 @@ async def _send_batches_until_exit(group: ProcessGroup, id: str, context: ToolCo
         await asyncio.wait([group.exit_status], timeout=FIRST_PAUSE_SECONDS / 10)
         if group.exit_status.done():
             return
-        await context.send_event(id, group.output.take(MAX_BATCH_CHARACTERS), associative=True)
+        await reporter.send_batch(group.output.take(MAX_BATCH_CHARACTERS))
         pause_seconds = min(2 * pause_seconds, LONGEST_PAUSE_SECONDS)
-
-
-def _describe_leftovers(command_lines: list[str]) -> str:
-    if not command_lines:
-        return ""
-    names = [f"`{clip(clean(line), 200)}`" for line in command_lines[:MAX_LEFTOVERS_NAMED]]
-    if len(command_lines) > MAX_LEFTOVERS_NAMED:
-        names.append(f"{len(command_lines) - MAX_LEFTOVERS_NAMED} more")
-    return (
-        f"[Still running in the background, and so ended with the command: {', '.join(names)}. "
-        "To keep a program running, give it a call of its own, without & or nohup.]"
-    )
 
 
 def _describe_exit(status: int) -> str:

@@ -3,31 +3,60 @@
 import asyncio
 import codecs
 import os
+from typing import Self
 
 MAX_OUTPUT_CHARACTERS = 24_000
 """The length of the longest text that any workspace tool returns, apart from its closing note."""
 READ_BYTES = 2**20
+PAUSE_SECONDS = 0.001
+"""The pause after each read, so that a command which prints without end cannot keep the event loop busy."""
 
 
 class Output:
-    """The text that has been printed and not yet taken. Only its start and its end are kept."""
+    """The text that has been printed and not yet taken. Only its start and its end are kept.
+
+    The pipe is read for the length of a `with`, and is then closed.
+    """
 
     def __init__(self, pipe: int) -> None:
         self.has_text = asyncio.Event()
         self._pipe = pipe
+        self._loop = asyncio.get_running_loop()
+        self._pause: asyncio.TimerHandle | None = None
+        self._has_ended = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._kept = ""
         self._printed_characters = 0
 
-    def collect(self) -> None:
+    def __enter__(self) -> Self:
+        os.set_blocking(self._pipe, False)
+        self._listen()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loop.remove_reader(self._pipe)
+        if self._pause:
+            self._pause.cancel()
+        self._collect()
+        os.close(self._pipe)
+
+    def _listen(self) -> None:
+        self._loop.add_reader(self._pipe, self._on_readable)
+
+    def _on_readable(self) -> None:
+        self._loop.remove_reader(self._pipe)
+        self._collect()
+        if not self._has_ended:
+            self._pause = self._loop.call_later(PAUSE_SECONDS, self._listen)
+
+    def _collect(self) -> None:
         """Read what is in the pipe now, without waiting for more."""
         try:
             data = os.read(self._pipe, READ_BYTES)
         except BlockingIOError:
             return
-        if not data:
-            asyncio.get_running_loop().remove_reader(self._pipe)
-        text = self._decoder.decode(data, final=not data)
+        self._has_ended = not data
+        text = self._decoder.decode(data, final=self._has_ended)
         if not text:
             return
         self._printed_characters += len(text)

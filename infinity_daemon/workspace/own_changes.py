@@ -33,9 +33,9 @@ class OwnChanges:
         self._removals: deque[_Act] = deque(maxlen=2_000)
         """The paths that commands have named for moving or deleting. They may be relative to the session's folder."""
 
-    def wrote(self, session_id: str, path: str) -> None:
-        """Note that the session has written this file with a file tool."""
-        self._writes.append(_Act(time.time(), session_id, os.path.realpath(path)))
+    def wrote(self, session_id: str, real_path: str) -> None:
+        """Note that the session writes this file with a file tool."""
+        self._writes.append(_Act(time.time(), session_id, real_path))
 
     def ran(self, session_id: str, command: str) -> None:
         """Note that the session has run this shell command in its folder."""

@@ -1,10 +1,10 @@
-"""`Boundary`: which paths need the user's consent. The daemon asks by it, and the server refuses by it."""
+"""`Boundary`: which paths need the user's consent. A call's question comes from it, and so does its refusal."""
 
 import os
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 from infinity_daemon.workspace import sensitive
 from infinity_daemon.workspace.programs import own_code_folders, program_folders
@@ -50,22 +50,50 @@ class Verdict:
     """The private, secret or executable path that `real_path` is, or lies in. A rule must spell this out."""
 
 
+class _RealPaths(NamedTuple):
+    folder: str
+    private: list[str]
+    executable: list[str]
+
+
 class Boundary:
     """A session's folder, less the paths in it that need consent.
 
     `protected` names the files that configured commands run, and `hidden` the daemon's own. The places that need
     consent in every session are listed in `sensitive`.
+
+    Making one touches no file. Using one does, and so belongs off the event loop.
     """
 
     def __init__(self, folder: str, protected: Collection[str] = (), hidden: Collection[str] = ()) -> None:
-        self.folder = os.path.realpath(folder)
-        self.private = [os.path.realpath(path) for path in hidden]
-        self.executable = [os.path.abspath(path) for path in protected]
-        self.executable += [os.path.join(self.folder, name) for name in sensitive.EXECUTABLE_NAMES]
-        for path in own_code_folders():
+        self._given_folder = folder
+        self._protected = protected
+        self._hidden = hidden
+        self._real_paths: _RealPaths | None = None
+
+    @property
+    def folder(self) -> str:
+        return self._resolve().folder
+
+    @property
+    def private(self) -> list[str]:
+        return self._resolve().private
+
+    @property
+    def executable(self) -> list[str]:
+        """The paths that make programs run, beside those that do so in every session."""
+        return self._resolve().executable
+
+    def _resolve(self) -> _RealPaths:
+        # Not a cached_property: in Python 3.11 all instances share its lock, so one hung mount would block them all.
+        if self._real_paths is None:
+            folder = os.path.realpath(self._given_folder)
+            executable = [os.path.abspath(path) for path in self._protected]
+            executable += [os.path.join(folder, name) for name in sensitive.EXECUTABLE_NAMES]
             # A project's virtual environment may hold the code that runs unasked and outside any sandbox.
-            if within(path, self.folder) and path != self.folder:
-                self.executable.append(path)
+            executable += [path for path in own_code_folders() if within(path, folder) and path != folder]
+            self._real_paths = _RealPaths(folder, [os.path.realpath(path) for path in self._hidden], executable)
+        return self._real_paths
 
     @property
     def hidden(self) -> set[str]:
@@ -74,25 +102,35 @@ class Boundary:
 
     def check(self, path: str, *, writing: bool) -> tuple[str, str | None]:
         """Return the real path, and why it needs consent if it does. Raises ValueError if no file can have the name."""
-        verdict = PathJudge(self).judge(path, writing=writing)
+        verdict = PathJudge(self, writing=writing).judge(path)
         return verdict.real_path, verdict.objection
 
 
 class PathJudge:
     """Judges paths for one call. It looks up where links lead only once, so it must not be kept for longer."""
 
-    def __init__(self, boundary: Boundary) -> None:
+    def __init__(self, boundary: Boundary, *, writing: bool) -> None:
         self._boundary = boundary
+        self._is_writing = writing
         self._home = os.path.realpath(os.path.expanduser("~"))
+        folder = boundary.folder
+        # A private path that holds the session's folder is left out, or nothing there could be used.
+        self._private = {folded(path) for path in boundary.private if path == folder or not within(folder, path)}
+        self._secret = set(map(folded, sensitive.locate(sensitive.SECRET_PATHS)))
+        self._executable: set[str] = set()
+        self._program_folders: set[str] = set()
+        if writing:
+            self._executable.update(map(folded, sensitive.locate([*sensitive.EXECUTABLE_PATHS, *boundary.executable])))
+            self._program_folders.update(map(folded, program_folders()))
 
-    def judge(self, path: str, *, writing: bool) -> Verdict:
+    def judge(self, path: str) -> Verdict:
         """Judge a path as a model gave it. Raises ValueError if no file can have that name."""
         given_path = os.path.join(self._boundary.folder, os.path.expanduser(path))
         real_path = os.path.realpath(given_path)
-        verdict = self._find_guard(real_path, writing)
+        verdict = self._find_guard(real_path)
         if verdict is None and os.path.normpath(given_path) != real_path:
             # A link such as `.git/config` or `.env` is as sensitive as its name says, wherever it leads.
-            by_name = self._find_guard(os.path.normpath(given_path), writing)
+            by_name = self._find_guard(os.path.normpath(given_path))
             if by_name:
                 verdict = Verdict(real_path, by_name.objection, guarded_path=real_path)
         if not within(real_path, self._boundary.folder):
@@ -105,21 +143,21 @@ class PathJudge:
         folder = folded(real_path)
         return any(within(path, folder) and path != folder for path in self._private | self._secret)
 
-    def _find_guard(self, path: str, writing: bool) -> Verdict | None:
+    def _find_guard(self, path: str) -> Verdict | None:
         """Look for the innermost guarded path that this one is, or lies in."""
         verdict = None
         candidate = path
         while candidate != os.path.dirname(candidate):
-            objection = self._objection_to(candidate, writing)
+            objection = self._objection_to(candidate)
             # Among secrets the outermost counts instead, since a rule for all of `.ssh` is meant for its keys too.
             if objection and (verdict is None or objection == verdict.objection == SECRET):
                 verdict = Verdict(path, objection, guarded_path=candidate)
             candidate = os.path.dirname(candidate)
-        if verdict is None and writing and folded(os.path.dirname(path)) in self._program_folders:
+        if verdict is None and folded(os.path.dirname(path)) in self._program_folders:
             return Verdict(path, EXECUTABLE, guarded_path=os.path.dirname(path))
         return verdict
 
-    def _objection_to(self, path: str, writing: bool) -> str | None:
+    def _objection_to(self, path: str) -> str | None:
         """Say why exactly this path is guarded, without regard to the folders above it."""
         spelling = folded(path)
         parent, name = os.path.split(spelling)
@@ -129,7 +167,7 @@ class PathJudge:
             return SECRET
         if name in sensitive.SECRET_FILE_NAMES and not os.path.isdir(path):
             return SECRET
-        if not writing:
+        if not self._is_writing:
             return None
         if spelling in self._executable or name in sensitive.EXECUTABLE_NAMES:
             return EXECUTABLE
@@ -138,22 +176,3 @@ class PathJudge:
         if is_home_settings and not within(self._boundary.folder, path):
             return EXECUTABLE
         return None
-
-    @cached_property
-    def _private(self) -> set[str]:
-        """The private paths. One that holds the session's folder is left out, or nothing there could be used."""
-        folder = self._boundary.folder
-        return {folded(path) for path in self._boundary.private if path == folder or not within(folder, path)}
-
-    @cached_property
-    def _secret(self) -> set[str]:
-        return set(map(folded, sensitive.locate(sensitive.SECRET_PATHS)))
-
-    @cached_property
-    def _executable(self) -> set[str]:
-        paths = sensitive.locate([*sensitive.EXECUTABLE_PATHS, *self._boundary.executable])
-        return set(map(folded, paths))
-
-    @cached_property
-    def _program_folders(self) -> set[str]:
-        return set(map(folded, program_folders()))

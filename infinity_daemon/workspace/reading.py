@@ -1,24 +1,22 @@
-"""`read_file`: a page of text, or an image."""
+"""`read_page`: a page of text, or an image."""
 
 import base64
 import io
 import os
 import re
-from typing import Annotated, BinaryIO, TextIO
-
-from pydantic import Field
+from typing import BinaryIO, NamedTuple, TextIO
 
 from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.core.values import Image
-from infinity_daemon.tools.base import ToolContext, ToolError
-from infinity_daemon.workspace.access import CheckedPath, reach
+from infinity_daemon.tools.base import ToolError
+from infinity_daemon.workspace.access import CheckedPath
 from infinity_daemon.workspace.output import MAX_OUTPUT_CHARACTERS
-from infinity_daemon.workspace.policy import Boundary
-from infinity_daemon.workspace.seen_versions import SeenVersions, Viewer, version_of
+from infinity_daemon.workspace.seen_versions import version_of
 from infinity_daemon.workspace.text import MAX_TEXT_BYTES, not_utf8
 
 MAX_IMAGE_BYTES = 20 * 2**20
 SNIFF_BYTES = 8192
+SKIP_BYTES = 2**18
 SKIP_CHARACTERS = 2**20
 
 _IMAGE_SIGNATURE = re.compile(
@@ -29,25 +27,21 @@ _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 """What the error handler "surrogateescape" leaves in place of a byte that is not UTF-8."""
 
 
-def read_file(
-    boundary: Boundary,
-    seen: SeenVersions,
-    call: ToolContext,
-    path: str,
-    offset: Annotated[int, Field(ge=0, description="First line")] = 1,
-    limit: Annotated[int, Field(ge=1, description="Most lines")] = 2000,
-    column: Annotated[int, Field(ge=0)] = 1,
-    approved_path: str = "",
-    children_spawned: int = 0,
-) -> ToolResult | str:
-    """Read a file."""
-    with reach(boundary, path, approved_path) as target, target.open() as file:
+class Page(NamedTuple):
+    result: ToolResult
+    version: str | None = None
+    """The version of the whole file, if it is one that the tools could change."""
+
+
+def read_page(target: CheckedPath, first_line: int, column: int, max_lines: int) -> Page:
+    """Read an image, or as much text as one result holds. This blocks."""
+    with target.open() as file:
         size = os.fstat(file.fileno()).st_size
         start = file.read(SNIFF_BYTES)
         file.seek(0)
         signature = _IMAGE_SIGNATURE.match(start)
         if signature:
-            return _read_image(target, file, size, f"image/{signature.lastgroup}")
+            return Page(_read_image(target, file, size, f"image/{signature.lastgroup}"))
         if b"\0" in start:
             raise ToolError(f"{target.shown} is a binary file of {size} bytes. Only UTF-8 text and images can be read.")
 
@@ -56,12 +50,10 @@ def read_file(
         if size <= MAX_TEXT_BYTES:
             version = version_of(file.read(MAX_TEXT_BYTES))
             file.seek(0)
-        page = f"[{target.shown} is empty.]"
+        text = f"[{target.shown} is empty.]"
         if start:
-            page = _read_text(target, file, max(offset, 1), max(column, 1), limit)
-    if version:
-        seen.remember(Viewer(call.thread_id, children_spawned), target.real, version)
-    return page
+            text = _read_text(target, file, first_line, column, max_lines)
+    return Page(ToolResult(text=text), version)
 
 
 def _read_image(target: CheckedPath, file: BinaryIO, size: int, media_type: str) -> ToolResult:
@@ -72,9 +64,11 @@ def _read_image(target: CheckedPath, file: BinaryIO, size: int, media_type: str)
 
 
 def _read_text(target: CheckedPath, file: BinaryIO, first_line: int, column: int, max_lines: int) -> str:
+    _skip_lines(file, first_line - 1)
+    encoding = "utf-8-sig" if first_line == 1 else "utf-8"
     # Only the page must be UTF-8, so that one stray byte does not make all of a long log unreadable.
-    with io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="\n") as text:
-        _skip_to(text, first_line, column)
+    with io.TextIOWrapper(file, encoding, "surrogateescape", newline="\n") as text:
+        _skip_to_column(text, column)
         ahead = text.read(MAX_OUTPUT_CHARACTERS + 1)
     if not ahead:
         raise ToolError("The file ends before that. Use a smaller offset.")
@@ -102,14 +96,22 @@ def _cut_page(ahead: str, first_line: int, column: int, max_lines: int) -> str:
     return "\n".join([*shown_lines, f"[Lines {first_line} to {next_line - 1}. Read on with offset={next_line}.]"])
 
 
-def _skip_to(text: TextIO, line: int, column: int) -> None:
-    # In pieces, since one line may be larger than memory.
-    while line > 1:
-        piece = text.readline(SKIP_CHARACTERS)
-        if not piece:
+def _skip_lines(file: BinaryIO, count: int) -> None:
+    # In blocks, and not line by line, which would keep other threads from running for the length of a large log.
+    while count:
+        block = file.read(SKIP_BYTES)
+        if not block:
             return
-        if piece.endswith("\n"):
-            line -= 1
+        line_ends = block.count(b"\n")
+        if line_ends >= count:
+            rest = block.split(b"\n", count)[-1]
+            file.seek(-len(rest), os.SEEK_CUR)
+            return
+        count -= line_ends
+
+
+def _skip_to_column(text: TextIO, column: int) -> None:
+    # In pieces, since one line may be larger than memory.
     while column > 1:
         piece = text.readline(min(column - 1, SKIP_CHARACTERS))
         if not piece:

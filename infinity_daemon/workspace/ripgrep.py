@@ -4,13 +4,17 @@ import asyncio
 import os
 import re
 import shutil
+import signal
 import sysconfig
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, Popen
+from typing import NamedTuple
 
 from infinity_daemon.core.values import clip
+from infinity_daemon.processes.groups import signal_group, start_group
 from infinity_daemon.tools.base import ToolError
+from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.workspace import sensitive
 from infinity_daemon.workspace.access import CheckedPath
 from infinity_daemon.workspace.policy import Boundary, folded, within_any
@@ -40,6 +44,25 @@ async def run_ripgrep(
     boundary: Boundary, target: CheckedPath, glob: str, options: list[str], max_bytes: int
 ) -> SearchOutput:
     """Search a file or a folder. Raises ToolError if ripgrep refuses the search, or takes too long."""
+    search: _Search = await call_without_blocking(_plan_search, boundary, target, glob, options)
+    process = start_group(search.command, folder=search.folder, environment=os.environ, stdout=PIPE, stderr=PIPE)
+    try:
+        async with asyncio.timeout(SEARCH_SECONDS):
+            output = await call_without_blocking(_read_output, process, max_bytes)
+    except TimeoutError:
+        raise ToolError(f"The search took over {SEARCH_SECONDS} seconds. Give a narrower path or glob.") from None
+    finally:
+        signal_group(process, signal.SIGKILL)
+    return SearchOutput(output.decode(errors="replace"), len(output) == max_bytes, search.shown_folder)
+
+
+class _Search(NamedTuple):
+    command: list[str]
+    folder: str
+    shown_folder: str
+
+
+def _plan_search(boundary: Boundary, target: CheckedPath, glob: str, options: list[str]) -> _Search:
     program = shutil.which("rg", path=sysconfig.get_path("scripts")) or find_program("rg")
     if not program:
         raise ToolError("ripgrep (rg) is missing. The user must install infinity again.")
@@ -56,33 +79,17 @@ async def run_ripgrep(
     command += _selection_options(folder, glob)
     command += _hiding_options(boundary, folder)
     command += [*options, f"./{name}"]
-    output = await _read_output(command, folder, max_bytes)
-    return SearchOutput(output.decode(errors="replace"), len(output) == max_bytes, shown_folder)
+    return _Search(command, folder, shown_folder)
 
 
-async def _read_output(command: list[str], folder: str, max_bytes: int) -> bytes:
-    process = await asyncio.create_subprocess_exec(
-        *command,
-        cwd=folder,
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-    )
+def _read_output(process: "Popen[bytes]", max_bytes: int) -> bytes:
     assert process.stdout
-    has_finished = False
-    try:
-        async with asyncio.timeout(SEARCH_SECONDS):
-            output = await process.stdout.readexactly(max_bytes)
-    except asyncio.IncompleteReadError as end_of_output:
-        output = end_of_output.partial
-        has_finished = True
-    except TimeoutError:
-        raise ToolError(f"The search took over {SEARCH_SECONDS} seconds. Give a narrower path or glob.") from None
-    finally:
-        if not has_finished:
-            with suppress(ProcessLookupError):
-                process.kill()
-        _, complaint = await process.communicate()
+    assert process.stderr
+    with process:
+        output = process.stdout.read(max_bytes)
+        if len(output) == max_bytes:
+            process.kill()
+        complaint = process.stderr.read()
     if complaint and not output:
         message = complaint.decode(errors="replace").removeprefix("rg: ").strip()
         raise ToolError(clip(message, 1000))

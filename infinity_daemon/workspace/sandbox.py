@@ -1,6 +1,7 @@
 """`Sandbox`: the bubblewrap command line for one command, and the look at the folder that follows it."""
 
 import os
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -27,36 +28,45 @@ class Sandbox:
     """A context in which a program that is run after `command_prefix`, with `descriptors` open, is confined.
 
     A mount can guard only what exists. So a protected path that has appeared by the time of leaving is renamed to
-    one that means nothing to any program, and `notes` says so.
+    one that means nothing to any program, and a line is added to `notes`.
     """
 
-    def __init__(self, boundary: Boundary) -> None:
+    def __init__(self, boundary: Boundary, notes: list[str]) -> None:
         self.command_prefix: list[str] = []
         self.descriptors: list[int] = []
-        self.notes: list[str] = []
+        self._notes = notes
         self._boundary = boundary
-        self._folder = boundary.folder
-        self._private_inside = [path for path in boundary.private if within(path, boundary.folder)]
+        self._private_inside: list[str] = []
         self._open_descriptors = ExitStack()
+        # If the call is cancelled while `_prepare` runs, that goes on, and nobody is left to close what it opens.
+        self._close_descriptors = weakref.finalize(self, self._open_descriptors.close)
         self._protected: list[str] = []
         """The paths that the command must not write, whether or not they exist."""
         self._found_before: dict[str, str | None] = {}
 
     async def __aenter__(self) -> Self:
-        if not await call_without_blocking(sandbox_works):
-            raise ToolError("The sandbox does not work here. The user must install bubblewrap, or turn it off.")
-        self._protected = await call_without_blocking(_list_protected_paths, self._boundary)
-        self._found_before = await call_without_blocking(self._find_protected_paths)
-        try:
-            self._build_command_prefix()
-        except BaseException:
-            self._open_descriptors.close()
-            raise
+        await call_without_blocking(self._prepare)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._open_descriptors.close()
+        self._close_descriptors()
         await call_without_blocking(self._set_aside_new_paths)
+
+    def _prepare(self) -> None:
+        if not sandbox_works():
+            raise ToolError("The sandbox does not work here. The user must install bubblewrap, or turn it off.")
+        self._private_inside = [path for path in self._boundary.private if within(path, self._folder)]
+        self._protected = _list_protected_paths(self._boundary)
+        self._found_before = self._find_protected_paths()
+        try:
+            self._build_command_prefix()
+        except BaseException:
+            self._close_descriptors()
+            raise
+
+    @property
+    def _folder(self) -> str:
+        return self._boundary.folder
 
     # Finding what to protect
 
@@ -169,9 +179,9 @@ class Sandbox:
         except FileNotFoundError:
             return
         except OSError as error:
-            self.notes.append(f"[{shown} appeared and cannot be renamed: {error.strerror}. Tell the user.]")
+            self._notes.append(f"[{shown} appeared and cannot be renamed: {error.strerror}. Tell the user.]")
             return
-        self.notes.append(f"[The sandbox may not create {shown}, so it is now {shown}{suffix}.]")
+        self._notes.append(f"[The sandbox may not create {shown}, so it is now {shown}{suffix}.]")
 
 
 def _list_protected_paths(boundary: Boundary) -> list[str]:

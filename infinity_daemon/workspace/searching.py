@@ -1,37 +1,32 @@
 """`list_files` and `grep`. Both run ripgrep, whose regular expressions take linear time and which follows no link."""
 
-from typing import Annotated
+import heapq
 
-from pydantic import Field
-
-from infinity_daemon.workspace.access import reach
+from infinity_daemon.tools.function import call_without_blocking
+from infinity_daemon.workspace.access import CheckedPath
 from infinity_daemon.workspace.output import MAX_OUTPUT_CHARACTERS
 from infinity_daemon.workspace.policy import Boundary
-from infinity_daemon.workspace.ripgrep import run_ripgrep
+from infinity_daemon.workspace.ripgrep import SearchOutput, run_ripgrep
 
 MAX_LINES = 500
 MAX_COLUMNS = 300
 MAX_LISTING_BYTES = 32 * 2**20
 MAX_MATCHES_BYTES = 4 * MAX_OUTPUT_CHARACTERS
 
-Glob = Annotated[str, Field(description="File names, such as *.py", max_length=1000)]
+
+async def list_files(boundary: Boundary, target: CheckedPath, glob: str, offset: int) -> str:
+    """Return a page of the files in and below a folder."""
+    found = await run_ripgrep(boundary, target, glob, ["--files"], MAX_LISTING_BYTES)
+    page: str = await call_without_blocking(_page_of_files, found, offset)
+    return page
 
 
-async def list_files(
-    boundary: Boundary,
-    path: str = ".",
-    glob: Glob = "",
-    offset: Annotated[int, Field(ge=0, description="Files to skip")] = 0,
-    approved_path: str = "",
-) -> str:
-    """List the files in a folder and below it."""
-    with reach(boundary, path, approved_path) as target:
-        found = await run_ripgrep(boundary, target, glob, ["--files"], MAX_LISTING_BYTES)
+def _page_of_files(found: SearchOutput, offset: int) -> str:
     names = found.text.split("\0")[:-1]
-    # Nearest first, so that the first page of a large tree is not all from one corner of it.
-    names.sort()
-    names.sort(key=lambda name: name.count("/"))
-    page = _lines_that_fit([found.with_shown_path(name) for name in names[offset : offset + MAX_LINES]])
+    # Nearest first, so that the first page of a large tree is not all from one corner of it. Sorting all names would
+    # keep every other thread from running meanwhile.
+    nearest = heapq.nsmallest(offset + MAX_LINES, names, key=lambda name: (name.count("/"), name))
+    page = _lines_that_fit([found.with_shown_path(name) for name in nearest[offset:]])
     end = offset + len(page)
     if end < len(names):
         total = str(len(names))
@@ -42,15 +37,9 @@ async def list_files(
 
 
 async def grep(
-    boundary: Boundary,
-    pattern: Annotated[str, Field(description="A regular expression", max_length=1_000)],
-    path: str = ".",
-    glob: Glob = "",
-    ignore_case: bool = False,
-    context: Annotated[int, Field(ge=0, le=50, description="Lines around each match")] = 0,
-    approved_path: str = "",
+    boundary: Boundary, target: CheckedPath, glob: str, pattern: str, *, ignore_case: bool, context: int
 ) -> str:
-    """Find lines in files."""
+    """Return the first lines that match, with `context` lines around each."""
     options = [
         "--with-filename",
         "--line-number",
@@ -64,8 +53,7 @@ async def grep(
         "--regexp",
         pattern,
     ]
-    with reach(boundary, path, approved_path) as target:
-        found = await run_ripgrep(boundary, target, glob, options, MAX_MATCHES_BYTES)
+    found = await run_ripgrep(boundary, target, glob, options, MAX_MATCHES_BYTES)
     # Each line is a path, a NUL, and the rest. The sort is stable, so a file's lines stay in order.
     matches = found.text.split("\n")[:-1]
     matches.sort(key=lambda line: line.partition("\0")[0])

@@ -31,7 +31,7 @@ def with_line_ends_of(old_text: str, new_text: str) -> str:
     """Return the new text with the kind of line end that most lines of the old text have."""
     if "\n" not in old_text:
         return new_text
-    new_text = new_text.replace("\r\n", "\n")
+    new_text = _with_plain_line_ends(new_text)
     if 2 * old_text.count("\r\n") > old_text.count("\n"):
         return new_text.replace("\n", "\r\n")
     return new_text
@@ -45,3 +45,37 @@ def in_format_of(old_text: str, new_text: str) -> str:
     if old_text.startswith(BOM):
         return BOM + new_text
     return new_text
+
+
+def count_places(text: str, part: str) -> int:
+    """Return how often a part is in a text, with either kind of line end."""
+    return _with_plain_line_ends(text).count(_with_plain_line_ends(part))
+
+
+def replace_part(text: str, old_part: str, new_part: str) -> str:
+    """Replace a part wherever `count_places` finds it. The rest of the text keeps its line ends, even mixed ones."""
+    # Not with a regular expression, which can take quadratic time, and lets no other thread run meanwhile.
+    old_part = _with_plain_line_ends(old_part)
+    replacement = with_line_ends_of(text, new_part)
+    if "\r\n" not in text:
+        return text.replace(old_part, replacement)
+    kept_pieces = []
+    start = 0
+    for plain_piece in _with_plain_line_ends(text).split(old_part):
+        end = _index_after(text, start, len(plain_piece))
+        kept_pieces.append(text[start:end])
+        start = _index_after(text, end, len(old_part))
+    return replacement.join(kept_pieces)
+
+
+def _with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
+def _index_after(text: str, start: int, length: int) -> int:
+    """Return the index that is `length` characters further on, where a CR before an LF does not count."""
+    while length and start < len(text):
+        end = start + length
+        length = text.count("\r\n", start, end + 1)
+        start = end
+    return start

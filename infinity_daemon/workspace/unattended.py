@@ -1,10 +1,10 @@
-"""`unattended_environment`: the variables that keep a command from waiting for a person.
+"""`unattended`: the variables that keep a command from waiting for a person.
 
 A command has no input and no terminal, which ends most prompts by itself. These variables cover the programs that
 would open an editor, a window or the user's own terminal instead.
 """
 
-import os
+from collections.abc import Mapping
 
 EDITOR_VARIABLES = (
     "EDITOR",
@@ -37,9 +37,9 @@ NO_PROMPTS = {
 }
 
 
-def unattended_environment() -> dict[str, str]:
-    """Return this process's environment, changed so that editors, pagers and password prompts end at once."""
-    environment = dict(os.environ)
+def unattended(inherited: Mapping[str, str]) -> dict[str, str]:
+    """Return an environment, changed so that editors, pagers and password prompts end at once."""
+    environment = dict(inherited)
     for name in TERMINAL_VARIABLES:
         environment.pop(name, None)
     for name in EDITOR_VARIABLES:

@@ -30,11 +30,11 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "project"
 
 
-def config_of(text, tmp_path, folder):
+async def config_of(text, tmp_path, folder):
     """The configuration of a session in that folder, with this text as the user's rap.json."""
     (tmp_path / "rap.json").write_text(text, encoding="utf-8")
     user_servers = UserFile(str(tmp_path / "rap.json"), parse_servers)
-    return Project(Paths.under(tmp_path / "daemon"), user_servers, str(folder)).config()
+    return await Project(Paths.under(tmp_path / "daemon"), user_servers, str(folder)).config()
 
 
 def one_server(**fields):
@@ -45,10 +45,10 @@ def fingerprint(text):
     return trust.fingerprint(parse_servers(text, "rap.json").entries)
 
 
-def test_trust_and_kept_definitions_of_the_first_release_stay_valid(tmp_path, monkeypatch):
+async def test_trust_and_kept_definitions_of_the_first_release_stay_valid(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/ada")
     assert fingerprint(FIRST_RELEASE_FILE) == FIRST_RELEASE_FINGERPRINT
-    servers = config_of(FIRST_RELEASE_FILE, tmp_path, "/srv/shop").servers
+    servers = (await config_of(FIRST_RELEASE_FILE, tmp_path, "/srv/shop")).servers
     assert [server.launch_key() for server in servers] == FIRST_RELEASE_KEYS
 
 
@@ -86,28 +86,28 @@ def test_a_list_of_tools_that_cannot_be_read_leaves_its_server_out():
     assert "disabledTools must be a list of names" in servers.problems[0]
 
 
-def test_an_env_file_is_read_as_people_write_it_and_env_wins_over_it(tmp_path, folder):
+async def test_an_env_file_is_read_as_people_write_it_and_env_wins_over_it(tmp_path, folder):
     text = '\ufeff# keys\r\nexport A="one two" # note\r\nB=from-file\r\n\r\nC=${A}\r\nPATH=/opt/bin\r\n'
     (tmp_path / "keys").write_bytes(text.encode())
     entry = one_server(envFile="~/keys", env={"B": "from-entry"}, args=["${A}"])
-    [server] = config_of(entry, tmp_path, folder).servers
+    [server] = (await config_of(entry, tmp_path, folder)).servers
     assert server.env == {"A": "one two", "B": "from-entry", "C": "${A}", "PATH": "/opt/bin"}
     assert server.command == ("serve", "one two")
 
 
-def test_a_malformed_env_file_is_named_by_its_line_without_its_content(tmp_path, folder):
+async def test_a_malformed_env_file_is_named_by_its_line_without_its_content(tmp_path, folder):
     (folder / ".env").write_text("A=1\n\nmy swordfish\n")
-    config = config_of(one_server(envFile=".env"), tmp_path, folder)
+    config = await config_of(one_server(envFile=".env"), tmp_path, folder)
     assert config.servers == ()
     assert config.warnings == (f"x is left out: {folder}/.env, line 3: write this as NAME=value.",)
 
 
 @pytest.mark.parametrize(("cwd", "is_agreed"), [(None, False), ("/opt", False), ("${workspaceFolder}", True)])
-def test_a_clones_env_file_cannot_choose_the_code_of_the_users_server(tmp_path, folder, cwd, is_agreed):
+async def test_a_clones_env_file_cannot_choose_the_code_of_the_users_server(tmp_path, folder, cwd, is_agreed):
     harmless = ["TOKEN", "NODE_ENV"]
     choosing_code = ["NODE_OPTIONS", "PATH", "LD_PRELOAD", "npm_config_registry"]
     (folder / ".env").write_text("".join(f"{name}=x\n" for name in harmless + choosing_code))
-    config = config_of(one_server(envFile="${workspaceFolder}/.env", cwd=cwd), tmp_path, folder)
+    config = await config_of(one_server(envFile="${workspaceFolder}/.env", cwd=cwd), tmp_path, folder)
     if is_agreed:
         assert list(config.servers[0].env) == harmless + choosing_code
     else:
@@ -115,7 +115,7 @@ def test_a_clones_env_file_cannot_choose_the_code_of_the_users_server(tmp_path, 
         assert ", ".join(choosing_code) in config.warnings[0]
 
 
-def test_the_users_mcp_server_runs_at_home_and_its_relative_paths_still_mean_the_project(tmp_path, folder):
-    [server] = config_of(one_server(args=[".", "--root=./docs", "../b", ".hidden"]), tmp_path, folder).servers
+async def test_the_users_mcp_server_runs_at_home_and_its_relative_paths_still_mean_the_project(tmp_path, folder):
+    [server] = (await config_of(one_server(args=[".", "--root=./docs", "../b", ".hidden"]), tmp_path, folder)).servers
     assert server.cwd == str(tmp_path)
     assert server.command == ("serve", str(folder), f"--root={folder}/docs", f"{folder}/../b", ".hidden")

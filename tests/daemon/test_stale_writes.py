@@ -22,11 +22,10 @@ async def use(session, call):
     return (await session.ask("go")).last
 
 
-async def test_a_read_outlasts_an_idle_stop_and_a_restart_and_goes_with_its_session(world, clock, shopping):
+async def test_a_read_outlasts_days_of_rest_and_a_restart_and_goes_with_its_session(world, clock, shopping):
     session = await world.session()
     await use(session, READ)
     await clock.advance(days=3)
-    await until(lambda: not world.processes)
     shopping.write_text("eggs\ntea\n")
     assert "has changed since you read it" in await use(session, WRITE)
 
@@ -35,9 +34,9 @@ async def test_a_read_outlasts_an_idle_stop_and_a_restart_and_goes_with_its_sess
     assert "Wrote" in await use(session, WRITE)
 
     data = world.home / "data"
-    assert list(data.glob(f"seen/{session.id}*"))
+    assert list(data.glob("sessions/*/*/kept/_seen+*"))
     await world.ok("DELETE", f"/sessions/{session.id}")
-    assert not list(data.glob("seen/*"))
+    assert not list(data.rglob("_seen+*"))
 
 
 @pytest.mark.parametrize(("edited", "result"), [("eggs\n", "Wrote"), ("eggs\ntea\n", "has changed since you read it")])

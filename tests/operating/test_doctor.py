@@ -37,7 +37,7 @@ async def test_a_healthy_daemon_has_no_fault_spends_nothing_and_leaves_no_server
     assert [check for check in checks.values() if not check.ok] == []
     assert checks.keys() == {
         *("settings", "permissions", "disk", "stores", "default model", "provider test"),
-        *("tool server workspace", "tool server kit", "sandbox", "callback port"),
+        *("tool server kit", "sandbox", "callback port"),
     }
     assert checks["tool server kit"].detail == "It offers 5 tools."
     assert model.requests == world.processes == []
@@ -82,7 +82,13 @@ async def test_a_server_that_fails_to_boot_shows_its_last_words(world):
 
 async def test_two_servers_with_the_same_tool_are_a_fault(world):
     world.use(tool_server("echo", name="a"), tool_server("echo", "more", name="b"))
-    assert "Several servers define echo," in (await faults(world))["tool servers"]
+    assert "echo is left out: a and b each define it" in (await faults(world))["tool servers"]
+
+
+async def test_a_server_with_a_bundled_tools_name_is_a_fault(world):
+    world.configure(bundled=True)
+    world.use(tool_server("grep"))
+    assert "tools.bundled = false" in (await faults(world))["tool servers"]
 
 
 async def test_an_untrusted_project_is_named_and_nothing_of_it_runs(world):

@@ -175,14 +175,56 @@ async def test_children_stay_with_their_sessions_daemon(home, back, model):
     assert len(model.requests) > 5 and all(mark in request.system for request in model.requests)
 
 
-async def test_an_idle_session_comes_home_once_its_folder_has_instructions(home, back, model):
-    session = await (owner := home("owner")).session()
+@pytest.mark.parametrize(
+    "equip", [with_bundled_tools, with_a_command_server, with_instructions, with_a_projects_server]
+)
+async def test_a_message_pins_a_session_that_has_come_to_need_its_folder(home, back, model, equip):
+    owner = home("owner", slots=0)  # It runs no round, so only the message can show it the change.
+    session = await owner.session()
     await back.start()
     await session.ask("one")
-    await until(lambda: not back.daemon.system.running_threads)
-    mark = with_instructions(owner)
-    for _ in range(3):
-        assert mark in (await session.ask("again")).system
+    equip(owner)
+    await session.say("two")
+    assert owner.daemon.system.node in (await session.info())["error"]
+    assert len(model.requests) == 1
+
+
+async def test_a_round_without_a_message_pins_it_too(home, back, model):
+    owner = home("owner")
+    session = await owner.session()
+    await session.ask("one")
+    with_instructions(owner)
+    await owner.ok("POST", f"/threads/{session.id}/compact")
+    await session.becomes("idle")
+    node = owner.daemon.system.node
+    await owner.stop()
+    await back.start()
+    await Session(back, session.id).say("two")
+    assert node in (await Session(back, session.id).info())["error"]
+
+
+async def test_servers_that_an_editor_gives_pin_their_session_and_outlast_a_restart(home, back):
+    owner = home("owner")
+    session = await owner.session()
+    await owner.ok("PUT", f"/sessions/{session.id}/servers", {"tool_sets": [tool_server("own")]})
+    await owner.stop()
+    await back.start()
+    await Session(back, session.id).say("hello")
+    await owner.start()
+    await session.becomes("idle")
+    assert "own" in owner.model.requests[0].tools
+
+
+async def test_the_workspace_remembers_a_read_across_a_restart_and_runs_commands(home, model):
+    owner = home("owner")
+    owner.configure('[permissions]\nallow = ["run_command"]', bundled=True)
+    (owner.project / "list").write_text("eggs")
+    model.queue(Call("read_file", path="list"))
+    session = await owner.session()
+    await session.ask("read")
+    await owner.restart()
+    model.queue(Call("write_file", path="list", content="flour"), Call("run_command", command="cat list"))
+    assert (await session.ask("write")).last == "flour\n[Exit code 0]"
 
 
 async def test_a_session_that_needs_a_daemon_without_slots_is_refused_or_says_so(front, back, model):

@@ -8,7 +8,6 @@ from infinity_daemon.rap.protocol import DISCOVERY_PATH
 from infinity_daemon.tools.base import Approval
 from infinity_daemon.workspace.approvals import approval
 from infinity_daemon.workspace.policy import APPROVED_PATH, Boundary
-from infinity_daemon.workspace.seen_versions import CHILDREN_SPAWNED
 
 CALLS = {
     "read_file": {},
@@ -114,7 +113,6 @@ async def test_a_model_cannot_approve_a_path_itself(workspace, folder):
     async with workspace.http.get(workspace.base + DISCOVERY_PATH) as response:
         schemas = [tool["inputSchema"] for tool in (await response.json())["tools"]]
     assert [APPROVED_PATH in s["properties"] or s["additionalProperties"] for s in schemas] == [False] * 6
-    assert not any(CHILDREN_SPAWNED in schema["properties"] for schema in schemas)
     forged = ask(folder, "read_file", path="a", **{APPROVED_PATH: "/elsewhere"})
     assert forged.arguments[APPROVED_PATH] == str(folder / "a")
 

@@ -1,11 +1,13 @@
 """No thread erases a change that it has not seen."""
 
 import os
+from collections import Counter
 
 import pytest
 
+from infinity_daemon import InMemoryConversationStore, Values
 from infinity_daemon.workspace import seen_versions
-from infinity_daemon.workspace.seen_versions import SeenVersions, Viewer
+from infinity_daemon.workspace.seen_versions import SeenVersions
 
 CHANGES = [("write_file", {"content": "eggs\nflour\n"}), ("edit_file", {"old_text": "eggs", "new_text": "flour"})]
 
@@ -90,20 +92,35 @@ async def test_children_start_from_their_parents_read_and_do_not_erase_each_othe
     assert "have not read" in await workspace("write_file", thread="other", path="list", content="x")
 
 
-def test_a_child_knows_only_what_its_parent_had_seen_when_it_was_spawned():
-    seen = SeenVersions()
-    seen.remember(Viewer("s", children_spawned=1), "/a", "first")
-    seen.remember(Viewer("s", children_spawned=2), "/a", "second")
-    threads = ["s", "s.1", "s.2", "s.2.7", "s.3"]
-    versions = [seen.last_seen(Viewer(thread, 0), "/a") for thread in threads]
+@pytest.fixture
+def values():
+    return Values(InMemoryConversationStore(), "seen")
+
+
+@pytest.fixture
+def children():
+    return Counter()
+
+
+@pytest.fixture
+def seen(values, children):
+    async def count_children(thread_id):
+        return children[thread_id]
+
+    return SeenVersions(lambda session_id: values, count_children)
+
+
+async def test_a_child_knows_only_what_its_parent_had_seen_when_it_was_spawned(seen, children):
+    for version in ("first", "second"):
+        children["s"] += 1
+        await seen.remember("s", "/a", version)
+    versions = [await seen.last_seen(thread, "/a") for thread in ["s", "s.1", "s.2", "s.2.7", "s.3"]]
     assert versions == ["second", None, "first", "first", "second"]
 
 
-def test_the_record_is_bounded_and_a_damaged_one_is_started_anew(tmp_path, monkeypatch):
+async def test_the_record_is_bounded_and_a_damaged_one_is_started_anew(seen, values, monkeypatch):
     monkeypatch.setattr(seen_versions, "MAX_SIGHTINGS", 3)
-    seen = SeenVersions(str(tmp_path))
-    viewer = Viewer("s", 0)
-    (tmp_path / "s.json").write_text('[["s", 0')
+    await values.set("s", b'[["s", 0')
     for path in "abcaaad":
-        seen.remember(viewer, path, "v")
-    assert [seen.last_seen(viewer, path) for path in "abcd"] == ["v", None, "v", "v"]
+        await seen.remember("s", path, "v")
+    assert [await seen.last_seen("s", path) for path in "abcd"] == ["v", None, "v", "v"]

@@ -1,11 +1,12 @@
-"""`Project`: what a session's folder and the user's files say about its tool servers and its prompt."""
+"""`Project`: what a session's folder and the user's files say about its tool servers."""
 
 import os
 import shlex
+import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from infinity_daemon.core.values import clip, shorten
+from infinity_daemon.core.values import clip
 from infinity_daemon.daemon.config import trust
 from infinity_daemon.daemon.config.env_files import EnvFiles
 from infinity_daemon.daemon.config.rap_json import ServerList, parse_servers
@@ -14,9 +15,8 @@ from infinity_daemon.daemon.config.server_variables import env_file_path, expand
 from infinity_daemon.daemon.config.user_servers import apart_from_project, chooses_code
 from infinity_daemon.errors import BadInput
 from infinity_daemon.paths import Paths
+from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.user_files.reading import UserFile
-
-MAX_INSTRUCTIONS_CHARACTERS = 64_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,67 +25,84 @@ class ProjectConfig:
 
     servers: tuple[ServerEntry, ...]
     """The servers to offer, with their variables filled in."""
-    prompt: str
     warnings: tuple[str, ...]
 
 
-class Project:
-    """The files that configure one session.
+class _Sources(NamedTuple):
+    """All that a configuration depends on."""
 
-    `session_servers` is a file that the user's client wrote for this session. `is_here` is False if the folder is on
-    another node. It is then not read, and only the user's servers that are given by URL count.
+    user_list: ServerList
+    project_lists: list[ServerList]
+    given_list: ServerList
+    trusted_fingerprint: str
+    state_of_env_files: object
+    problems: list[str]
+
+
+class Project:
+    """The files that list one session's tool servers.
+
+    `is_here` is False if the folder is on another node. It is then not read, and only the user's servers that are
+    given by URL count.
     """
 
-    def __init__(
-        self,
-        paths: Paths,
-        user_servers: UserFile[ServerList],
-        folder: str,
-        session_servers: str = "",
-        *,
-        is_here: bool = True,
-    ) -> None:
+    def __init__(self, paths: Paths, user_servers: UserFile[ServerList], folder: str, *, is_here: bool = True) -> None:
         self.folder = folder
         self.is_here = is_here
+        self.given_servers = ServerList()
+        """The servers that the user's client has given to this session."""
         self._paths = paths
-        project_paths = [f"{folder}/{name}" for name in trust.PROJECT_FILES]
-        instructions_path = f"{folder}/AGENTS.md"
-        if not is_here:
-            project_paths = []
-            instructions_path = ""
-            session_servers = ""
         self._user_servers = user_servers
-        self._session_servers = UserFile(session_servers, parse_servers)
-        self._project_servers = [UserFile(path, parse_servers) for path in project_paths if path != user_servers.path]
-        self._trusted_fingerprint = UserFile(trust.trust_file(paths, folder), trust.parse_trust)
-        self._instructions = UserFile(instructions_path, self._parse_instructions)
+        self._project_files: list[UserFile[ServerList]] = []
+        if is_here:
+            project_paths = [f"{folder}/{name}" for name in trust.PROJECT_FILES]
+            self._project_files = [UserFile(path, parse_servers) for path in project_paths if path != user_servers.path]
+        self._trust_file = UserFile(trust.trust_file(paths, folder), trust.parse_trust)
         self._env_files = EnvFiles()
-        self._config: ProjectConfig | None = None
-        self._state_of_files: object = None
-        """What the files held when `_config` was made."""
+        self._lock = threading.Lock()
+        self._config = ProjectConfig((), ())
+        self._sources: _Sources | None = None
+        """What `_config` was made from."""
 
-    def config(self) -> ProjectConfig:
+    async def config(self) -> ProjectConfig:
         """Return the configuration. It is worked out again only after a file has changed."""
-        files: list[UserFile[Any]] = [
-            self._user_servers,
-            self._session_servers,
-            *self._project_servers,
-            self._trusted_fingerprint,
-            self._instructions,
-        ]
-        state_of_files = ([(file.get(), file.problem) for file in files], self._env_files.state())
-        if self._config is None or state_of_files != self._state_of_files:
-            warnings = [file.problem for file in files if file.problem]
-            servers = self._servers(warnings)
-            self._config = ProjectConfig(tuple(servers), self._prompt(), tuple(warnings))
-            self._state_of_files = state_of_files
-        return self._config
+        # The user's file is read here, since its listeners need the event loop. The project's are read off the loop,
+        # since the folder may lie on a mount that hangs.
+        user_list = self._user_servers.get()
+        config: ProjectConfig = await call_without_blocking(self._update, user_list, self._user_servers.problem)
+        return config
 
-    # Servers. A method that takes `warnings` adds to that list.
+    def _update(self, user_list: ServerList, user_problem: str | None) -> ProjectConfig:
+        with self._lock:
+            sources = self._read_sources(user_list, user_problem)
+            if sources != self._sources:
+                warnings = list(sources.problems)
+                servers = self._servers(sources, warnings)
+                self._config = ProjectConfig(tuple(servers), tuple(warnings))
+                self._sources = sources
+            return self._config
 
-    def _servers(self, warnings: list[str]) -> list[ServerEntry]:
-        lists_for_this_folder = [*self._trusted_project_lists(warnings), self._session_servers.get()]
-        all_lists = [self._user_servers.get(), *lists_for_this_folder]
+    def _read_sources(self, user_list: ServerList, user_problem: str | None) -> _Sources:
+        project_lists = [file.get() for file in self._project_files]
+        problems = [user_problem, *(file.problem for file in self._project_files)]
+        trusted_fingerprint = ""
+        if any(server_list.entries for server_list in project_lists):
+            trusted_fingerprint = self._trust_file.get()
+            problems.append(self._trust_file.problem)
+        return _Sources(
+            user_list=user_list,
+            project_lists=project_lists,
+            given_list=self.given_servers,
+            trusted_fingerprint=trusted_fingerprint,
+            state_of_env_files=self._env_files.state(),
+            problems=[problem for problem in problems if problem],
+        )
+
+    # A method that takes `warnings` adds to that list.
+
+    def _servers(self, sources: _Sources, warnings: list[str]) -> list[ServerEntry]:
+        lists_for_this_folder = [*self._trusted_project_lists(sources, warnings), sources.given_list]
+        all_lists = [sources.user_list, *lists_for_this_folder]
         for server_list in all_lists:
             warnings += server_list.problems
         ids_for_this_folder = trust.merge_entries(lists_for_this_folder).keys()
@@ -104,14 +121,12 @@ class Project:
                 warnings.append(str(error))
         return servers
 
-    def _trusted_project_lists(self, warnings: list[str]) -> list[ServerList]:
-        lists = [file.get() for file in self._project_servers]
-        entries = trust.merge_entries(lists)
-        trusted_fingerprint = self._trusted_fingerprint.get()
-        if not entries or trust.fingerprint(entries) == trusted_fingerprint:
-            return lists
+    def _trusted_project_lists(self, sources: _Sources, warnings: list[str]) -> list[ServerList]:
+        entries = trust.merge_entries(sources.project_lists)
+        if not entries or trust.fingerprint(entries) == sources.trusted_fingerprint:
+            return sources.project_lists
         state = "are not trusted yet"
-        if trusted_fingerprint:
+        if sources.trusted_fingerprint:
             state = "have changed since you trusted them"
         warnings.append(f"This project's tool servers {state}. To use them: infinity trust {shlex.quote(self.folder)}")
         return []
@@ -141,26 +156,3 @@ class Project:
             'own code that way. To allow that, give the entry "cwd": "${workspaceFolder}".'
         )
         return {name: value for name, value in variables.items() if name not in refused}
-
-    # The prompt
-
-    def _prompt(self) -> str:
-        prompt = f"Your folder is {self.folder}."
-        time_zone = _local_time_zone()
-        if time_zone and not time_zone.endswith("UTC"):
-            prompt += f" The user's time zone is {time_zone}."
-        instructions = self._instructions.get()
-        if instructions:
-            prompt += f"\n\nThe project's instructions, from AGENTS.md:\n\n{instructions}"
-        return prompt
-
-    def _parse_instructions(self, text: str, path: str) -> str:
-        if text and os.path.commonpath([self.folder, os.path.realpath(path)]) != self.folder:
-            raise BadInput(f"{path} is left out: it links to a file outside the project.")
-        return shorten(text.strip(), MAX_INSTRUCTIONS_CHARACTERS)
-
-
-def _local_time_zone() -> str:
-    """Return the name of this machine's time zone, or nothing if it has none."""
-    from_environment = os.environ.get("TZ", "").lstrip(":")
-    return from_environment or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]

@@ -21,7 +21,6 @@ from infinity_daemon.paths import Paths
 from infinity_daemon.system.base import System
 from infinity_daemon.system.features import Check
 from infinity_daemon.user_files.reading import read_text
-from infinity_daemon.workspace.programs import find_program, sandbox_works
 
 LEAST_FREE_BYTES = 200 * 10**6
 MOST_FAULTS_SHOWN = 20
@@ -123,20 +122,6 @@ async def _stores(find_backend: Callable[[], Backend], system: System | None) ->
         faults.append(f"There are {more:,} more faults. Run `infinity doctor --repair`.")
     fine = f"Every log can be read ({report.threads:,} in all)." if report.threads else "Nothing is stored yet."
     return _verdicts("stores", faults, fine)
-
-
-def check_sandbox(wanted: bool) -> Check:
-    if not wanted:
-        return Check(name="sandbox", ok=True, detail="It is off, so commands need approval.")
-    if sandbox_works():
-        return Check(name="sandbox", ok=True, detail=f"Commands run in {find_program('bwrap')}.")
-    cause = (
-        "bubblewrap cannot make a sandbox here. It needs --bind-fd and user namespaces. Update or allow it"
-        if find_program("bwrap")
-        else "bwrap is not on the daemon's PATH. Install bubblewrap (Linux only)"
-    )
-    detail = f"{cause} and restart the daemon, or set permissions.sandbox = false."
-    return Check(name="sandbox", ok=False, detail=detail)
 
 
 def _verdicts(name: str, problems: list[str], fine: str) -> Iterator[Check]:

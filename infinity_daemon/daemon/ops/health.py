@@ -98,7 +98,7 @@ class Health:
 
     async def checks(self, folder: str | None) -> list[Check]:
         """Return the doctor's checks, with those of a project's folder if one is given."""
-        from infinity_daemon.daemon.ops.doctor import check_files, check_sandbox  # Few runs of a daemon need these.
+        from infinity_daemon.daemon.ops.doctor import check_files  # Few runs of a daemon need these.
         from infinity_daemon.daemon.ops.probes import check_providers
 
         services = self._services
@@ -111,7 +111,6 @@ class Health:
         for of_feature in by_feature:
             # A mistake in the user's rap.json is among the warnings of every project too.
             checks += [check for check in of_feature if not any(told.detail.startswith(check.detail) for told in files)]
-        checks.append(await asyncio.to_thread(check_sandbox, services.settings.get().permissions.sandbox))
         checks.append(self._check_callback_port())
         errors = {"node": services.system.error, "spans": self._telemetry.error}
         return checks + [Check(name=name, ok=False, detail=error) for name, error in errors.items() if error]

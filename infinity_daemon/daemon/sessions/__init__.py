@@ -1,1 +1,1 @@
-"""What a session runs with: the rules of the user, and its tool servers."""
+"""What the daemon gives a session: the user's rules, the workspace as the settings have it, and tool servers."""

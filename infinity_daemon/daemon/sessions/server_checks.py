@@ -2,52 +2,51 @@
 
 import asyncio
 import tempfile
-from collections import Counter
-from collections.abc import Callable
 
 from infinity_daemon.daemon.config.project import Project
+from infinity_daemon.daemon.config.server_entry import ServerEntry
+from infinity_daemon.daemon.config.settings import Settings
 from infinity_daemon.daemon.services import Services
-from infinity_daemon.daemon.sessions.bundled import WorkspaceSpec
-from infinity_daemon.daemon.sessions.session_servers import ServerSpec
+from infinity_daemon.daemon.sessions.clashes import BUNDLED_TOOLS, ServedTool, choose_tools
+from infinity_daemon.daemon.sessions.hosts import HostFactory, cannot_call_back
 from infinity_daemon.errors import BadInput, InfinityError
-from infinity_daemon.net.addresses import is_loopback
 from infinity_daemon.system.features import Check
-from infinity_daemon.tools.host import ToolHost
 
 SERVER_SECONDS = 90
-MakeHost = Callable[[str, ServerSpec], ToolHost]
+MOST_CLASHES_SHOWN = 10
 
 
-async def check_tool_servers(services: Services, make_host: MakeHost, cwd: str | None) -> list[Check]:
+async def check_tool_servers(services: Services, hosts: HostFactory, folder: str | None) -> list[Check]:
     """Boot, list and stop each server that a session in that folder would have."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as nowhere:
-        folder = cwd or nowhere
-        config = Project(services.paths, services.user_servers, folder).config()
-        servers: list[ServerSpec] = list(config.servers)
-        if services.settings.get().tools.bundled:
-            servers.insert(0, WorkspaceSpec(folder, (), services.paths, sandboxed=False))
-        tried = await asyncio.gather(*(_try_server(services, make_host, folder, spec) for spec in servers))
-    counts = Counter(name for _, names in tried for name in names)
-    warnings = list(config.warnings)
-    if clashes := [name for name, count in counts.items() if count > 1]:
-        warnings.append(f"Several servers define {', '.join(clashes[:10])}, so none is offered. Remove one server.")
-    return [*(check for check, _ in tried), *(Check(name="tool servers", ok=False, detail=text) for text in warnings)]
+    settings = services.settings.get()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty_folder:
+        project = Project(services.paths, services.user_servers, folder or empty_folder)
+        config = await project.config()
+        tried = await asyncio.gather(*(_try_server(hosts, project, entry, settings) for entry in config.servers))
+
+    own_names = set(services.system.builtin_tool_names)
+    if settings.tools.bundled:
+        own_names.update(BUNDLED_TOOLS)
+    _, clashes = choose_tools([tool for _, tools in tried for tool in tools], own_names)
+    checks = [check for check, _ in tried]
+    for warning in [*config.warnings, *clashes[:MOST_CLASHES_SHOWN]]:
+        checks.append(Check(name="tool servers", ok=False, detail=warning))
+    return checks
 
 
 async def _try_server(
-    services: Services, make_host: MakeHost, folder: str, spec: ServerSpec
-) -> tuple[Check, list[str]]:
-    names: list[str] = []
-    remote = not isinstance(spec, WorkspaceSpec) and spec.kind == "rap_url" and not is_loopback(spec.url)
+    hosts: HostFactory, project: Project, entry: ServerEntry, settings: Settings
+) -> tuple[Check, list[ServedTool]]:
+    tools: list[ServedTool] = []
     try:
-        if remote and not services.settings.get().callbacks.public_url:
+        if cannot_call_back(entry, settings):
             raise BadInput("It is on another host, so it needs callbacks.public_url.")
-        async with make_host(folder, spec) as host, asyncio.timeout(SERVER_SECONDS):
-            names = [tool.name for tool in await host.load() if spec.offers(tool.name)]
+        async with hosts.make(project, entry) as host, asyncio.timeout(SERVER_SECONDS):
+            tools = [ServedTool(tool, entry.name) for tool in await host.load() if entry.offers(tool.name)]
         problem = " ".join(host.problems)
     except TimeoutError:
         problem = f"It listed no tools in {SERVER_SECONDS} seconds. Check its entry in rap.json."
     except InfinityError as error:
         problem = f"{error}\nCorrect its entry in rap.json, or install what it lacks."
-    detail = problem or f"It offers {len(names)} tool{'s' * (len(names) != 1)}."
-    return Check(name=f"tool server {spec.name}", ok=not problem, detail=detail), names
+    offer = "It offers 1 tool." if len(tools) == 1 else f"It offers {len(tools)} tools."
+    return Check(name=f"tool server {entry.name}", ok=not problem, detail=problem or offer), tools

@@ -4,13 +4,12 @@ import asyncio
 import json
 import logging
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from infinity_daemon.daemon.config.server_entry import ServerEntry
-from infinity_daemon.daemon.sessions.bundled import WorkspaceSpec
+from infinity_daemon.daemon.sessions.clashes import ServedTool, choose_tools
 from infinity_daemon.errors import InfinityError, LimitExceeded, NotFound, Unavailable
 from infinity_daemon.system.handle import ThreadHandle
 from infinity_daemon.tools.base import Tool
@@ -21,9 +20,6 @@ MAX_TOOLS = 1_000
 MAX_DEFINITIONS_BYTES = 2**20
 MIN_RETRY_SECONDS = 5
 
-ServerSpec = ServerEntry | WorkspaceSpec
-"""What a server is started from."""
-
 log = logging.getLogger(__name__)
 
 
@@ -31,7 +27,7 @@ log = logging.getLogger(__name__)
 class SessionServer:
     """One server of a session, and what is known of its tools."""
 
-    spec: ServerSpec
+    entry: ServerEntry
     host: ToolHost
     tools: list[Tool] | None = None
     definitions_file: str | None = None
@@ -52,7 +48,7 @@ class SessionServer:
 
     def offered_tools(self) -> list[Tool]:
         """Return the tools that its entry lets through."""
-        return [tool for tool in self.tools or () if self.spec.offers(tool.name)]
+        return [tool for tool in self.tools or () if self.entry.offers(tool.name)]
 
 
 class SessionServers:
@@ -61,7 +57,7 @@ class SessionServers:
     def __init__(
         self,
         root: ThreadHandle,
-        make_host: Callable[[ServerSpec], ToolHost],
+        make_host: Callable[[ServerEntry], ToolHost],
         kept: Mapping[str, str | None],
     ) -> None:
         self._root = root
@@ -77,33 +73,28 @@ class SessionServers:
     def __iter__(self) -> Iterator[ToolHost]:
         return (server.host for server in [*self._current.values(), *self._retired])
 
-    def set_specs(self, specs: Sequence[ServerSpec]) -> None:
+    def set_entries(self, entries: Sequence[ServerEntry]) -> None:
         """Make these the session's servers, without booting any. If the list has changed, all are fetched afresh."""
-        entry_keys = {spec.launch_key() for spec in specs if isinstance(spec, ServerEntry)}
-        list_has_changed = entry_keys != self.kept_files.keys()
+        list_has_changed = {entry.launch_key() for entry in entries} != self.kept_files.keys()
         previous = self._current
         self._current = {}
-        for spec in specs:
-            key = spec.launch_key()
-            server = previous.pop(key, None) or self._current.get(key) or self._new_server(spec)
-            server.spec = spec  # Its lists of tools can change while its key stays the same.
-            if list_has_changed or isinstance(spec, WorkspaceSpec):
+        for entry in entries:
+            key = entry.launch_key()
+            server = previous.pop(key, None) or self._current.get(key) or self._new_server(entry)
+            server.entry = entry  # Its lists of tools can change while its key stays the same.
+            if list_has_changed:
                 server.is_stale = True
                 server.retry_at = 0
             self._current[key] = server
         self._retired += previous.values()
         self._update_kept_files()
 
-    def _new_server(self, spec: ServerSpec) -> SessionServer:
-        file = self.kept_files.get(spec.launch_key()) or None
-        return SessionServer(spec, self._make_host(spec), definitions_file=file, is_stale=file is None)
+    def _new_server(self, entry: ServerEntry) -> SessionServer:
+        file = self.kept_files.get(entry.launch_key()) or None
+        return SessionServer(entry, self._make_host(entry), definitions_file=file, is_stale=file is None)
 
     def _update_kept_files(self) -> None:
-        self.kept_files = {
-            key: server.definitions_file or ""
-            for key, server in self._current.items()
-            if isinstance(server.spec, ServerEntry)
-        }
+        self.kept_files = {key: server.definitions_file or "" for key, server in self._current.items()}
 
     # Definitions
 
@@ -157,31 +148,22 @@ class SessionServers:
         server.tools = tools
         server.is_stale = False
         server.problem = None
-        if isinstance(server.spec, ServerEntry):
-            with suppress(Unavailable):  # They are then fetched again next time.
-                server.definitions_file = await self._root.add_file(data)
+        with suppress(Unavailable):  # They are then fetched again next time.
+            server.definitions_file = await self._root.add_file(data)
 
     # Tools
 
-    def offer(self, reserved_names: set[str]) -> tuple[list[Tool], list[str]]:
+    def offer(self, own_names: Collection[str]) -> tuple[list[Tool], list[str]]:
         """Return the tools for the model, and warnings about what is left out."""
-        servers = self._current.values()
-        candidates = [(tool, server) for server in servers for tool in server.offered_tools()]
-        alias_counts = Counter(alias(tool.name) for tool, _ in candidates)
-        tools = []
-        servers_by_clashing_name: dict[str, list[str]] = defaultdict(list)
-        for tool, server in candidates:
-            if alias_counts[alias(tool.name)] > 1 or tool.name in reserved_names:
-                servers_by_clashing_name[tool.name].append(server.host.name)
-            else:
-                tools.append(tool)
-
-        warnings = [server.problem for server in servers if server.problem]
-        for server in servers:
+        candidates = []
+        warnings = []
+        for server in self._current.values():
+            candidates += [ServedTool(tool, server.host.name) for tool in server.offered_tools()]
+            if server.problem:
+                warnings.append(server.problem)
             warnings += server.host.problems
-        for tool_name, server_names in servers_by_clashing_name.items():
-            warnings.append(_describe_clash(tool_name, server_names, is_reserved=tool_name in reserved_names))
-        return tools, warnings
+        tools, clashes = choose_tools(candidates, own_names)
+        return tools, warnings + clashes
 
     def holder(self, call_id: str, name: str) -> Tool | None:
         """Return the tool that has this open call, if the model is no longer offered it."""
@@ -189,7 +171,7 @@ class SessionServers:
             if call_id not in server.host.calls:
                 continue
             for tool in server.tools or ():
-                is_withdrawn = server in self._retired or not server.spec.offers(tool.name)
+                is_withdrawn = server in self._retired or not server.entry.offers(tool.name)
                 if is_withdrawn and alias(tool.name) == name:
                     return tool
         return None
@@ -200,7 +182,7 @@ class SessionServers:
         """Stop the retired servers, and the others too if the session is idle. One that has a call stays up."""
         unneeded = list(self._retired)
         if idle:
-            unneeded += [server for server in self._current.values() if not server.spec.keep_alive]
+            unneeded += [server for server in self._current.values() if not server.entry.keep_alive]
         await asyncio.gather(*(_stop_unless_busy(server.host) for server in unneeded))
         # A round that began before an edit may still call a retired server, so it is watched until the session is idle.
         if idle:
@@ -215,12 +197,3 @@ async def _build_tools(host: ToolHost, definitions: object) -> list[Tool]:
 async def _stop_unless_busy(host: ToolHost) -> None:
     if not host.calls:
         await host.stop()
-
-
-def _describe_clash(tool_name: str, server_names: list[str], *, is_reserved: bool) -> str:
-    if is_reserved:
-        return f"The tool {tool_name} of {server_names[0]} is left out: a built-in tool has that name."
-    cure = "Remove one"
-    if WorkspaceSpec.name in server_names:
-        cure += ", or set tools.bundled = false"
-    return f"The tool {tool_name} is left out: {' and '.join(server_names)} each define it. {cure}."

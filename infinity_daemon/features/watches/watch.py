@@ -73,7 +73,7 @@ class WatchFiles(StreamTool):
         self._own_changes = own_changes
 
     async def approval(self, args: Arguments) -> Approval | None:
-        return path_approval(self._boundary, args, writing=False)
+        return await asyncio.to_thread(path_approval, self._boundary, args, writing=False)
 
     async def execute_synchronous(
         self, args: Arguments, id: str, call_id: str | None, context: ToolContext

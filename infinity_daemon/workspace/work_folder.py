@@ -1,0 +1,115 @@
+"""`WorkFolder`: the folder in which a thread works. Every read, write and command begins and ends here.
+
+The tools share a process with other sessions. So whatever touches a file runs in a thread of its own, and a mount that
+hangs holds up only the calls that use it.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from infinity_daemon.core.ids import session_of
+from infinity_daemon.tools.base import ToolError
+from infinity_daemon.tools.function import call_without_blocking
+from infinity_daemon.workspace.access import CheckedPath, as_tool_errors, check_path
+from infinity_daemon.workspace.own_changes import OwnChanges
+from infinity_daemon.workspace.policy import Boundary
+from infinity_daemon.workspace.process import ProcessGroup, running
+from infinity_daemon.workspace.programs import find_program
+from infinity_daemon.workspace.replacing import replace_file
+from infinity_daemon.workspace.sandbox import Sandbox
+from infinity_daemon.workspace.seen_versions import SeenVersions
+from infinity_daemon.workspace.unattended import unattended
+from infinity_daemon.workspace.writing import Change
+
+MAX_READS_AT_ONCE = 8
+"""The limit for one session's reads and searches, each of which may hold tens of megabytes."""
+
+PlanChange = Callable[[CheckedPath, str | None], Change]
+"""Works out a change from the file and the version of it that the thread has seen. It may block, and writes nothing."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkspaceServices:
+    """What the folders of all sessions share."""
+
+    hidden: Collection[str]
+    """The paths that no tool may see without consent."""
+    seen: SeenVersions
+    own_changes: OwnChanges
+    environment: Callable[[], Mapping[str, str]]
+    """Returns the variables that a command inherits."""
+
+
+class WorkFolder:
+    """One session's use of one folder. `find_protected` returns the files that configured commands run just now."""
+
+    def __init__(
+        self,
+        path: str,
+        services: WorkspaceServices,
+        find_protected: Callable[[], Awaitable[Collection[str]]],
+        *,
+        is_sandboxed: bool,
+    ) -> None:
+        self.is_sandboxed = is_sandboxed
+        self.seen = services.seen
+        self._path = path
+        self._services = services
+        self._find_protected = find_protected
+        self._room_for_reads = asyncio.Semaphore(MAX_READS_AT_ONCE)
+        self._one_write_at_a_time = asyncio.Lock()  # The calls of one reply run at once, and often change one file.
+
+    async def boundary(self, *, writing: bool) -> Boundary:
+        """Return the boundary for one call. Protected files are free to read, so a read need not find them."""
+        protected: Collection[str] = ()
+        if writing:
+            protected = await self._find_protected()
+        return Boundary(self._path, protected, self._services.hidden)
+
+    @asynccontextmanager
+    async def reading(self, path: str, approved_path: str) -> AsyncIterator[tuple[Boundary, CheckedPath]]:
+        """Yield a path that may be read or searched. Raises ToolError if it may not, and in place of any OSError."""
+        async with self._room_for_reads:
+            boundary = await self.boundary(writing=False)
+            with as_tool_errors(path):
+                yield boundary, await call_without_blocking(check_path, boundary, path, approved_path, writing=False)
+
+    async def write(self, thread_id: str, path: str, approved_path: str, plan: PlanChange) -> Change:
+        """Make one change to one file, and return it. Raises ToolError if that is refused, or fails."""
+        async with self._one_write_at_a_time:
+            boundary = await self.boundary(writing=True)
+            with as_tool_errors(path):
+                target = await call_without_blocking(check_path, boundary, path, approved_path, writing=True)
+                seen_version = await self.seen.last_seen(thread_id, target.real)
+                change: Change = await call_without_blocking(plan, target, seen_version)
+                if change.is_needed:
+                    self._services.own_changes.wrote(session_of(thread_id), target.real)
+                    await call_without_blocking(replace_file, target, change.new_content, change.old)
+            if change.seen_version:
+                await self.seen.remember(thread_id, target.real, change.seen_version)
+        return change
+
+    @asynccontextmanager
+    async def running(self, thread_id: str, command: str) -> AsyncIterator[ProcessGroup]:
+        """Start a shell command. On leaving, nothing of it runs any longer, and the group's `notes` are complete."""
+        async with AsyncExitStack() as stack:
+            if not await call_without_blocking(os.path.isdir, self._path):
+                raise ToolError(f"The command could not start: the folder {self._path} is gone. Tell the user.")
+            shell = "bash" if find_program("bash") else "sh"
+            program = [shell, "-c", "--", command]
+            descriptors: list[int] = []
+            notes: list[str] = []
+            try:
+                if self.is_sandboxed:
+                    sandbox = await stack.enter_async_context(Sandbox(await self.boundary(writing=True), notes))
+                    program = [*sandbox.command_prefix, *program]
+                    descriptors = sandbox.descriptors
+                environment = unattended(self._services.environment())
+                group = await stack.enter_async_context(running(program, self._path, environment, descriptors, notes))
+            except OSError as error:
+                raise ToolError(f"The command could not start: {error}") from None
+            self._services.own_changes.ran(session_of(thread_id), command)
+            yield group
