@@ -14,6 +14,8 @@ from yarl import URL
 
 from tests.guards.rig import MIB, definition, png
 from tests.model_server import Call, Stall
+from tests.workspace.test_commands import working_in
+from tests.world import until
 
 
 @pytest.fixture(autouse=True)
@@ -147,3 +149,13 @@ async def test_idle_connections_to_the_callback_port_cannot_use_up_the_daemons_f
     await still_works(session)
     for _, writer in idle:
         writer.close()
+
+
+async def test_a_command_that_floods_holds_up_nobody_and_dies_with_a_killed_daemon(capped, model):
+    capped.configure('[permissions]\nallow = ["run_command"]', bundled=True)
+    model.queue(Call("run_command", command="trap '' TERM; touch up; yes"))
+    await capped.session("flood")
+    await until((capped.project / "up").exists)
+    await still_works(await capped.session())
+    capped.daemon.kill()
+    await until(lambda: not working_in(capped.project))
