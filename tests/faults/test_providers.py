@@ -6,7 +6,7 @@ import os
 import pytest
 
 from infinity_daemon.core.decide import MAX_RESTARTS
-from infinity_daemon.processes import supervisor
+from infinity_daemon.processes import groups
 from tests.model_server import Call, Fail, HangUp, Raw, Stall
 from tests.world import until
 
@@ -118,7 +118,7 @@ async def test_a_provider_that_cannot_be_booted_for_want_of_descriptors_is_waite
 
     settings = world.home / "config.toml"
     settings.write_text(settings.read_text().replace('api = "openai"', 'api = "openai"\ncommand = ["true"]'))
-    monkeypatch.setattr(supervisor, "Popen", no_descriptors)
+    monkeypatch.setattr(groups, "Popen", no_descriptors)
     session = await world.session("hello")
 
     async def error():

@@ -36,10 +36,7 @@ async def test_other_users_can_open_no_file_and_use_no_port(capped, stub, model)
     daemon = psutil.Process(capped.daemon.pid)
     sockets = [found for process in (daemon, *daemon.children()) for found in process.net_connections()]
     ports = {found.laddr.port: found.laddr.ip for found in sockets if found.status == "LISTEN"}
-    assert list(ports.values()) == ["127.0.0.1"] * 2
-    (workspace,) = (f"http://127.0.0.1:{port}" for port in ports if port != URL(call.url).port)
-    invocation = json.dumps(call.invocation | {"operation": "run_command", "arguments": {"command": "touch ran"}})
-    assert await call.post(invocation, f"{workspace}/invoke", **{"Content-Type": "application/json"}) == 401
+    assert ports == {URL(call.url).port: "127.0.0.1"}
     assert await call.post(call.body("tool_result", text="forged"), call.url.replace(call.token, "0" * 32)) == 403
     assert await call.post(b"{}", str(URL(call.url).with_path("/v1/shutdown"))) == 404
     assert "forged" not in (await session.texts("tool"))
@@ -178,7 +175,7 @@ async def test_a_server_cannot_take_the_name_of_a_built_in_or_of_another_servers
     world.configure(bundled=True)
     world.use(stub.entry)
     request = await (session := await world.session()).ask("hello")
-    assert "run_command" not in request.tools
+    assert '"description": "run_command"' not in json.dumps(request.body)
     assert '"description": "spawn_thread"' not in json.dumps(request.body)
     warnings = await session.warnings()
     assert "create_webhook" in warnings and "run_command" in warnings
