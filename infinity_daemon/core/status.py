@@ -13,6 +13,7 @@ from infinity_daemon.core.values import Frozen, Usage
 Status = Literal["needs_input", "running", "paused", "failed", "stopped", "waiting", "idle", "closed"]
 URGENCY: tuple[Status, ...] = ("needs_input", "running", "paused", "failed", "stopped", "waiting", "idle", "closed")
 """A session has the most urgent status among its open threads."""
+ReplyState = Literal["working", "waiting", "paused", "failed"]
 
 
 class Wait(Frozen):
@@ -56,6 +57,10 @@ class ThreadStatus(Frozen):
     seq: int = 0
     waits: tuple[Wait, ...] = ()
     backlogs: tuple[Backlog, ...] = ()
+    reply: ReplyState | None = None
+    """How the reply that it owes is getting on, or None if it owes none. An open prompt hides this in `status`."""
+    unattended: bool = False
+    """True if an event began its turn, and not a message from the user."""
 
 
 class SessionStatus(Frozen):
@@ -122,7 +127,18 @@ def thread_status(thread: Thread) -> ThreadStatus:
         seq=thread.seq,
         waits=waits,
         backlogs=tuple(_backlogs(thread)),
+        reply=_reply_state(thread),
+        unattended=thread.is_unattended,
     )
+
+
+def _reply_state(thread: Thread) -> ReplyState | None:
+    why = thread.hold.why if thread.hold else None
+    if why in ("stopped", "closing", "closed") or not (thread.needs_reply or thread.unanswered):
+        return None
+    if why == "paused" or why == "failed":
+        return why
+    return "working" if thread.is_working_on_reply else "waiting"
 
 
 def _status(thread: Thread, waits: Sequence[Wait]) -> Status:

@@ -168,6 +168,11 @@ class Thread:
         return not self.calls or not self.unanswered
 
     @property
+    def is_working_on_reply(self) -> bool:
+        """True while the model or a call is at work, so that a reply may yet come with no prompt answered."""
+        return self.needs_model or any(call.is_running and not call.state.prompt for call in self.unanswered)
+
+    @property
     def is_busy(self) -> bool:
         """True if a restart has to look at the thread."""
         if self.needs_model or self.outbox or (self.forwarded and self.features_owed_messages):

@@ -59,8 +59,7 @@ class ReplyWaiter(Listener):
 
     def note_prompts(self, thread: Thread) -> None:
         if thread.id == self._thread_id:
-            has_working_call = any(call.is_running and not call.state.prompt for call in thread.unanswered)
-            self._is_at_work = thread.needs_model or has_working_call
+            self._is_at_work = thread.is_working_on_reply
         elif thread.is_unattended or not thread.id.startswith(f"{self._thread_id}."):
             return
         others = {id: prompt for id, prompt in self._open_prompts.items() if prompt.thread_id != thread.id}
