@@ -1,9 +1,10 @@
 """environment.toml: the keys and variables that the daemon takes at its start, since a service has no shell."""
 
-import json
 import os
 import tomllib
 from collections.abc import Mapping
+
+import tomli_w
 
 from infinity_daemon.errors import BadInput
 from infinity_daemon.paths import Paths
@@ -14,6 +15,7 @@ HEADING = "# The daemon reads this file when it starts. `infinity service instal
 
 
 def read_variables(paths: Paths) -> dict[str, str]:
+    """Return the variables in the file. Raises BadInput, which never quotes a value."""
     try:
         variables = tomllib.loads(read_text(paths.environment))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -25,17 +27,18 @@ def read_variables(paths: Paths) -> dict[str, str]:
 
 
 def load_variables(paths: Paths) -> None:
-    """A variable that is already set keeps its value."""
+    """Put the file's variables into this process's environment. One that is already set keeps its value."""
     for name, value in read_variables(paths).items():
         os.environ[name] = os.environ.get(name) or value
 
 
 def save_variables(paths: Paths, variables: Mapping[str, str]) -> None:
-    """Add them to those that the file has. Only its owner can read it."""
-    lines = [HEADING]
-    for name, value in sorted({**read_variables(paths), **variables}.items()):
-        if any("\ud800" <= character <= "\udfff" for character in value):
-            raise BadInput(f"The variable {name} is not UTF-8. Set it again, or unset it.")
-        quoted = json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-        lines.append(f"{name if name.isascii() else json.dumps(name)} = {quoted}\n")
-    Disk().replace(paths.environment, "".join(lines).encode())
+    """Add variables to those that the file has. Only its owner can read it."""
+    merged = {**read_variables(paths), **variables}
+    for name, value in merged.items():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise BadInput(f"The variable {name} is not UTF-8. Set it again, or unset it.") from None
+    text = HEADING + tomli_w.dumps(dict(sorted(merged.items())))
+    Disk().replace(paths.environment, text.encode())
