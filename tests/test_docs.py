@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
+CLIENT_PAGE = ROOT / "docs/client.md"  # It needs a daemon, which tests/client/test_page.py gives it.
 RUNNER = """
 import ast, asyncio, sys
 code = compile(sys.stdin.read(), sys.argv[1], "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
@@ -27,7 +28,7 @@ def program(text):
     return source
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != CLIENT_PAGE], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, request):
     # None of the user's keys or settings reach an example.
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "INFINITY_HOME": str(tmp_path / "home")}

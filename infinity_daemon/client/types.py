@@ -1,8 +1,13 @@
-"""The socket API's JSON, as docs/api.md describes it. Times are Unix seconds."""
+"""The socket API's JSON, as docs/api.md describes it. Times are Unix seconds.
+
+tests/client/test_drift.py compares each field with the daemon's own schemas.
+"""
 
 from typing import Any, Literal, NotRequired, Required, TypedDict
 
 Status = Literal["needs_input", "running", "waiting", "idle", "paused", "failed", "stopped", "closed"]
+Selection = int | str | None
+"""The answer to a prompt: the index of a choice, the text that it asks for, or None for the default."""
 
 
 class Health(TypedDict):
@@ -10,6 +15,8 @@ class Health(TypedDict):
 
 
 class Process(TypedDict):
+    """A child process of the daemon, such as a tool server."""
+
     name: str
     pid: int
 
@@ -25,6 +32,7 @@ class DaemonStatus(Health):
     node: str | None
     default_model: str | None
     keys: list[str]
+    """The names of the key variables that the daemon has."""
     running_threads: int
     processes: list[Process]
     warnings: list[str]
@@ -36,6 +44,8 @@ class Models(TypedDict):
 
 
 class Usage(TypedDict):
+    """Tokens and their cost in US dollars. The two cache counts are parts of `input_tokens`."""
+
     input_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
@@ -57,12 +67,16 @@ class StoreReport(TypedDict):
 
 
 class Check(TypedDict):
+    """One line of `infinity doctor`."""
+
     name: str
     ok: bool
     detail: str
 
 
 class Wait(TypedDict):
+    """One thing that a thread waits for."""
+
     kind: Literal["call", "sleep", "subscription", "child", "prompt", "timer", "provider"]
     id: str
     name: str | None
@@ -70,6 +84,8 @@ class Wait(TypedDict):
 
 
 class Backlog(TypedDict):
+    """The events of one subscription that wait for a thread, or whose threads have failed."""
+
     call: str
     name: str
     queued: int
@@ -84,15 +100,22 @@ class Thread(TypedDict):
     seq: int
     waits: list[Wait]
     backlogs: list[Backlog]
+    reply: Literal["working", "waiting", "paused", "failed"] | None
+    """How the reply that the thread owes is getting on, or None if it owes none."""
+    unattended: bool
+    """True if an event began its turn, and not a message from the user."""
 
 
 class Prompt(TypedDict):
+    """An open question to the user."""
+
     id: str
     thread_id: str
     kind: Literal["choice", "approval", "oauth", "input"]
     text: str
     choices: list[str]
-    default: int | None
+    default: int
+    """The index of the choice that an answer of None stands for."""
     url: str | None
 
 
@@ -117,6 +140,8 @@ class SessionPage(TypedDict):
 
 
 class Changes(TypedDict):
+    """The sessions that have changed. With `reset`, some are missing, so all have to be listed afresh."""
+
     sessions: list[Session]
     deleted: list[str]
     reset: bool
@@ -124,6 +149,8 @@ class Changes(TypedDict):
 
 
 class Console(TypedDict):
+    """The web console's address with its token, and a private file that leads a browser there."""
+
     url: str
     launcher: str
 
@@ -134,6 +161,8 @@ class Period(TypedDict):
 
 
 class Lane(TypedDict):
+    """The statuses that one thread has had, each from its start until the next."""
+
     thread: str
     periods: list[Period]
 
@@ -151,7 +180,7 @@ class Call(TypedDict):
 
 
 class Image(TypedDict):
-    """One that is sent has `data`, in base64. One in a history has `file`."""
+    """An image. It is sent with `data`, in base64, and a history has it with the name of its `file`."""
 
     media_type: str
     data: NotRequired[str]
@@ -159,6 +188,8 @@ class Image(TypedDict):
 
 
 class Message(TypedDict, total=False):
+    """One message of a history. Its role says which of the optional fields it may have."""
+
     seq: Required[int]
     at: Required[float]
     role: Required[Literal["user", "assistant", "tool", "event", "summary"]]
@@ -177,14 +208,19 @@ class Message(TypedDict, total=False):
     tool: str
     arguments: dict[str, Any]
     source: Literal["subscription", "result", "child", "parent"]
+    thread: str
     keep_from: int
 
 
 class Piece(TypedDict):
+    """The next piece of a reply, or of its reasoning."""
+
     text: str
 
 
 class View(TypedDict):
+    """Something that a tool shows while it works, such as its progress."""
+
     view_type: str
     content: Any
 
@@ -197,4 +233,4 @@ Event = (
     | tuple[Literal["view"], View]
     | tuple[Literal["discard", "disconnected"], object]
 )
-"""A name and its data. `disconnected` is the client's own, and voids the pieces so far just as `discard` does."""
+"""An event's name and data. `disconnected` is the client's own, and voids the pieces so far as `discard` does."""

@@ -1,7 +1,7 @@
 """One HTTP exchange on a Unix socket. Start at `exchange`.
 
-Importing http.client takes longer than all of `infinity ls`. HTTP/1.0 leaves little for it to do: an answer is never
-chunked, and ends when its connection does.
+Importing http.client takes longer than all of `infinity ls`, so most requests are written by hand. HTTP/1.0 keeps that
+small: a response is never chunked, and ends when its connection does.
 """
 
 import json
@@ -13,7 +13,9 @@ from typing import IO, Any, cast
 from infinity_daemon import errors
 from infinity_daemon.errors import InfinityError, Unavailable
 
-PIECE_BYTES = 2**16
+DOWNLOAD_PIECE_BYTES = 2**16
+UNKNOWN_LENGTH = -1
+"""The length of a body that lasts until its connection ends. `read` takes it to mean the same."""
 HOW_TO_START = "Start it with `infinity serve`, or as a service with `infinity service install`."
 
 
@@ -24,152 +26,177 @@ class NotRunning(Unavailable):
 
 
 class Disconnected(InfinityError):
-    """The daemon gave no whole answer. It may or may not have carried out the request."""
+    """The daemon gave no whole response. It may or may not have carried out the request."""
 
     code = "disconnected"
 
 
-ERRORS: dict[str, type[InfinityError]] = {
-    kind.code: kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, InfinityError)
-}
+def exchange(socket_path: str, request_line: str, body: object, timeout_seconds: float | None) -> bytes:
+    """Make a request, such as "GET /v1/health", and return the response's body.
 
-
-def exchange(path: str, request: str, body: object, timeout_seconds: float | None) -> bytes:
-    """The body of a 2xx answer to `request`, such as "GET /v1/health". Any other is raised as the error it names.
-
-    `body` is sent as JSON, unless it is an open file.
+    `body` is sent as JSON, unless it is an open file. A refusal is raised as the error that it names.
     """
-    with _connect(path, timeout_seconds) as connection:
+    with _connect(socket_path, timeout_seconds) as connection:
         try:
-            reader, length = _ask(connection, request, body)
-            with reader:
-                return _read_body(reader, length)
+            _send_request(connection, request_line, body)
+            with connection.makefile("rb") as response:
+                length = _read_successful_head(response)
+                return _read_body(response, length)
         except OSError as error:
-            raise _lost(error) from error
+            raise _as_disconnected(error) from error
 
 
-def download(path: str, target: str, timeout_seconds: float) -> Iterator[bytes]:
-    """A long answer in pieces. This takes HTTP/1.1, whose chunks tell an end from a crash."""
+def download(socket_path: str, request_line: str, timeout_seconds: float) -> Iterator[bytes]:
+    """Yield a long response in pieces. This uses HTTP/1.1, whose chunks tell an end from a crash."""
     from http.client import HTTPConnection, HTTPException
 
+    method, target = request_line.split()
     http = HTTPConnection("localhost")
-    with _connect(path, timeout_seconds) as http.sock:
+    with _connect(socket_path, timeout_seconds) as connection:
+        http.sock = connection
         try:
-            http.request("GET", target)
-            with http.getresponse() as answer:
-                if answer.status >= 300:
-                    raise _refusal(answer.status, answer.read())
-                while piece := answer.read(PIECE_BYTES):
+            http.request(method, target)
+            with http.getresponse() as response:
+                if response.status >= 300:
+                    raise _as_refusal(response.status, response.read())
+                while piece := response.read(DOWNLOAD_PIECE_BYTES):
                     yield piece
-                if answer.length:
+                if response.length:  # Some of what it announced has not come.
                     raise ConnectionResetError
         except (OSError, HTTPException) as error:
-            raise _lost(error) from error
+            raise _as_disconnected(error) from error
 
 
-def stream(
-    path: str,
-    request: str,
-    last_id: int | None,
+def stream_events(
+    socket_path: str,
+    request_line: str,
+    last_event_id: int | None,
     timeout_seconds: float,
     on_connect: Callable[[socket.socket], object] | None = None,
 ) -> Iterator[tuple[str, Any]]:
-    """The name and data of each server-sent event, until the connection ends."""
-    with _connect(path, timeout_seconds) as connection:
+    """Yield the name and data of each server-sent event, until the connection ends."""
+    headers = []
+    if last_event_id is not None:
+        headers.append(f"Last-Event-ID: {last_event_id}")
+    with _connect(socket_path, timeout_seconds) as connection:
         if on_connect:
             on_connect(connection)
         try:
-            reader, _ = _ask(connection, request, None, "" if last_id is None else f"Last-Event-ID: {last_id}\r\n")
-            connection.settimeout(None)  # A thread can be silent for months.
-            with reader:
-                yield from parse_events(reader)
+            _send_request(connection, request_line, None, headers)
+            with connection.makefile("rb") as response:
+                _read_successful_head(response)
+                connection.settimeout(None)  # A thread can be silent for months.
+                yield from parse_events(response)
         except OSError as error:
-            raise _lost(error) from error
+            raise _as_disconnected(error) from error
 
 
 def parse_events(lines: Iterable[bytes]) -> Iterator[tuple[str, Any]]:
-    """An event counts once its blank line has come, so one that a crash cut short is dropped."""
+    """Yield the events in a stream's lines. One that a crash has cut short lacks its blank line, and is dropped."""
     name = "message"
-    data: list[bytes] = []
+    data_lines: list[bytes] = []
     for line in lines:
         field, _, value = line.rstrip(b"\r\n").partition(b":")
         if field == b"event":
             name = value.strip().decode()
         elif field == b"data":
-            data.append(value)
+            data_lines.append(value)
         elif line in (b"\n", b"\r\n"):
-            if data:
-                yield name, json.loads(b"\n".join(data))
-            name, data = "message", []
+            if data_lines:
+                yield name, json.loads(b"\n".join(data_lines))
+            name = "message"
+            data_lines = []
 
 
-def _connect(path: str, timeout_seconds: float | None) -> socket.socket:
+def _connect(socket_path: str, timeout_seconds: float | None) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
     try:
-        connection.connect(path)  # Before the timeout is set: with one, a full backlog is an error and not a wait.
+        # This comes before the timeout is set: with one, a full backlog is an error and not a wait.
+        connection.connect(socket_path)
     except OSError as error:
         connection.close()
         if isinstance(error, FileNotFoundError | ConnectionRefusedError):
-            message = f"The daemon is not running: nothing listens at {path}. {HOW_TO_START}"
+            message = f"The daemon is not running: nothing listens at {socket_path}. {HOW_TO_START}"
             raise NotRunning(message) from error
-        message = f"Cannot open {path}: {error.strerror}. Check INFINITY_HOME, and who owns that folder."
+        message = f"Cannot open {socket_path}: {error.strerror}. Check INFINITY_HOME, and who owns that folder."
         raise InfinityError(message) from error
     connection.settimeout(timeout_seconds)
     return connection
 
 
-def _ask(connection: socket.socket, request: str, body: object, headers: str = "") -> tuple[BufferedReader, int]:
-    """Returns a reader at the start of a 2xx answer's body, and that body's length, or -1."""
-    file = cast(IO[bytes], body) if hasattr(body, "seek") else None
-    data = b"" if body is None or file else json.dumps(body).encode()
-    size = file.seek(0, SEEK_END) if file else len(data)
-    head = f"{request} HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {size}\r\n"
+def _send_request(connection: socket.socket, request_line: str, body: object, headers: Iterable[str] = ()) -> None:
+    def head(length: int) -> bytes:
+        lines = [
+            f"{request_line} HTTP/1.0",
+            "Host: localhost",
+            "Content-Type: application/json",
+            f"Content-Length: {length}",
+            *headers,
+        ]
+        return "\r\n".join(lines).encode() + b"\r\n\r\n"
+
     try:
-        connection.sendall(f"{head}{headers}\r\n".encode() + data)
-        if file:
+        if body is None:
+            connection.sendall(head(0))
+        elif hasattr(body, "seek"):
+            file = cast(IO[bytes], body)
+            connection.sendall(head(file.seek(0, SEEK_END)))
             file.seek(0)
             connection.sendfile(file)
+        else:
+            data = json.dumps(body).encode()
+            connection.sendall(head(len(data)) + data)
     except ConnectionError:
-        pass  # A body that is too large is refused before its end, and the answer says so.
-    reader = connection.makefile("rb")
-    try:
-        status, length = _read_head(reader)
-        if status >= 300:
-            raise _refusal(status, _read_body(reader, length))
-    except BaseException:
-        reader.close()
-        raise
-    return reader, length
+        pass  # A body that is too large is refused before its end, and the response says so.
 
 
-def _read_head(reader: BufferedReader) -> tuple[int, int]:
-    status_line, length = reader.readline(), -1
-    for line in reader:
+def _read_successful_head(response: BufferedReader) -> int:
+    """Read a response up to its body, and return that body's length. Raises the error that a refusal names."""
+    status_line = response.readline()
+    length = UNKNOWN_LENGTH
+    for line in response:
+        if line == b"\r\n":
+            break
         name, _, value = line.partition(b":")
         if name.lower() == b"content-length":
             length = int(value)
-        elif line == b"\r\n":
-            return int(status_line.split()[1]), length
-    raise ConnectionResetError
+    else:
+        raise ConnectionResetError
+    status = int(status_line.split()[1])
+    if status >= 300:
+        raise _as_refusal(status, _read_body(response, length))
+    return length
 
 
-def _read_body(reader: BufferedReader, length: int) -> bytes:
-    body = reader.read(length)
+def _read_body(response: BufferedReader, length: int) -> bytes:
+    body = response.read(length)
     if len(body) < length:
         raise ConnectionResetError
     return body
 
 
-def _refusal(status: int, body: bytes) -> InfinityError:
+def _as_refusal(status: int, body: bytes) -> InfinityError:
+    """Return the error that a response names, as an instance of the class that has its code."""
     try:
-        found = json.loads(body)["error"]
-    except ValueError:  # The HTTP server itself refuses a request that it cannot parse, in plain text.
-        found = {"code": "bad_input", "message": f"The daemon answered {status}: {body[:200].decode(errors='replace')}"}
-    error = ERRORS.get(found["code"], InfinityError)(found["message"])
-    error.code, error.status = found["code"], status
+        problem = json.loads(body)["error"]
+    except ValueError:
+        # The HTTP server itself refuses a request that it cannot parse, in plain text.
+        text = body[:200].decode(errors="replace")
+        problem = {"code": "bad_input", "message": f"The daemon answered {status}: {text}"}
+    classes_by_code = {
+        member.code: member
+        for member in vars(errors).values()
+        if isinstance(member, type) and issubclass(member, InfinityError)
+    }
+    error_class = classes_by_code.get(problem["code"], InfinityError)
+    error = error_class(problem["message"])
+    error.code = problem["code"]
+    error.status = status
     return error
 
 
-def _lost(error: Exception) -> Disconnected:
-    what = "did not answer in time" if isinstance(error, TimeoutError) else "went away before it had answered"
-    return Disconnected(f"The daemon {what}. See `infinity status`, and try again.")
+def _as_disconnected(error: Exception) -> Disconnected:
+    cure = "See `infinity status`, and try again."
+    if isinstance(error, TimeoutError):
+        return Disconnected(f"The daemon did not answer in time. {cure}")
+    return Disconnected(f"The daemon went away before it had answered. {cure}")

@@ -9,7 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from infinity_daemon.frontends.cli.chat.draft import Draft
+from infinity_daemon.frontends.cli.chat.markdown_stream import MarkdownStream
 from scripts.benchmarks.harness import SAME, Bench, alternate, timed
 from scripts.benchmarks.processes import INFINITY, SERVERS, daemon, server
 from scripts.benchmarks.resting import DAY_SECONDS, with_sleepers
@@ -59,14 +59,14 @@ async def chat(bench: Bench) -> None:
         bench.compare(
             await alternate(7, {"a new session": opens, "5,000 messages": partial(opens, session)}), "ms", TWICE
         )
-    text, draft, costs = (
+    text, stream, costs = (
         "Some **bold** words and `code` in a sentence that runs on for a while.\n\n" * 2_800,
-        Draft(),
+        MarkdownStream(),
         [],
     )
     for start in range(0, len(text), 100):
         began = time.process_time()
-        draft.add(text[start : start + 100]), draft.settle(100), draft.preview(100)
+        stream.add(text[start : start + 100]), stream.take_final_lines(100), stream.preview(100)
         costs.append(1000 * (time.process_time() - began))
     pieces = {"a piece at the start of 200 kB": sum(costs[:200]) / 200, "a piece at its end": sum(costs[-200:]) / 200}
     bench.compare(pieces, "ms", SAME)

@@ -2,7 +2,6 @@ import base64
 import json
 import os
 import sys
-from types import SimpleNamespace
 
 import pytest
 from acp import schema
@@ -17,7 +16,6 @@ from infinity_daemon.frontends.acp.inputs import message_of, server_list
 from infinity_daemon.frontends.acp.narrator import Narrator
 from infinity_daemon.frontends.acp.questions import Questions
 from infinity_daemon.frontends.cli.commands.acp import acp
-from infinity_daemon.frontends.cli.words import fenced
 
 SESSION = {"id": "s", "cwd": "/project", "model": "test/one"}
 
@@ -56,7 +54,7 @@ def test_a_servers_values_are_never_expanded(value):
     ],
 )
 def test_a_reply_that_starts_again_is_repeated_only_if_it_differs(again, whole, shown):
-    narrator = Narrator(SESSION, [], fenced)
+    narrator = Narrator(SESSION, [])
     events = [("delta", {"text": "ab"}), ("discard", {}), *(("delta", {"text": piece}) for piece in again)]
     events.append(("message", {"role": "assistant", "text": whole}))
     text = "".join(update.content.text for event in events for update in narrator.updates_for(event))
@@ -66,7 +64,7 @@ def test_a_reply_that_starts_again_is_repeated_only_if_it_differs(again, whole, 
 def test_each_hunk_is_a_diff_and_a_patch_without_any_is_text():
     def content(patch):
         message = {"text": "Edited.", "display": [7, {"type": "diff", "content": {"path": "a", "patch": patch}}]}
-        return result_fields(message, "/project", fenced)["content"]
+        return result_fields(message, "/project")["content"]
 
     diffs = content("--- a/a\n+++ b/a\n@@ -1,2 +1,2 @@\n same\n--- x\n+y\n@@ -9 +9,0 @@\n-gone\n")
     assert [(diff.old_text, diff.new_text) for diff in diffs] == [("same\n-- x\n", "same\ny\n"), ("gone\n", "")]
@@ -74,8 +72,8 @@ def test_each_hunk_is_a_diff_and_a_patch_without_any_is_text():
 
 
 def test_a_sign_in_link_is_shown_once_and_holds_the_turn_until_it_is_used():
-    questions = Questions(None, SimpleNamespace(ways=SimpleNamespace(fenced=fenced)), "s", None)
-    narrator = Narrator(SESSION, [], fenced)
+    questions = Questions(None, None, "s", None)
+    narrator = Narrator(SESSION, [])
     prompt = {"id": "p", "kind": "oauth", "text": "Sign in.", "url": "http://127.0.0.1/in?a=%20&b=> ![](x)"}
     [note] = [update for _ in range(2) for update in questions.review({"prompts": [prompt]}, narrator)]
     assert note.content.text.endswith("Open <http://127.0.0.1/in?a=%20&b=%3E%20![](x)>\n\n") and questions.hold_the_turn
@@ -90,17 +88,17 @@ def test_a_file_that_the_editor_read_in_the_wrong_encoding_is_refused(tmp_path):
     path = tmp_path / "old prices.ini"
     path.write_bytes("café".encode("cp1252"))
     with pytest.raises(BadInput, match=r"old prices\.ini is not UTF-8"):
-        message_of(embedded(path, text="caf\ufffd"), fenced)
-    assert "café" in message_of(embedded(path, text="café"), fenced)[0]
+        message_of(embedded(path, text="caf\ufffd"))
+    assert "café" in message_of(embedded(path, text="café"))[0]
     path.write_bytes("caf\ufffd".encode())
-    assert "caf\ufffd" in message_of(embedded(path, text="caf\ufffd"), fenced)[0]
+    assert "caf\ufffd" in message_of(embedded(path, text="caf\ufffd"))[0]
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_text_that_comes_as_bytes_must_be_utf8(tmp_path, encoding):
     def send(encoding):
         blob = base64.b64encode("café".encode(encoding)).decode()
-        return message_of(embedded(tmp_path / "a.txt", blob=blob, mime_type="text/plain"), fenced)[0]
+        return message_of(embedded(tmp_path / "a.txt", blob=blob, mime_type="text/plain"))[0]
 
     assert "```\ncafé\n```" in send("utf-8-sig")
     with pytest.raises(BadInput, match="is not UTF-8"):

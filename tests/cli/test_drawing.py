@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infinity_daemon.frontends.cli.exits import Exit
-from infinity_daemon.frontends.cli.follow import outcome
-from infinity_daemon.frontends.cli.live import LiveView
-from infinity_daemon.frontends.cli.sessions import thread_tree
-from infinity_daemon.frontends.cli.terminal import Console, clip, columns, escape
+from infinity_daemon.frontends.cli.follower import exit_code_for
+from infinity_daemon.frontends.cli.live_view import LiveView
+from infinity_daemon.frontends.cli.session_lines import thread_tree
+from infinity_daemon.frontends.cli.terminal import OutputStream, clip, display_width, escape
 from infinity_daemon.frontends.cli.transcript import Transcript
 
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -32,7 +32,7 @@ def test_escaping_spells_out_controls_and_keeps_all_scripts():
 @seeded
 @given(st.text("a世\u0301\x1b\n\t "), st.integers(0, 12))
 def test_clipped_text_is_one_line_that_fits(text, width):
-    assert columns(shown := clip(text, width)) <= width and "\n" not in shown
+    assert display_width(shown := clip(text, width)) <= width and "\n" not in shown
 
 
 @seeded
@@ -40,9 +40,9 @@ def test_clipped_text_is_one_line_that_fits(text, width):
 def test_a_reply_looks_the_same_however_it_is_cut_into_pieces(pieces, missed):
     def screen_after(deltas):
         screen = io.BytesIO()
-        console = Console(io.TextIOWrapper(screen))
-        console.is_terminal = True
-        view = LiveView(console, Console(None))
+        terminal = OutputStream(io.TextIOWrapper(screen))
+        terminal.is_terminal = True
+        view = LiveView(terminal, OutputStream(None))
         for text in deltas:
             view.draw(("delta", {"text": text}))
         view.draw(("message", {"role": "assistant", "text": "".join(pieces) + missed}))
@@ -62,7 +62,7 @@ def test_a_reply_looks_the_same_however_it_is_cut_into_pieces(pieces, missed):
     ],
 )
 def test_run_leaves_only_when_nothing_is_about_to_happen(waits, expected):
-    assert outcome({"status": "waiting", "threads": [thread("a", "waiting", *waits)]}, now=0) == expected
+    assert exit_code_for({"status": "waiting", "threads": [thread("a", "waiting", *waits)]}, now=0) == expected
 
 
 def test_the_tree_shows_each_thread_below_its_parent():
@@ -79,6 +79,6 @@ def test_the_tree_shows_each_thread_below_its_parent():
 def test_a_result_falls_back_on_its_text_when_no_segment_can_be_drawn():
     display = [None, "text", {"type": "diff", "content": {"patch": 1}}, {"type": "image", "content": {}}]
     result = {"role": "tool", "call": "c", "text": "one\ntwo", "display": display}
-    assert drawn(Transcript(80).activity(result)) == ["  ← result: one (+1 line)"]
+    assert drawn(Transcript(80).activity_lines(result)) == ["  ← result: one (+1 line)"]
     display.append({"type": "text", "content": "for people"})
-    assert drawn(Transcript(80).activity(result)) == ["  ← result: for people"]
+    assert drawn(Transcript(80).activity_lines(result)) == ["  ← result: for people"]

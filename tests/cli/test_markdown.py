@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infinity_daemon.frontends.cli.chat import draft
+from infinity_daemon.frontends.cli.chat import markdown_stream
 from infinity_daemon.frontends.cli.chat.conversation import Conversation
 from infinity_daemon.frontends.cli.chat.markdown import render
 from infinity_daemon.frontends.cli.chat.scrollback import Scrollback
-from infinity_daemon.frontends.cli.terminal import columns
+from infinity_daemon.frontends.cli.terminal import display_width
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
 BLOCKS = [
@@ -28,10 +28,10 @@ def plain(lines):
 
 
 def streamed(text, size, width=60):
-    reply, lines = draft.Draft(), []
+    reply, lines = markdown_stream.MarkdownStream(), []
     for start in range(0, len(text), size):
         reply.add(text[start : start + size])
-        lines += reply.settle(width)
+        lines += reply.take_final_lines(width)
     return plain([*lines, *reply.preview(width)])
 
 
@@ -59,11 +59,11 @@ LONG_REPLIES = {
 @pytest.mark.parametrize("shape", LONG_REPLIES)
 def test_a_long_reply_is_drawn_whole_with_bounded_work_for_each_piece(shape, monkeypatch):
     words = [f"w{number:04}{'x' * 20}" for number in range(1200)]
-    sizes, parse = [], draft.PARSER.parse
-    monkeypatch.setattr(draft.PARSER, "parse", lambda text: sizes.append(len(text)) or parse(text))
+    sizes, parse = [], markdown_stream.PARSER.parse
+    monkeypatch.setattr(markdown_stream.PARSER, "parse", lambda text: sizes.append(len(text)) or parse(text))
     shown = "\n".join(streamed(LONG_REPLIES[shape](words), 500))
     assert re.findall(r"w\d+x+", shown) == words and "`" not in shown and "|" not in shown
-    assert max(sizes) <= draft.LONGEST + 500
+    assert max(sizes) <= markdown_stream.LONGEST_BLOCK_SIZE + 500
 
 
 def test_long_code_has_no_seams():
@@ -91,7 +91,7 @@ def test_markdown_hides_nothing_and_commands_nothing(source, shown):
 @pytest.mark.parametrize("width", [12, 30, 80])
 def test_a_wide_table_fits_and_loses_nothing(width):
     shown = plain(render("|a|b|c|d|e|\n|-|-|-|-|-|\n" + f"|{'世' * 30}" * 5, width))
-    assert max(map(columns, shown)) <= width and "".join(shown).count("世") == 150
+    assert max(map(display_width, shown)) <= width and "".join(shown).count("世") == 150
 
 
 @pytest.mark.parametrize(

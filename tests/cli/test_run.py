@@ -5,6 +5,7 @@ import stat
 from subprocess import PIPE
 
 import psutil
+import pytest
 from PIL import Image
 
 from tests.cli.conftest import NAME_FORM
@@ -45,9 +46,25 @@ async def test_an_unknown_model_is_one_message_and_leaves_no_session(infinity):
     assert infinity.client.sessions()["sessions"] == []
 
 
-async def test_piped_input_is_appended_even_if_it_is_not_utf8(infinity, model):
-    await infinity.ok("run", "explain", input=b"caf\xe9")
-    assert infinity.client.history(infinity.newest)[0]["text"] == "explain\n\ncaf\ufffd"
+async def test_piped_input_is_appended_without_its_byte_order_mark(infinity):
+    await infinity.ok("run", "explain", input="café \ufffd".encode("utf-8-sig"))
+    assert infinity.client.history(infinity.newest)[0]["text"] == "explain\n\ncafé \ufffd"
+
+
+@pytest.mark.parametrize(
+    ("words", "piped", "cause"),
+    [
+        (["run", "explain"], "menu\ncafé".encode("cp1252"), "The piped input, line 2: this is not UTF-8"),
+        (["run", "explain"], "menu".encode("utf-16"), "The piped input is not UTF-8 text"),
+        (["send", "any"], "menu".encode("utf-16-le"), "The piped input is not UTF-8 text"),
+        (["run", "café".encode("cp1252")], None, "What was typed is not UTF-8"),
+    ],
+)
+async def test_text_that_is_not_utf8_is_refused_before_anything_starts(infinity, words, piped, cause):
+    run = await infinity(*words, input=piped)
+    assert run.code == 1
+    assert cause in run.err
+    assert not infinity.is_up()
 
 
 async def test_a_session_goes_on_with_only_its_new_answers(infinity, model):

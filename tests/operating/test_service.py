@@ -12,11 +12,11 @@ import psutil
 import pytest
 
 from infinity_daemon.client import Client
+from infinity_daemon.client.service.base import Launch
+from infinity_daemon.client.service.launchd import Launchd
+from infinity_daemon.client.service.systemd import Systemd
 from infinity_daemon.daemon.config.environment import read_variables, save_variables
 from infinity_daemon.errors import BadInput
-from infinity_daemon.frontends.service.base import Launch
-from infinity_daemon.frontends.service.launchd import Launchd
-from infinity_daemon.frontends.service.systemd import Systemd
 from infinity_daemon.paths import Paths
 from tests.model_server import KEY
 
@@ -112,7 +112,7 @@ def test_a_system_service_is_changed_through_sudo(manager, tmp_path, monkeypatch
     service = Systemd(Paths.under(tmp_path), system=True)
     service.system_folder = str(tmp_path / "etc")
     service.install(Launch.like_this_shell(service.paths))
-    service.start(ask=False)
+    service.start(may_ask_password=False)
     copy, *rest = (manager / "calls").read_text().splitlines()
     assert copy.startswith("sudo install -m 644 ") and copy.endswith(f"{tmp_path}/etc/infinity.service")
     assert rest == [

@@ -108,4 +108,4 @@ async def test_a_missing_extra_is_a_warning_and_work_goes_on(world, exports, mon
 def test_the_daemon_loads_none_of_it_unasked():
     code = "import sys, infinity_daemon.daemon.process; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"opentelemetry", "infinity_daemon.daemon.ops.doctor", "infinity_daemon.frontends.service"} & set(loaded)
+    assert not {"opentelemetry", "infinity_daemon.daemon.ops.doctor", "infinity_daemon.client.service"} & set(loaded)

@@ -12,10 +12,11 @@ from acp import RequestError, schema
 from infinity_daemon.client import Client
 from infinity_daemon.client.types import Session
 from infinity_daemon.errors import BadInput, InfinityError, NotFound
-from infinity_daemon.frontends.acp.daemon import DaemonClient, Ways
+from infinity_daemon.frontends.acp.daemon import DaemonClient
 from infinity_daemon.frontends.acp.inputs import Block, Server, message_of, server_list
 from infinity_daemon.frontends.acp.narrator import Options, model_options
 from infinity_daemon.frontends.acp.open_session import OpenSession
+from infinity_daemon.paths import Paths
 from infinity_daemon.version import __version__
 
 LISTED_SESSIONS = 100
@@ -23,8 +24,9 @@ ERROR_CODES = {BadInput.code: -32602, NotFound.code: -32002}
 INTERNAL_ERROR_CODE = -32603
 
 
-async def serve(ways: Ways) -> None:
-    await acp.run_agent(cast(acp.Agent, Agent(DaemonClient(ways))))  # A method that it lacks is answered as not found.
+async def serve() -> None:
+    agent = Agent(DaemonClient(Paths.find()))
+    await acp.run_agent(cast(acp.Agent, agent))  # A method that it lacks is answered as not found.
 
 
 @asynccontextmanager
@@ -131,7 +133,7 @@ class Agent:
         open_session = self._open_sessions.get(session_id)
         if open_session is None:
             raise NotFound(f"Session {session_id} is not open in this editor. Load it first.")
-        text, images = message_of(prompt, self._daemon.ways.fenced)
+        text, images = message_of(prompt)
         return schema.PromptResponse(stop_reason=await open_session.run_turn(text, images))
 
     async def cancel(self, session_id: str, **_: Any) -> None:

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from acp import schema
 
 from infinity_daemon.client.types import Call, Message
+from infinity_daemon.frontends.wording import fenced
 
 TITLE_CHARACTERS = 200
 Content = (
@@ -76,9 +77,9 @@ def _locations_in(arguments: dict[str, Any], folder: str) -> list[schema.ToolCal
     return [schema.ToolCallLocation(path=_absolute(path, folder), line=line)]
 
 
-def result_fields(message: Message, folder: str, fenced: Callable[[str], str]) -> dict[str, Any]:
+def result_fields(message: Message, folder: str) -> dict[str, Any]:
     """Return the fields that a result or an event adds to its call."""
-    content = _displayed(message, folder, fenced) or plain_text(message["text"], fenced)
+    content = _displayed(message, folder) or plain_text(message["text"])
     content += [schema.ContentToolCallContent(content=image) for image in images_of(message)]
     status = "failed" if message.get("error") else "completed"
     return {"status": status, "content": content}
@@ -90,21 +91,21 @@ def images_of(message: Message) -> list[schema.ImageContentBlock]:
     return [schema.ImageContentBlock(data=image["data"], mime_type=image["media_type"]) for image in fetched]
 
 
-def plain_text(text: str, fenced: Callable[[str], str]) -> list[Content]:
+def plain_text(text: str) -> list[Content]:
     """Return a tool's text as content. It is fenced, since editors draw text as Markdown."""
     if not text.strip():
         return []
     return [schema.ContentToolCallContent(content=schema.TextContentBlock(text=fenced(text)))]
 
 
-def _displayed(message: Message, folder: str, fenced: Callable[[str], str]) -> list[Content]:
+def _displayed(message: Message, folder: str) -> list[Content]:
     """Return the first `display` segment that an editor can draw. Tools may send anything there."""
     for segment in message.get("display", ()):
         match segment:
             case {"type": "text", "content": str(text)}:
-                return plain_text(text, fenced)
+                return plain_text(text)
             case {"type": "diff", "content": {"path": str(path), "patch": str(patch)}}:
-                return [*_diffs(_absolute(path, folder), patch)] or plain_text(patch, fenced)
+                return [*_diffs(_absolute(path, folder), patch)] or plain_text(patch)
     return []
 
 

@@ -3,7 +3,7 @@
 import base64
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -12,6 +12,7 @@ from acp import schema
 
 from infinity_daemon.client.types import Image
 from infinity_daemon.errors import BadInput
+from infinity_daemon.frontends.wording import fenced
 
 MAX_CHECKED_CHARACTERS = 16 * 2**20
 
@@ -25,9 +26,11 @@ Block = (
 Server = schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer | schema.McpServerStdio
 
 
-def message_of(blocks: Sequence[Block], fenced: Callable[[str], str]) -> tuple[str, list[Image]]:
-    """A resource is named where it stands in the sentence, and its text follows the message."""
-    words, files, images = "", list[str](), list[Image]()
+def message_of(blocks: Sequence[Block]) -> tuple[str, list[Image]]:
+    """Return a prompt's text and images. A resource is named where it stands, and its text follows the message."""
+    words = ""
+    files: list[str] = []
+    images: list[Image] = []
     for block in blocks:
         piece = ""
         match block:
@@ -51,7 +54,9 @@ def message_of(blocks: Sequence[Block], fenced: Callable[[str], str]) -> tuple[s
                     raise BadInput(f"{piece} is neither UTF-8 text nor an image. Save it, and name the file instead.")
             case _:
                 raise BadInput("Audio cannot be sent. Send text, images or files.")
-        words += " " * bool(words[-1:].strip() and piece[:1].strip()) + piece
+        if words[-1:].strip() and piece[:1].strip():
+            words += " "  # Neither side of the join has white space.
+        words += piece
     return "\n\n".join(filter(None, [words, *files])), images
 
 
@@ -85,7 +90,7 @@ def _not_utf8(name: str) -> BadInput:
 
 
 def _place(uri: str) -> str:
-    """A local file goes by its path, which is what tools take."""
+    """Return the name of a resource. A local file goes by its path, which is what tools take."""
     if not uri.startswith("file:///"):
         return uri
     parts = urlsplit(uri)
@@ -93,11 +98,11 @@ def _place(uri: str) -> str:
 
 
 def server_list(servers: Sequence[Server]) -> dict[str, Any]:
-    """As in rap.json."""
-    return {"tool_sets": [{"name": server.name, **_entry(server)} for server in servers]}
+    """Return the editor's MCP servers as rap.json would list them."""
+    return {"tool_sets": [{"name": server.name, **_server_fields(server)} for server in servers]}
 
 
-def _entry(server: Server) -> dict[str, Any]:
+def _server_fields(server: Server) -> dict[str, Any]:
     match server:
         case schema.McpServerStdio():
             command = [_literal(word) for word in (server.command, *server.args)]
@@ -109,5 +114,6 @@ def _entry(server: Server) -> dict[str, Any]:
 
 
 def _literal(text: str) -> str:
-    """rap.json expands `${` and a leading `~`, once. Each becomes the default of `=`, which no variable is named."""
+    """Return a text written so that rap.json does not expand it."""
+    # Expansion happens once. So each `${` and a leading `~` becomes the default of `=`, which no variable is named.
     return re.sub(r"^~|\$(?=\{)", r"${env:=:-\g<0>}", text)

@@ -1,6 +1,6 @@
 """`Narrator`: turns a session's events into the protocol's updates. Start at `Narrator.updates_for`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from acp import schema
 
 from infinity_daemon.client.types import Event, Message, Session
 from infinity_daemon.frontends.acp.calls import as_title, call_start, images_of, result_fields
+from infinity_daemon.frontends.wording import fenced
 
 Update = (
     schema.UserMessageChunk
@@ -81,14 +82,13 @@ class _StreamedText:
 class Narrator:
     """Keeps track of what the editor shows of one session, and says what to add."""
 
-    def __init__(self, session: Session, models: Sequence[str], fenced: Callable[[str], str]) -> None:
+    def __init__(self, session: Session, models: Sequence[str]) -> None:
         self.editor_message_ids: set[str] = set()
         """The ids of the messages that the editor sent, and so shows already."""
         self._folder = session["cwd"]
         self._model = session["model"]
         self._title = ""
         self._models = models
-        self._fenced = fenced
         self._reply = _StreamedText()
         self._thought = _StreamedText()
         self._open_calls: set[str] = set()
@@ -183,7 +183,7 @@ class Narrator:
 
     def _result_update(self, message: Message) -> Update:
         """Return a result as the end of its call. Anything else, such as an event, is drawn as a call of its own."""
-        fields = result_fields(message, self._folder, self._fenced)
+        fields = result_fields(message, self._folder)
         call_id = message.get("call", "")
         is_result = message["role"] == "tool" or message.get("source") == "result"
         if is_result and call_id in self._open_calls:
@@ -208,7 +208,7 @@ class Narrator:
         for warning in session["warnings"]:
             if warning not in self._shown_warnings:
                 self._shown_warnings.add(warning)
-                yield from self.remark(f"*Warning:*\n{self._fenced(warning)}")
+                yield from self.remark(f"*Warning:*\n{fenced(warning)}")
 
 
 def _title_of(message: Message) -> str:

@@ -1,13 +1,14 @@
 """`OpenSession`: a session that is open in the editor.
 
 Its events flow to the editor all the time: one task reads them into a queue, and another passes them on in order. A
-turn sends a message, and then waits for the first status in which the session is at rest.
+turn sends a message, and then waits for the first status in which the session is no longer busy.
 """
 
 import asyncio
 import base64
 import logging
 import secrets
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,11 +18,13 @@ import acp
 from acp import schema
 
 from infinity_daemon.client import NotRunning
+from infinity_daemon.client.activity import is_busy, session_waits
 from infinity_daemon.client.types import Event, Image, Message, Session
 from infinity_daemon.errors import Conflict, InfinityError, NoAnswer
 from infinity_daemon.frontends.acp.daemon import DaemonClient
 from infinity_daemon.frontends.acp.narrator import Narrator, Update
 from infinity_daemon.frontends.acp.questions import Questions
+from infinity_daemon.frontends.wording import describe_waits, fenced
 
 log = logging.getLogger(__name__)
 REPLAYED_MESSAGES = 1_000
@@ -30,9 +33,9 @@ CLOSE_SECONDS = 5
 
 @dataclass(slots=True)
 class _StatusWait:
-    """A wait for the stream's next status, or with `until_rest` for the next that ends a turn."""
+    """A wait for the stream's next status, or with `until_turn_ends` for the next that ends a turn."""
 
-    until_rest: bool
+    until_turn_ends: bool
     status: asyncio.Future[Session] = field(default_factory=asyncio.Future)
     has_begun: bool = False
     """True once all events from before it have been passed on."""
@@ -57,10 +60,9 @@ class OpenSession:
     ) -> None:
         self._editor = editor
         self._daemon = daemon
-        self._ways = daemon.ways
         self._id = session["id"]
         self._queue = asyncio.Queue[_QueueItem]()
-        self._narrator = Narrator(session, models, self._ways.fenced)
+        self._narrator = Narrator(session, models)
         self._questions = Questions(
             editor,
             daemon,
@@ -93,10 +95,10 @@ class OpenSession:
         if len(newest) > REPLAYED_MESSAGES:
             self._last_seq = newest[0]["seq"]
             await self._remark(f"*Older messages are left out. See `infinity show {self._id}`.*")
-        await self._next_status(until_rest=False)
+        await self._next_status(until_turn_ends=False)
 
     async def run_turn(self, text: str, images: Sequence[Image]) -> schema.StopReason:
-        """Send the user's message, and return once the session is at rest or the turn is cancelled."""
+        """Send the user's message, and return once the session is no longer busy or the turn is cancelled."""
         if self._turn_cancelled and not self._turn_cancelled.done():
             raise Conflict("This session is busy with your last prompt. Wait for its end, or cancel it.")
         cancelled = asyncio.Future[None]()
@@ -105,16 +107,16 @@ class OpenSession:
             async with self._turn_lock:
                 await self._send_message(text, images)
                 self._questions.ask_again()
-                at_rest = self._next_status(until_rest=True)
-                endings: list[asyncio.Future[Any]] = [at_rest, cancelled]
+                last_status = self._next_status(until_turn_ends=True)
+                endings: list[asyncio.Future[Any]] = [last_status, cancelled]
                 try:
                     await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
                 finally:
-                    at_rest.cancel()
+                    last_status.cancel()
                 if not cancelled.done():
-                    return await self._conclude_turn(at_rest.result())
+                    return await self._conclude_turn(last_status.result())
                 await self._interrupt()
-                await self._next_status(until_rest=False)  # So the editor first hears how the calls ended.
+                await self._next_status(until_turn_ends=False)  # So the editor first hears how the calls ended.
                 return "cancelled"
         finally:
             if self._turn_cancelled is cancelled:
@@ -173,13 +175,14 @@ class OpenSession:
             case "stopped":
                 await self._remark("*The session was stopped. A message resumes it.*")
             case "waiting":
-                await self._remark(f"*The session waits for {self._ways.describe_waits(session)}.*")
+                waits = describe_waits(session_waits(session), time.time())
+                await self._remark(f"*The session waits for {waits}.*")
         return "end_turn"
 
-    def _next_status(self, *, until_rest: bool) -> asyncio.Future[Session]:
+    def _next_status(self, *, until_turn_ends: bool) -> asyncio.Future[Session]:
         if self._closed_reason:
             raise Conflict(self._closed_reason)
-        wait = _StatusWait(until_rest)
+        wait = _StatusWait(until_turn_ends)
         self._queue.put_nowait(wait)
         self._status_waits.append(wait)
         # On a fresh stream a status is sure to come, and to be newer than all that we have asked for.
@@ -242,7 +245,7 @@ class OpenSession:
         fails_the_turn = session["status"] == "failed" and self._turn_cancelled is not None  # That then says why.
         if error and error != self._last_error and not fails_the_turn:
             label = {"failed": "Failed", "paused": "Paused"}.get(session["status"], "Trouble")
-            await self._remark(f"*{label}:*\n{self._ways.fenced(error)}")
+            await self._remark(f"*{label}:*\n{fenced(error)}")
         self._last_error = error
         await self._send(self._questions.review(session, self._narrator))
 
@@ -261,9 +264,9 @@ class OpenSession:
     def _complete_waits(self) -> None:
         if self._status is None:
             return
-        ends_a_turn = self._ways.is_at_rest(self._status) and not self._questions.hold_the_turn
+        ends_a_turn = not is_busy(self._status, time.time()) and not self._questions.hold_the_turn
         for wait in self._begun_waits():
-            if ends_a_turn or not wait.until_rest:
+            if ends_a_turn or not wait.until_turn_ends:
                 wait.status.set_result(self._status)
 
     def _fail_waits(self, error: Exception) -> None:

@@ -18,6 +18,7 @@ from infinity_daemon.errors import InfinityError, NotFound
 from infinity_daemon.frontends.acp.calls import as_title, plain_text
 from infinity_daemon.frontends.acp.daemon import DaemonClient
 from infinity_daemon.frontends.acp.narrator import Narrator, Update
+from infinity_daemon.frontends.wording import fenced
 
 ANSWER_FIELD = "answer"
 TEXT_FORM = schema.ElicitationSchema(
@@ -107,7 +108,7 @@ class Questions:
         return prompt["kind"] == "input" and not self._editor_has_forms
 
     def _show(self, prompt: Prompt, session: Session, narrator: Narrator) -> Iterator[Update]:
-        fenced_text = self._daemon.ways.fenced(prompt["text"])
+        fenced_text = fenced(prompt["text"])
         if prompt["url"]:
             yield from narrator.remark(f"{fenced_text}\nOpen <{quote(prompt['url'], safe=URL_CHARACTERS)}>")
         if self._is_answered_by_message(prompt):
@@ -130,7 +131,7 @@ class Questions:
 
     async def _ask_to_choose(self, prompt: Prompt, call_id: str) -> None:
         options = _permission_options(prompt)
-        call = schema.ToolCallUpdate(tool_call_id=call_id, content=plain_text(prompt["text"], self._daemon.ways.fenced))
+        call = schema.ToolCallUpdate(tool_call_id=call_id, content=plain_text(prompt["text"]))
         with suppress(RequestError, ValidationError, ConnectionError, InfinityError):
             outcome = (await self._editor.request_permission(self._session_id, call, options)).outcome
             for index, option in enumerate(options):

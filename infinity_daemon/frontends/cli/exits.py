@@ -1,8 +1,10 @@
+"""`Exit`: the command's exit codes."""
+
 from enum import IntEnum
 
 
 class Exit(IntEnum):
-    """The command's exit codes. Scripts rely on the numbers."""
+    """An exit code. Scripts rely on the numbers, which docs/cli.md lists."""
 
     OK = 0
     ERROR = 1

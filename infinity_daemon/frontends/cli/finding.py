@@ -1,30 +1,38 @@
-"""Finds the session or thread that the user means, and its messages."""
+"""Finds the folder and the session that the user means, and a thread's messages."""
+
+import os
+from typing import NamedTuple
 
 from infinity_daemon.client import Client
 from infinity_daemon.client.types import Message, Session
 from infinity_daemon.errors import BadInput, NotFound
-from infinity_daemon.frontends.cli.asking import current_folder
 
 PAGE_MESSAGES = 1_000
 
 
-def find_thread(client: Client, name: str) -> tuple[Session, str]:
-    """The session and the full id of a thread whose root's part may be cut short."""
-    root, dot, rest = name.partition(".")
-    if not root:
-        raise BadInput(f"'{name}' is not a session's id. `infinity ls` lists them.")
-    session = client.session(root)
-    return session, session["id"] + dot + rest
+class NewestMessages(NamedTuple):
+    messages: list[Message]
+    """The messages, oldest first."""
+    has_older: bool
+
+
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise BadInput("The current folder has been deleted. Change to one that exists.") from None
 
 
 def find_session(client: Client, name: str) -> Session:
-    session, thread = find_thread(client, name)
-    if thread != session["id"]:
-        raise BadInput(f"{thread} is a thread. Name its whole session: {session['id']}.")
+    """Return the session whose id starts with `name`. Raises BadInput if that names a child thread."""
+    session, thread_id = client.find_thread(name)
+    if thread_id != session["id"]:
+        raise BadInput(f"{thread_id} is a thread. Name its whole session: {session['id']}.")
     return session
 
 
-def latest_here(client: Client) -> Session:
+def newest_session_here(client: Client) -> Session:
+    """Return the newest session of the current folder, leaving out those of the folders below it."""
     folder = current_folder()
     for session in client.all_sessions(cwd=folder):
         if session["cwd"] == folder:
@@ -32,17 +40,22 @@ def latest_here(client: Client) -> Session:
     raise NotFound("No session was started in this folder. `infinity ls` lists the others.")
 
 
-def latest_seq(client: Client, thread: str) -> int:
-    return max((message["seq"] for message in client.history(thread, limit=1)), default=0)
+def latest_seq(client: Client, thread_id: str) -> int:
+    """Return the number of a thread's latest message, or 0 if it has none."""
+    return max((message["seq"] for message in client.history(thread_id, limit=1)), default=0)
 
 
-def newest_messages(client: Client, thread: str, limit: int | None) -> tuple[list[Message], bool]:
-    """Also says whether there are older ones."""
+def newest_messages(client: Client, thread_id: str, limit: int | None) -> NewestMessages:
+    """Return a thread's newest `limit` messages, or with None all of them."""
     messages: list[Message] = []
+    # One more than the limit is read, which shows whether there are older ones.
     while limit is None or len(messages) <= limit:
-        wanted = PAGE_MESSAGES if limit is None else min(limit + 1 - len(messages), PAGE_MESSAGES)
-        page = client.history(thread, wanted, before=messages[0]["seq"] if messages else None)
-        messages[:0] = page
-        if len(page) < wanted:
-            return messages, False
-    return messages[1:], True
+        page_size = PAGE_MESSAGES
+        if limit is not None:
+            page_size = min(page_size, limit + 1 - len(messages))
+        oldest_seq = messages[0]["seq"] if messages else None
+        page = client.history(thread_id, page_size, before=oldest_seq)
+        messages = page + messages
+        if len(page) < page_size:
+            return NewestMessages(messages, has_older=False)
+    return NewestMessages(messages[1:], has_older=True)

@@ -1,119 +1,136 @@
-"""A thread's messages as lines. A `Transcript` is given them in order."""
+"""`Transcript`: a thread's messages as lines."""
 
 import json
 from collections.abc import Iterator
 
 from infinity_daemon.client.types import Call, Message
-from infinity_daemon.frontends.cli.terminal import Line, Span, Style, clip, columns, split_lines
-from infinity_daemon.frontends.cli.words import count, moment
+from infinity_daemon.frontends.cli.terminal import Line, Span, Style, clip, dim_line, display_width, split_lines
+from infinity_daemon.frontends.cli.tool_output import display_of
+from infinity_daemon.frontends.wording import count, local_time
 
-DIFF_LINES = 40
-_DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
-_SOURCES = {"child": "from a child", "parent": "from the parent"}
-SPEAKERS: dict[str, Span] = {
+SHOWN_DIFF_LINES = 40
+DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+EVENT_NAMES_BY_SOURCE = {"child": "from a child", "parent": "from the parent"}
+SPEAKERS_BY_ROLE: dict[str, Span] = {
     "user": ("You", "cyan"),
     "assistant": ("Agent", "green"),
     "event": ("Event", "yellow"),
     "summary": ("Summary of the messages so far", "yellow"),
 }
+CALL_MARK: Span = ("→", "cyan")
+RESULT_MARK: Span = ("←", "green")
+EVENT_MARK: Span = ("•", "yellow")
+ERROR_MARK: Span = ("✗", "red")
+SPEECH_INDENT = "  "
+DETAIL_INDENT = "    "
+"""The indent of what stands below a headline. The headline's own indent and mark are as wide."""
 
 
 class Transcript:
-    """Calls and results take a line each, clipped to `width`. With no width, they are given in full.
+    """Turns a thread's messages into lines. It must be given them in order.
 
-    What a tool wrote for people to read, such as a URL or a secret, is always given in full.
+    Calls and results take a line each, clipped to `width`. With no width, they are given in full. What a tool wrote
+    for people to read, such as a URL or a secret, is always given in full.
     """
 
     def __init__(self, width: int | None) -> None:
         self.width = width
-        self._tools: dict[str, str] = {}
-        self._speaker: Span | None = None
+        self._tool_names_by_call: dict[str, str] = {}
+        self._last_speaker: Span | None = None
 
-    def entry(self, message: Message, now: float) -> Iterator[Line]:
-        """The message as part of a history: who spoke and when, its number, their words, then the activity."""
+    def history_lines(self, message: Message, now: float) -> Iterator[Line]:
+        """Yield a message as part of a history: who spoke and when, its number, their words, and then its activity."""
         role = message["role"]
-        words = _indented(message["text"], 2, "") if role not in ("tool", "event") and message["text"].strip() else []
-        if self.width is None and (thinking := message.get("thinking")):
-            words[:0] = _indented(thinking, 2, "dim")
-        if (speaker := SPEAKERS.get(role)) and (words or speaker != self._speaker):
-            self._speaker = speaker
+        speech = self._speech_lines(message)
+        speaker = SPEAKERS_BY_ROLE.get(role)
+        if speaker and (speech or speaker != self._last_speaker):
+            self._last_speaker = speaker
             yield []
-            yield [speaker, (f"  {moment(message['at'], now)}  #{message['seq']}", "dim")]
-        yield from words
+            yield [speaker, (f"  {local_time(message['at'], now)}  #{message['seq']}", "dim")]
+        yield from speech
         if role == "user":
             yield from image_lines(message)
         elif role != "summary":
-            yield from self.activity(message)
+            yield from self.activity_lines(message)
 
-    def activity(self, message: Message) -> Iterator[Line]:
-        """What the message says of tools: calls, results and events."""
+    def activity_lines(self, message: Message) -> Iterator[Line]:
+        """Yield what a message shows beside speech: calls, a result, an event, or that there was a compaction."""
         match message["role"]:
             case "assistant":
                 for call in message.get("calls", ()):
-                    self._tools[call["id"]] = call["name"]
-                    yield self._headline(("→", "cyan"), call["name"], _arguments(call))
+                    self._tool_names_by_call[call["id"]] = call["name"]
+                    yield self._headline(CALL_MARK, call["name"], _describe_arguments(call))
             case "tool":
-                mark: Span = ("✗", "red") if message.get("error") else ("←", "green")
-                yield from self._output(mark, self._tools.pop(message.get("call", ""), "result"), message)
+                name = self._tool_names_by_call.pop(message.get("call", ""), "result")
+                yield from self._output_lines(RESULT_MARK, name, message)
             case "event":
-                name = _SOURCES.get(message.get("source", ""), message.get("tool", "event"))
-                yield from self._output(("✗", "red") if message.get("error") else ("•", "yellow"), name, message)
+                name = EVENT_NAMES_BY_SOURCE.get(message.get("source", ""), message.get("tool", "event"))
+                yield from self._output_lines(EVENT_MARK, name, message)
             case "summary":
-                yield [("  Compacted the earlier messages into a summary.", "dim")]
+                yield dim_line("  Compacted the earlier messages into a summary.")
 
-    def _output(self, mark: Span, name: str, message: Message) -> Iterator[Line]:
-        for_people, patch = displayed(message)
-        text = message["text"] if for_people is None else for_people
-        first, *rest = split_lines(text)
-        if self.width is not None and (for_people is None or patch):
-            more = f" (+{count(len(rest), 'line')})" if rest else ""
-            yield self._headline(mark, name, first and f": {first.strip()}", more)
-        elif rest or self._clip(first, 6 + columns(name)) != first:
-            yield self._headline(mark, name, "")
-            yield from _indented(text, 4, "dim")
+    def _speech_lines(self, message: Message) -> list[Line]:
+        lines = []
+        if self.width is None and message.get("thinking"):
+            lines += _indented(message["thinking"], SPEECH_INDENT, "dim")
+        if message["role"] not in ("tool", "event") and message["text"].strip():
+            lines += _indented(message["text"], SPEECH_INDENT, "")
+        return lines
+
+    def _output_lines(self, mark: Span, name: str, message: Message) -> Iterator[Line]:
+        """Yield a result or an event."""
+        if message.get("error"):
+            mark = ERROR_MARK
+        display = display_of(message)
+        text = display.text if display else message["text"]
+        first_line, *other_lines = split_lines(text)
+        is_for_people = display is not None and not display.patch
+        fits_the_headline = not other_lines and self._clip(first_line, f"{DETAIL_INDENT}{name}: ") == first_line
+
+        if self.width is not None and not is_for_people:
+            detail = f": {first_line.strip()}" if first_line else ""
+            omission = f" (+{count(len(other_lines), 'line')})" if other_lines else ""
+            yield self._headline(mark, name, detail, omission)
+        elif fits_the_headline:
+            yield self._headline(mark, name, f": {first_line}" if first_line else "")
         else:
-            yield self._headline(mark, name, first and f": {first}")
-        if patch:
-            yield from self._diff(split_lines(patch))
+            yield self._headline(mark, name, "")
+            yield from _indented(text, DETAIL_INDENT, "dim")
+        if display and display.patch:
+            yield from self._diff_lines(display.patch)
         yield from image_lines(message)
 
-    def _diff(self, lines: list[str]) -> Iterator[Line]:
-        # The headline has named the file.
-        lines = lines[next((index for index, line in enumerate(lines) if line.startswith("@@")), 0) :]
-        shown = lines if self.width is None else lines[:DIFF_LINES]
+    def _diff_lines(self, patch: str) -> Iterator[Line]:
+        lines = split_lines(patch)
+        first_hunk = next((index for index, line in enumerate(lines) if line.startswith("@@")), 0)
+        lines = lines[first_hunk:]  # The headline has named the file.
+        shown = lines if self.width is None else lines[:SHOWN_DIFF_LINES]
         for line in shown:
-            yield ["    ", (self._clip(line, 4), _DIFF_STYLES.get(line[:1], "dim"))]
-        if hidden := len(lines) - len(shown):
-            yield [(f"    (+{count(hidden, 'line')})", "dim")]
+            yield [DETAIL_INDENT, (self._clip(line, DETAIL_INDENT), DIFF_STYLES.get(line[:1], "dim"))]
+        if len(shown) < len(lines):
+            yield dim_line(f"{DETAIL_INDENT}(+{count(len(lines) - len(shown), 'line')})")
 
-    def _headline(self, mark: Span, name: str, detail: str, more: str = "") -> Line:
-        name = self._clip(name, 4)
-        detail = self._clip(detail, 4 + columns(name) + len(more))
-        return ["  ", mark, " ", name, (detail + more, "dim")]
+    def _headline(self, mark: Span, name: str, detail: str, omission: str = "") -> Line:
+        name = self._clip(name, DETAIL_INDENT)
+        detail = self._clip(detail, DETAIL_INDENT + name + omission)
+        return ["  ", mark, " ", name, (detail + omission, "dim")]
 
-    def _clip(self, text: str, used: int) -> str:
-        return text if self.width is None else clip(text, max(self.width - used, 0))
-
-
-def _indented(text: str, indent: int, style: Style) -> list[Line]:
-    return [[" " * indent, (line, style)] if line else [] for line in split_lines(text)]
-
-
-def _arguments(call: Call) -> str:
-    return "".join(f" {name}={json.dumps(value, ensure_ascii=False)}" for name, value in call["arguments"].items())
-
-
-def displayed(message: Message) -> tuple[str | None, str]:
-    """The text and the patch of the first `display` segment that a terminal can draw. Tools may send anything here."""
-    for segment in message.get("display", ()):
-        match segment:
-            case {"type": "text", "content": str(text)}:
-                return text, ""
-            case {"type": "diff", "content": {"path": str(path), "patch": str(patch)}}:
-                return path, patch
-    return None, ""
+    def _clip(self, text: str, beside: str) -> str:
+        """Return as much of a text as fits on one line with `beside`."""
+        if self.width is None:
+            return text
+        return clip(text, max(self.width - display_width(beside), 0))
 
 
 def image_lines(message: Message) -> Iterator[Line]:
+    """Yield a line that names each of a message's images."""
     for image in message.get("images", ()):
-        yield [(f"    [{image['media_type']} {image.get('file', '')}]", "dim")]
+        yield dim_line(f"{DETAIL_INDENT}[{image['media_type']} {image.get('file', '')}]")
+
+
+def _indented(text: str, indent: str, style: Style) -> list[Line]:
+    return [[indent, (line, style)] if line else [] for line in split_lines(text)]
+
+
+def _describe_arguments(call: Call) -> str:
+    return "".join(f" {name}={json.dumps(value, ensure_ascii=False)}" for name, value in call["arguments"].items())

@@ -1,102 +1,158 @@
-"""What the session is doing now, in the lines above and below the input."""
+"""`Progress`: what the session is doing now, in the lines above and below the input."""
 
 import time
 
+from infinity_daemon.client.activity import is_busy
+from infinity_daemon.client.asking import thread_in
 from infinity_daemon.client.types import Event, Session, Thread
 from infinity_daemon.client.wire import HOW_TO_START
-from infinity_daemon.frontends.cli.follow import outcome
-from infinity_daemon.frontends.cli.sessions import call_progress, describe_waits, thread_tree
-from infinity_daemon.frontends.cli.terminal import Line, clip
-from infinity_daemon.frontends.cli.words import count, dollars, duration
+from infinity_daemon.frontends.cli.session_lines import thread_tree
+from infinity_daemon.frontends.cli.terminal import Line, clip, dim_line
+from infinity_daemon.frontends.cli.tool_output import call_progress
+from infinity_daemon.frontends.wording import count, describe_waits, dollars, duration
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 SPIN_SECONDS = 0.12
-TREE_LINES = 6
-QUEUED_LINES = 3
+COUNTDOWN_SECONDS = 1
+SHOWN_THREADS = 6
+SHOWN_QUEUED_MESSAGES = 3
 
 
 class Progress:
-    def __init__(self, session: Session | None = None, thread: str | None = None) -> None:
-        self.session, self.thread = session, thread
-        self.is_connected = True
-        self.queued: dict[str, str] = {}
-        """By id, the messages that the user has typed and the thread has not yet taken."""
-        self._doing = "Working"
-        self._reports: dict[str, str] = {}
-        self._since: float | None = None
+    """The state of one thread and its session. A new session has neither until its first message has been sent."""
 
-    def see(self, event: Event) -> None:
+    def __init__(self, session: Session | None, thread_id: str | None) -> None:
+        self.session = session
+        self.thread_id = thread_id
+        self.is_connected = True
+        self.queued_messages: dict[str, str] = {}
+        """The texts that the user has entered and the thread has not yet taken, by message id."""
+        self._verb = "Working"
+        self._progress_by_call: dict[str, str] = {}
+        self._busy_since: float | None = None
+
+    def update(self, event: Event) -> None:
         self.is_connected = event[0] != "disconnected"
         match event:
-            case ("thinking" | "delta" as name, _):
-                self._doing = "Thinking" if name == "thinking" else "Writing"
+            case ("thinking", _):
+                self._verb = "Thinking"
+            case ("delta", _):
+                self._verb = "Writing"
             case ("message", message):
-                self._doing = "Working"
-                self.queued.pop(message.get("id", ""), None)
-                self._reports.pop(message.get("call", ""), None)
-            case ("view", view) if progress := call_progress(view):
-                self._reports[progress[0]] = progress[1]
+                self._verb = "Working"
+                self.queued_messages.pop(message.get("id", ""), None)
+                self._progress_by_call.pop(message.get("call", ""), None)
+            case ("view", view):
+                progress = call_progress(view)
+                if progress:
+                    self._progress_by_call[progress.call_id] = progress.text
             case ("status", session):
                 self.session = session
-                self._since = (self._since or time.time()) if self.is_busy else None
+                if not self.is_busy:
+                    self._busy_since = None
+                elif self._busy_since is None:
+                    self._busy_since = time.time()
 
     @property
-    def own(self) -> Thread | None:
-        threads = self.session["threads"] if self.session else []
-        return next((thread for thread in threads if thread["id"] == self.thread), None)
+    def thread(self) -> Thread | None:
+        """The thread's state, unless there is none yet or it closed long ago."""
+        if self.session is None or self.thread_id is None:
+            return None
+        return thread_in(self.session, self.thread_id)
 
     @property
     def is_busy(self) -> bool:
-        return self.is_connected and self.session is not None and outcome(self.session, time.time()) is None
+        return self.is_connected and self.session is not None and is_busy(self.session, time.time())
 
     @property
     def can_interrupt(self) -> bool:
-        if (own := self.own) is None:
+        """True if the thread has a round or a call that an interrupt would cancel."""
+        thread = self.thread
+        if thread is None:
             return False
-        return own["status"] == "running" or any(w["kind"] in ("call", "sleep", "prompt") for w in own["waits"])
+        has_call = any(wait["kind"] in ("call", "sleep", "prompt") for wait in thread["waits"])
+        return thread["status"] == "running" or has_call
 
     @property
     def refresh_seconds(self) -> float | None:
-        """How soon these lines change by themselves."""
-        return SPIN_SECONDS if self.is_busy else 1 if (own := self.own) and own["waits"] else None
+        """How soon the lines change by themselves, or None if they do not."""
+        if self.is_busy:
+            return SPIN_SECONDS
+        if self.thread and self.thread["waits"]:
+            return COUNTDOWN_SECONDS
+        return None
 
     def lines(self, width: int) -> list[Line]:
+        """Return the lines above the input."""
         now = time.time()
-        lines: list[Line] = []
-        if headline := self._headline(now):
-            lines.append(headline)
+        headline = self._headline(now)
+        lines = [headline] if headline else []
         if self.session and self.is_connected:
-            calls = [wait["id"] for wait in self.own["waits"]] if self.own else []
-            lines += ([(clip(f"  {self._reports[id]}", width - 1), "dim")] for id in calls if id in self._reports)
-            threads = self.session["threads"]
-            _, *tree = thread_tree([threads[0], *(t for t in threads[1:] if t["status"] != "closed")], now)
-            if tree and not headline:
-                lines.append([("Threads", "dim")])
-            lines += (["  ", *line] for line in tree[:TREE_LINES])
-            if more := tree[TREE_LINES:]:
-                lines.append([(f"  and {count(len(more), 'more thread')}: see /threads", "dim")])
-        queued = list(self.queued.values())[-QUEUED_LINES:]
-        return [*lines, *([(clip(f"  queued: {text}", width - 1), "dim")] for text in queued)]
+            lines += [_detail_line(text, width) for text in self._call_progress_texts()]
+            children = _open_children_lines(self.session, now)
+            if children and not headline:
+                lines.append(dim_line("Threads"))
+            lines += children
+        for text in list(self.queued_messages.values())[-SHOWN_QUEUED_MESSAGES:]:
+            lines.append(_detail_line(f"queued: {text}", width))
+        return lines
 
-    def _headline(self, now: float) -> Line:
-        if not self.is_connected:
-            return [("Lost the daemon. Waiting for it… ", "yellow"), (HOW_TO_START, "dim")]
-        if (own := self.own) is None or own["status"] not in ("running", "waiting"):
+    def footer_facts(self) -> list[str]:
+        """Return what the footer says of the session: the thread's id, and the tokens and cost so far."""
+        if self.session is None or self.thread_id is None:
             return []
-        waits = [wait for wait in own["waits"] if wait["kind"] != "child"]
-        children = [count(len(own["waits"]) - len(waits), "thread")] if waits != own["waits"] else []
-        awaited = ", ".join(filter(None, [describe_waits(waits, now), *children]))
-        if not self.is_busy:
-            return [(f"Waiting for {awaited}.", "dim")] if awaited else []
-        doing = self._doing if own["status"] == "running" else f"Waiting for {awaited}"
-        hint = " · Ctrl-C interrupts" if self.can_interrupt else ""
-        spinner = SPINNER[int(now / SPIN_SECONDS) % len(SPINNER)]
-        return [(f"{spinner} ", "cyan"), f"{doing}… ", (duration(now - (self._since or now)) + hint, "dim")]
-
-    def facts(self) -> list[str]:
-        if self.session is None:
-            return []
+        facts = [self.thread_id]
         usage = self.session["usage"]
         tokens = usage["input_tokens"] + usage["output_tokens"]
-        spent = [count(tokens, "token") if tokens else "", dollars(usage["cost"]) if usage["cost"] else ""]
-        return list(filter(None, [self.thread, *spent]))
+        if tokens:
+            facts.append(count(tokens, "token"))
+        if usage["cost"]:
+            facts.append(dollars(usage["cost"]))
+        return facts
+
+    def _headline(self, now: float) -> Line | None:
+        if not self.is_connected:
+            return [("Lost the daemon. Waiting for it… ", "yellow"), (HOW_TO_START, "dim")]
+        thread = self.thread
+        if thread is None or thread["status"] not in ("running", "waiting"):
+            return None
+        awaited = _describe_awaited(thread, now)
+        if not self.is_busy:
+            return dim_line(f"Waiting for {awaited}.") if awaited else None
+        doing = self._verb if thread["status"] == "running" else f"Waiting for {awaited}"
+        aside = duration(now - (self._busy_since or now))
+        if self.can_interrupt:
+            aside += " · Ctrl-C interrupts"
+        spinner = SPINNER[int(now / SPIN_SECONDS) % len(SPINNER)]
+        return [(f"{spinner} ", "cyan"), f"{doing}… ", (aside, "dim")]
+
+    def _call_progress_texts(self) -> list[str]:
+        waits = self.thread["waits"] if self.thread else []
+        return [self._progress_by_call[wait["id"]] for wait in waits if wait["id"] in self._progress_by_call]
+
+
+def _detail_line(text: str, width: int) -> Line:
+    return dim_line(clip(f"  {text}", width - 1))
+
+
+def _describe_awaited(thread: Thread, now: float) -> str:
+    """Return what a thread waits for. Its children are only counted, since the tree below names them."""
+    child_waits = [wait for wait in thread["waits"] if wait["kind"] == "child"]
+    other_waits = [wait for wait in thread["waits"] if wait["kind"] != "child"]
+    phrases = []
+    if other_waits:
+        phrases.append(describe_waits(other_waits, now))
+    if child_waits:
+        phrases.append(count(len(child_waits), "thread"))
+    return ", ".join(phrases)
+
+
+def _open_children_lines(session: Session, now: float) -> list[Line]:
+    """Return the tree of the open threads, without its root."""
+    root, *descendants = session["threads"]
+    open_descendants = [thread for thread in descendants if thread["status"] != "closed"]
+    _, *tree = thread_tree([root, *open_descendants], now)
+    lines: list[Line] = [["  ", *line] for line in tree[:SHOWN_THREADS]]
+    if len(tree) > SHOWN_THREADS:
+        lines.append(dim_line(f"  and {count(len(tree) - SHOWN_THREADS, 'more thread')}: see /threads"))
+    return lines

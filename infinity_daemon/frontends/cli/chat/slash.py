@@ -1,31 +1,27 @@
-"""The chat's own commands, such as /model. `COMMANDS` lists them."""
+"""The chat's own commands, such as /model. To add one, write its function and list it in `SLASH_COMMANDS`."""
 
 import asyncio
 import os
 import re
 import shlex
 import time
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
-from prompt_toolkit.document import Document
-
-from infinity_daemon.client import Client
-from infinity_daemon.errors import BadInput, InfinityError
-from infinity_daemon.frontends.cli.attachments import Attachment
-from infinity_daemon.frontends.cli.layout import fields
+from infinity_daemon.errors import BadInput
+from infinity_daemon.frontends.cli.attachments import read_attachment
+from infinity_daemon.frontends.cli.chat.state import Chat
+from infinity_daemon.frontends.cli.layout import field_lines
 from infinity_daemon.frontends.cli.listing import session_table
-from infinity_daemon.frontends.cli.requests import compact_and_wait
-from infinity_daemon.frontends.cli.sessions import can_resume, describe_resume, thread_tree
-from infinity_daemon.frontends.cli.terminal import Line, clip
-
-if TYPE_CHECKING:
-    from infinity_daemon.frontends.cli.chat.controller import Chat
+from infinity_daemon.frontends.cli.operations import compact_and_wait
+from infinity_daemon.frontends.cli.resuming import can_resume, describe_resume
+from infinity_daemon.frontends.cli.session_lines import thread_tree
+from infinity_daemon.frontends.cli.terminal import Line, dim_line
 
 LISTED_SESSIONS = 15
-KEYS = {
+NARROWEST_HELP_TABLE = 70
+"""In a narrower window, the help gives each description a line of its own."""
+KEY_DESCRIPTIONS = {
     "Enter": "send, also while the agent works",
     "Alt-Enter, Ctrl-J": "start a new line; so does \\ before Enter",
     "↑ ↓, Ctrl-R": "recall or search earlier input",
@@ -35,152 +31,162 @@ KEYS = {
 }
 
 
-class Command(NamedTuple):
-    run: Callable[["Chat", str], Awaitable[None]]
+class SlashCommand(NamedTuple):
+    run: Callable[[Chat, str], Awaitable[None]]
+    """Its function, which is given the text that follows its name."""
     argument: str
-    does: str
-    in_turn: bool = True
-    """Whether it waits until the messages before it are sent."""
+    """What the help calls that text. It is empty if the command takes none."""
+    description: str
+    in_order: bool = True
+    """True if it waits until the messages before it are sent."""
 
 
-def _thread(chat: "Chat") -> str:
-    if chat.progress.thread is None:
+def parse_slash_command(text: str, may_be_answer: bool) -> tuple[SlashCommand, str] | None:
+    """Return the command in a text and its argument, or None for other text, such as one that starts with a path.
+
+    The start of a name will do, unless the text `may_be_answer` to a prompt. Raises BadInput.
+    """
+    match = re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", text.rstrip(), re.DOTALL)
+    if match is None:
+        return None
+    name, argument = match.groups(default="")
+    if name not in SLASH_COMMANDS:
+        if may_be_answer:
+            return None
+        full_names = [full_name for full_name in SLASH_COMMANDS if full_name.startswith(name)]
+        if len(full_names) != 1:
+            raise BadInput(f"/{name} is not a command. See /help, or start with a space to send it.")
+        name = full_names[0]
+    command = SLASH_COMMANDS[name]
+    if argument and not command.argument:
+        raise BadInput(f"/{name} takes nothing after it.")
+    return command, argument
+
+
+def _thread_id(chat: Chat) -> str:
+    thread_id = chat.view.progress.thread_id
+    if thread_id is None:
         raise BadInput("There is no session yet. Your first message starts one.")
-    return chat.progress.thread
+    return thread_id
 
 
-def _session(chat: "Chat") -> str:
-    return _thread(chat).partition(".")[0]
+def _session_id(chat: Chat) -> str:
+    session_id, _, _ = _thread_id(chat).partition(".")
+    return session_id
 
 
-async def _model(chat: "Chat", name: str) -> None:
-    if not name:
-        current = chat.progress.session["model"] if chat.progress.session else chat.model
-        names = dict.fromkeys(filter(None, [*(await asyncio.to_thread(chat.client.models))["models"], current]))
-        listed: list[Line] = [[("▸ " if other == current else "  ", "cyan"), other] for other in names]
-        chat.note(*listed, [("/model PROVIDER/MODEL changes it.", "dim")])
-    elif chat.progress.thread:
-        await asyncio.to_thread(chat.client.set_model, chat.progress.thread, name)
-        chat.note([(f"Using {name} from the next round.", "dim")])
-    else:
-        chat.model = name
-
-
-async def _compact(chat: "Chat", _: str) -> None:
-    if await asyncio.to_thread(compact_and_wait, chat.client, _thread(chat)) is None:
-        chat.note([("There is too little to summarise yet.", "dim")])
-
-
-async def _threads(chat: "Chat", name: str) -> None:
-    session = _session(chat)
-    if name:
-        is_number = re.fullmatch(r"[\d.]+", name) and not name.startswith(session)
-        await chat.open(session if name == "0" else f"{session}.{name.lstrip('.')}" if is_number else name)
-    else:
-        threads = (await asyncio.to_thread(chat.client.session, session))["threads"]
-        chat.note(*thread_tree(threads, time.time()), [("/threads 1 opens the first child, and 0 the root.", "dim")])
-
-
-async def _sessions(chat: "Chat", name: str) -> None:
-    if name:
-        await chat.open(name)
-    elif sessions := (await asyncio.to_thread(chat.client.sessions, LISTED_SESSIONS))["sessions"]:
-        chat.note(*session_table(sessions, chat.scrollback.columns), [("/sessions ID opens one.", "dim")])
-    else:
-        chat.note([("No sessions yet.", "dim")])
-
-
-async def _new(chat: "Chat", _: str) -> None:
-    await chat.open(None)
-
-
-async def _stop(chat: "Chat", _: str) -> None:
-    await asyncio.to_thread(chat.client.stop, _session(chat))
-
-
-async def _resume(chat: "Chat", _: str) -> None:
-    before = await asyncio.to_thread(chat.client.session, _session(chat))
-    if not can_resume(before):
-        raise BadInput(describe_resume(before))
-    await asyncio.to_thread(chat.client.resume, before["id"])
-
-
-async def _attach(chat: "Chat", text: str) -> None:
+async def _attach(chat: Chat, text: str) -> None:
     if not text:
         raise BadInput("Name the file: /attach FILE. Tab completes it.")
-    paths = [text]
-    if not os.path.exists(os.path.expanduser(text)):
-        with suppress(ValueError):
-            paths = shlex.split(text)  # A terminal quotes the files that are dropped on it.
-    for path in map(os.path.expanduser, paths):
+    for path in map(os.path.expanduser, _paths_in(text)):
         if os.path.exists(path) and not os.path.isfile(path):
             raise BadInput(f"{path} is not a regular file. Name an image or a text file.")
-        chat.attachments.append(Attachment.read(path))
+        chat.attachments.append(read_attachment(path))
 
 
-async def _help(chat: "Chat", _: str) -> None:
-    commands = {f"/{name} {command.argument}".strip(): command.does for name, command in COMMANDS.items()}
-    rows = [*commands.items(), *KEYS.items()]
-    if chat.scrollback.columns >= 70:
-        lines = fields(((name, [does]) for name, does in rows), "cyan")
+def _paths_in(text: str) -> list[str]:
+    """Return the one path that a text is, or else the several that a terminal quotes when files are dropped on it."""
+    if os.path.exists(os.path.expanduser(text)):
+        return [text]
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return [text]
+
+
+async def _model(chat: Chat, name: str) -> None:
+    thread_id = chat.view.progress.thread_id
+    if not name:
+        await _list_models(chat)
+    elif thread_id:
+        await asyncio.to_thread(chat.client.set_model, thread_id, name)
+        chat.remark(dim_line(f"Using {name} from the next round."))
     else:
-        lines = [line for name, does in rows for line in ([(name, "cyan")], [(f"  {does}", "")])]
-    chat.note(*lines)
+        chat.new_session_model = name
 
 
-async def _quit(chat: "Chat", _: str) -> None:
+async def _list_models(chat: Chat) -> None:
+    names = (await asyncio.to_thread(chat.client.models))["models"]
+    if chat.model and chat.model not in names:
+        names.append(chat.model)
+    lines: list[Line] = [[("▸ " if name == chat.model else "  ", "cyan"), name] for name in names]
+    chat.remark(*lines, dim_line("/model PROVIDER/MODEL changes it."))
+
+
+async def _compact(chat: Chat, _: str) -> None:
+    summary = await asyncio.to_thread(compact_and_wait, chat.client, _thread_id(chat))
+    if summary is None:
+        chat.remark(dim_line("There is too little to summarise yet."))
+
+
+async def _threads(chat: Chat, name: str) -> None:
+    session_id = _session_id(chat)
+    if not name:
+        session = await asyncio.to_thread(chat.client.session, session_id)
+        tree = thread_tree(session["threads"], time.time())
+        chat.remark(*tree, dim_line("/threads 1 opens the first child, and 0 the root."))
+    elif name == "0":
+        await chat.open_thread(session_id)
+    elif re.fullmatch(r"[\d.]+", name) and not name.startswith(session_id):
+        await chat.open_thread(f"{session_id}.{name.lstrip('.')}")
+    else:
+        await chat.open_thread(name)
+
+
+async def _sessions(chat: Chat, name: str) -> None:
+    if name:
+        await chat.open_thread(name)
+        return
+    page = await asyncio.to_thread(chat.client.sessions, LISTED_SESSIONS)
+    if page["sessions"]:
+        chat.remark(*session_table(page["sessions"], chat.scrollback.width), dim_line("/sessions ID opens one."))
+    else:
+        chat.remark(dim_line("No sessions yet."))
+
+
+async def _new(chat: Chat, _: str) -> None:
+    await chat.open_new_session()
+
+
+async def _stop(chat: Chat, _: str) -> None:
+    await asyncio.to_thread(chat.client.stop, _session_id(chat))
+
+
+async def _resume(chat: Chat, _: str) -> None:
+    session = await asyncio.to_thread(chat.client.session, _session_id(chat))
+    if not can_resume(session):
+        raise BadInput(describe_resume(session))
+    await asyncio.to_thread(chat.client.resume, session["id"])
+
+
+async def _help(chat: Chat, _: str) -> None:
+    descriptions = {
+        f"/{name} {command.argument}".strip(): command.description for name, command in SLASH_COMMANDS.items()
+    }
+    descriptions |= KEY_DESCRIPTIONS
+    lines: list[Line] = []
+    if chat.scrollback.width >= NARROWEST_HELP_TABLE:
+        lines += field_lines([(name, [description]) for name, description in descriptions.items()], "cyan")
+    else:
+        for name, description in descriptions.items():
+            lines.append([(name, "cyan")])
+            lines.append([f"  {description}"])
+    chat.remark(*lines)
+
+
+async def _quit(chat: Chat, _: str) -> None:
     chat.leave()
 
 
-COMMANDS = {
-    "attach": Command(_attach, "FILE", "add an image or a text file to the next message"),
-    "model": Command(_model, "[NAME]", "list the models, or change to one"),
-    "compact": Command(_compact, "", "summarise older messages", in_turn=False),
-    "threads": Command(_threads, "[NUMBER]", "list the threads, or open one"),
-    "sessions": Command(_sessions, "[ID]", "list the sessions, or open one"),
-    "new": Command(_new, "", "start a new session"),
-    "stop": Command(_stop, "", "cancel all calls, timers and threads"),
-    "resume": Command(_resume, "", "go on after a pause"),
-    "help": Command(_help, "", "list the commands and keys", in_turn=False),
-    "quit": Command(_quit, "", "leave; the session carries on", in_turn=False),
+SLASH_COMMANDS = {
+    "attach": SlashCommand(_attach, "FILE", "add an image or a text file to the next message"),
+    "model": SlashCommand(_model, "[NAME]", "list the models, or change to one"),
+    "compact": SlashCommand(_compact, "", "summarise older messages", in_order=False),
+    "threads": SlashCommand(_threads, "[NUMBER]", "list the threads, or open one"),
+    "sessions": SlashCommand(_sessions, "[ID]", "list the sessions, or open one"),
+    "new": SlashCommand(_new, "", "start a new session"),
+    "stop": SlashCommand(_stop, "", "cancel all calls, timers and threads"),
+    "resume": SlashCommand(_resume, "", "go on after a pause"),
+    "help": SlashCommand(_help, "", "list the commands and keys", in_order=False),
+    "quit": SlashCommand(_quit, "", "leave; the session carries on", in_order=False),
 }
-
-
-def parse(text: str, is_answer: bool) -> tuple[Command, str] | None:
-    """The command and its argument, or None for other text, such as one that starts with a path."""
-    if not (found := re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", text.rstrip(), re.DOTALL)):
-        return None
-    name, argument = found[1], found[2] or ""
-    names = [other for other in COMMANDS if other == name or (other.startswith(name) and not is_answer)]
-    if len(names) != 1:
-        if is_answer:
-            return None
-        raise BadInput(f"/{name} is not a command. See /help, or start with a space to send it.")
-    if argument and not COMMANDS[names[0]].argument:
-        raise BadInput(f"/{names[0]} takes nothing after it.")
-    return COMMANDS[names[0]], argument
-
-
-class SlashCompleter(Completer):
-    """It asks the daemon, so it must run on a thread."""
-
-    def __init__(self, client: Client) -> None:
-        self._client = Client(client.socket, timeout_seconds=2)
-
-    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
-        name, space, start = document.text_before_cursor.partition(" ")
-        options: dict[str, str] = {}
-        with suppress(InfinityError):
-            if name.startswith("/") and not space:
-                options, start = {f"/{name}": command.does for name, command in COMMANDS.items()}, name
-            elif name == "/attach":
-                return PathCompleter(expanduser=True).get_completions(Document(start), complete_event)
-            elif name == "/model":
-                options = dict.fromkeys(self._client.models()["models"], "")
-            elif name == "/sessions":
-                options = {session["id"]: clip(session["title"], 60) for session in self._client.sessions()["sessions"]}
-        return [
-            Completion(word, -len(start), display_meta=about)
-            for word, about in options.items()
-            if word.startswith(start)
-        ]

@@ -1,39 +1,45 @@
-"""The click group. A command's module is imported only when it is run, or listed in the help."""
+"""The click group of all commands. A command's module is imported only when it is run, or listed in the help.
 
-from collections.abc import Callable
+To add a command, or a group of them, write it in a new file here and add a line to `MODULES_BY_COMMAND`. The help
+imports every such file, so import what is slow to load inside the command's function.
+"""
+
 from importlib import import_module
-from keyword import iskeyword
-from typing import Any
 
 import click
-from click.shell_completion import CompletionItem
 
-from infinity_daemon.client import Client
-from infinity_daemon.errors import InfinityError
 from infinity_daemon.frontends.cli.exits import Exit
-from infinity_daemon.frontends.cli.terminal import can_chat, clip, complain, out
+from infinity_daemon.frontends.cli.terminal import can_chat, error_line, stderr, stdout
 from infinity_daemon.version import __version__
 
-MODULES = {
+# The help lists them in this order.
+MODULES_BY_COMMAND = {
+    # Front ends
     "chat": "chat",
     "web": "web",
     "acp": "acp",
+    # Talking
     "run": "talk",
     "send": "talk",
-    "answer": "talk",
+    "answer": "answer",
+    # Reading
     "ls": "read",
     "show": "read",
     "usage": "usage",
-    "model": "manage",
+    # Steering
+    "model": "model",
     "compact": "manage",
     "stop": "manage",
     "resume": "manage",
     "rm": "manage",
     "prune": "manage",
-    "fork": "move",
-    "export": "move",
-    "import": "move",
+    # Copying
+    "fork": "transfer",
+    "export": "transfer",
+    "import": "transfer",
+    # Consent
     "trust": "trust",
+    # Operating
     "serve": "daemon",
     "worker": "daemon",
     "status": "daemon",
@@ -43,40 +49,23 @@ MODULES = {
     "logs": "logs",
     "completion": "completion",
 }
-COMPLETED_SESSIONS = 200
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 
 
-def complete_session(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
-    try:
-        sessions = Client(timeout_seconds=2).sessions(COMPLETED_SESSIONS)["sessions"]
-    except InfinityError:
-        return []
-    return [CompletionItem(s["id"], help=clip(s["title"], 60)) for s in sessions if s["id"].startswith(start)]
-
-
-def session_argument(required: bool = True) -> Callable[[Any], Any]:
-    metavar = "SESSION" if required else "[SESSION]"
-    return click.argument("name", metavar=metavar, required=required, shell_complete=complete_session)
-
-
-sessions_argument = click.argument(
-    "names", metavar="SESSION...", nargs=-1, required=True, shell_complete=complete_session
-)
+def load_command(name: str) -> click.Command:
+    """Import a command. Its function has the command's name, with `_command` added where that name is taken."""
+    members = vars(import_module(f"{__name__}.{MODULES_BY_COMMAND[name]}"))
+    command: click.Command = members.get(f"{name}_command") or members[name]
+    return command
 
 
 class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(MODULES)
+        return list(MODULES_BY_COMMAND)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in MODULES:
+        if cmd_name not in MODULES_BY_COMMAND:
             return None
-        module = import_module(f"{__name__}.{MODULES[cmd_name]}")
-        command: click.Command = getattr(module, f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name)
-        return command
+        return load_command(cmd_name)
 
 
 @click.group(cls=LazyGroup, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -93,17 +82,18 @@ def infinity(context: click.Context) -> None:
     if context.invoked_subcommand is not None:
         return
     if can_chat():
-        context.invoke(import_module(f"{__name__}.chat").chat)
+        context.invoke(load_command("chat"))
     else:
-        out.line(context.get_help())
+        stdout.line(context.get_help())
 
 
-def dispatch(words: list[str]) -> int:
-    """Run a command. One that returns nothing has succeeded."""
+def run_command(arguments: list[str]) -> int:
+    """Run the command that the arguments name, and return its exit code. One that returns nothing has succeeded."""
     try:
-        return int(infinity.main(words, prog_name="infinity", standalone_mode=False) or Exit.OK)
+        return int(infinity.main(arguments, prog_name="infinity", standalone_mode=False) or Exit.OK)
     except click.UsageError as error:
-        complain(f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'infinity'} --help`.")
+        command_path = error.ctx.command_path if error.ctx else "infinity"
+        stderr.line(*error_line(f"{error.format_message()} See `{command_path} --help`."))
         return Exit.USAGE
     except click.Abort:
         return Exit.INTERRUPTED

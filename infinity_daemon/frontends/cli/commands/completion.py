@@ -1,13 +1,17 @@
-import click
-from click.shell_completion import get_completion_class
+"""`infinity completion`: prints the script that makes a shell complete commands."""
 
-from infinity_daemon.frontends.cli.commands import infinity
-from infinity_daemon.frontends.cli.terminal import out
+import click
+from click.shell_completion import BashComplete, FishComplete, ShellComplete, ZshComplete
+
+from infinity_daemon.frontends.cli.terminal import stdout
+
+COMPLETERS_BY_SHELL: dict[str, type[ShellComplete]] = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 
 
 @click.command()
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def completion(shell: str) -> None:
+@click.argument("shell", type=click.Choice(list(COMPLETERS_BY_SHELL)))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
     """Print a shell's script for tab completion.
 
     \b
@@ -15,6 +19,5 @@ def completion(shell: str) -> None:
     zsh, in ~/.zshrc:     eval "$(infinity completion zsh)"
     fish, in config.fish: infinity completion fish | source
     """
-    kind = get_completion_class(shell)
-    assert kind
-    out.line(kind(infinity, {}, "infinity", "_INFINITY_COMPLETE").source())
+    completer = COMPLETERS_BY_SHELL[shell](context.find_root().command, {}, "infinity", "_INFINITY_COMPLETE")
+    stdout.line(completer.source())

@@ -6,23 +6,25 @@ from contextlib import suppress
 import click
 
 from infinity_daemon.client import Client, NotRunning
+from infinity_daemon.client.mismatches import mismatches
+from infinity_daemon.client.types import DaemonStatus
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.frontends.cli.commands import json_option
-from infinity_daemon.frontends.cli.layout import fields
-from infinity_daemon.frontends.cli.notices import mismatches
-from infinity_daemon.frontends.cli.terminal import err, out, warning
-from infinity_daemon.frontends.cli.words import count, duration, short_path
+from infinity_daemon.frontends.cli.commands.options import json_option
+from infinity_daemon.frontends.cli.layout import Field, field_lines, tall_field
+from infinity_daemon.frontends.cli.terminal import stderr, stdout, warn, warning_line
+from infinity_daemon.frontends.wording import count, duration, short_path
 from infinity_daemon.paths import Paths
 
 EXIT_SECONDS = 60
+POLL_SECONDS = 0.02
 
 
 @click.command()
 def serve() -> None:
     """Run the daemon in the foreground."""
-    from infinity_daemon.daemon.process import serve as serve_forever
+    from infinity_daemon.daemon import process
 
-    serve_forever(Paths.find())
+    process.serve(Paths.find())
 
 
 @click.command()
@@ -31,39 +33,43 @@ def worker() -> None:
 
     Start any number, on any machines that have the same settings. A worker also takes callbacks, and has no socket.
     """
-    from infinity_daemon.daemon.process import serve as serve_forever
+    from infinity_daemon.daemon import process
 
-    serve_forever(Paths.find(), as_worker=True)
+    process.serve(Paths.find(), as_worker=True)
 
 
 @click.command()
 @json_option
 def status(as_json: bool) -> None:
     """Print the daemon's state and where its files are."""
-    found = Client().status()
-    err.lines(mismatches(found))
+    daemon = Client().status()
+    warn(*mismatches(daemon))
     if as_json:
-        out.json(found)
-        return
-    about = f" for {duration(time.time() - found['started'])}, pid {found['pid']}, version {found['version']}"
-    processes = [f"{process['name']} (pid {process['pid']})" for process in found["processes"]] or ["none"]
-    out.lines(
-        fields(
-            [
-                ("Daemon", [("running", "green"), about]),
-                ("Model", [found["default_model"] or "none"]),
-                ("Keys", [", ".join(found["keys"]) or "none"]),
-                ("At work", [count(found["running_threads"], "thread")]),
-                *(("" if row else "Processes", [process]) for row, process in enumerate(processes)),
-                ("Settings", [short_path(found["settings"])]),
-                *([("Store", [f"{found['store']}, as the node {found['node']}"])] if found.get("node") else []),
-                ("Data", [short_path(found["data"])]),
-                ("Log", [short_path(found["log"])]),
-                ("Socket", [short_path(found["socket"])]),
-            ]
-        )
-    )
-    out.lines(map(warning, found["warnings"]))
+        stdout.json(daemon)
+    else:
+        stdout.lines(field_lines(_status_fields(daemon)))
+        stdout.lines(map(warning_line, daemon["warnings"]))
+
+
+def _status_fields(daemon: DaemonStatus) -> list[Field]:
+    uptime = duration(time.time() - daemon["started"])
+    processes = [[f"{process['name']} (pid {process['pid']})"] for process in daemon["processes"]]
+    fields: list[Field] = [
+        ("Daemon", [("running", "green"), f" for {uptime}, pid {daemon['pid']}, version {daemon['version']}"]),
+        ("Model", [daemon["default_model"] or "none"]),
+        ("Keys", [", ".join(daemon["keys"]) or "none"]),
+        ("At work", [count(daemon["running_threads"], "thread")]),
+        *tall_field("Processes", processes or [["none"]]),
+        ("Settings", [short_path(daemon["settings"])]),
+    ]
+    if daemon["node"]:
+        fields.append(("Store", [f"{daemon['store']}, as the node {daemon['node']}"]))
+    fields += [
+        ("Data", [short_path(daemon["data"])]),
+        ("Log", [short_path(daemon["log"])]),
+        ("Socket", [short_path(daemon["socket"])]),
+    ]
+    return fields
 
 
 @click.command()
@@ -76,14 +82,16 @@ def shutdown(as_json: bool) -> None:
     pid = None
     with suppress(NotRunning):
         pid = Client().shutdown()
-        _await_exit(pid)
+        _wait_for_exit(pid)
     if as_json:
-        out.json({"pid": pid})
+        stdout.json({"pid": pid})
+    elif pid:
+        stderr.line("The daemon has stopped.")
     else:
-        err.line("The daemon has stopped." if pid else "The daemon is not running.")
+        stderr.line("The daemon is not running.")
 
 
-def _await_exit(pid: int) -> None:
+def _wait_for_exit(pid: int) -> None:
     import psutil
 
     deadline = time.monotonic() + EXIT_SECONDS
@@ -92,4 +100,4 @@ def _await_exit(pid: int) -> None:
         while process.status() != psutil.STATUS_ZOMBIE:  # Its parent may be slow to collect it.
             if time.monotonic() > deadline:
                 raise InfinityError(f"The daemon is still there after {EXIT_SECONDS} seconds. `kill -9 {pid}` is safe.")
-            time.sleep(0.02)
+            time.sleep(POLL_SECONDS)

@@ -4,59 +4,24 @@ import click
 
 from infinity_daemon.client import Client
 from infinity_daemon.client.types import Session
-from infinity_daemon.errors import BadInput
-from infinity_daemon.frontends.cli.asking import confirm
-from infinity_daemon.frontends.cli.commands import json_option, session_argument, sessions_argument, yes_option
+from infinity_daemon.frontends.cli.commands.options import (
+    TITLE_WIDTH,
+    json_option,
+    session_argument,
+    sessions_argument,
+    yes_option,
+)
 from infinity_daemon.frontends.cli.exits import Exit
-from infinity_daemon.frontends.cli.finding import find_session, find_thread
-from infinity_daemon.frontends.cli.requests import compact_and_wait
-from infinity_daemon.frontends.cli.sessions import can_resume, count_failed_events, describe_resume
-from infinity_daemon.frontends.cli.terminal import clip, err, out
-from infinity_daemon.frontends.cli.words import count
+from infinity_daemon.frontends.cli.finding import find_session
+from infinity_daemon.frontends.cli.keyboard import confirm
+from infinity_daemon.frontends.cli.operations import compact_and_wait
+from infinity_daemon.frontends.cli.resuming import can_resume, count_failed_events, describe_resume
+from infinity_daemon.frontends.cli.terminal import clip, stderr, stdout
+from infinity_daemon.frontends.wording import count
 
 
 @click.command()
-@session_argument(required=False)
-@click.argument("choice", metavar="[PROVIDER/MODEL]", required=False)
-@json_option
-def model(name: str | None, choice: str | None, as_json: bool) -> None:
-    """List models, or print or change a session's.
-
-    A change holds from the next round. To change the model of one thread and those below it, name that thread.
-    """
-    client = Client()
-    if name is None:
-        _list_models(client, as_json)
-        return
-    if "/" in name:
-        raise BadInput(f"Name the session first: `infinity model SESSION {name}`. For new ones, set default_model.")
-    if choice is None:
-        session = find_session(client, name)
-        thread, choice = session["id"], session["model"]
-        if not as_json:
-            out.line(choice)
-    else:
-        _, thread = find_thread(client, name)
-        client.set_model(thread, choice)
-        if not as_json:
-            err.line(f"{thread} uses {choice} from its next round.")
-    if as_json:
-        out.json({"id": thread, "model": choice})
-
-
-def _list_models(client: Client, as_json: bool) -> None:
-    found = client.models()
-    if as_json:
-        out.json(found)
-    elif not found["models"]:
-        err.line(f"No model is set up. Set a provider's key, or add a provider to {client.status()['settings']}.")
-    else:
-        for name in found["models"]:
-            out.line(name, ("  (default)" if name == found["default"] and out.is_terminal else "", "dim"))
-
-
-@click.command()
-@session_argument()
+@session_argument
 @json_option
 def compact(name: str, as_json: bool) -> None:
     """Summarise older messages, to free the model's context.
@@ -64,12 +29,14 @@ def compact(name: str, as_json: bool) -> None:
     The history keeps every message. SESSION may be one of its threads.
     """
     client = Client()
-    _, thread = find_thread(client, name)
-    summary = compact_and_wait(client, thread)
+    _, thread_id = client.find_thread(name)
+    summary = compact_and_wait(client, thread_id)
     if as_json:
-        out.json({"id": thread, "summary": summary and summary["text"]})
+        stdout.json({"id": thread_id, "summary": summary["text"] if summary else None})
+    elif summary:
+        stderr.line(f"Compacted {thread_id}.")
     else:
-        err.line(f"Compacted {thread}." if summary else f"{thread} has too little to summarise yet.")
+        stderr.line(f"{thread_id} has too little to summarise yet.")
 
 
 @click.command()
@@ -85,9 +52,9 @@ def stop(names: tuple[str, ...], as_json: bool) -> None:
     for session_id in sessions:
         client.stop(session_id)
         if not as_json:
-            err.line(f"Stopped {session_id}.")
+            stderr.line(f"Stopped {session_id}.")
     if as_json:
-        out.json({"stopped": list(sessions)})
+        stdout.json({"stopped": list(sessions)})
 
 
 @click.command()
@@ -100,38 +67,21 @@ def resume(names: tuple[str, ...], discard_failed: bool, as_json: bool) -> None:
     Events that have failed are run again. A session that is still over a limit pauses again.
     """
     client = Client()
-    resumed = []
+    resumed_ids = []
     for session_id, session in _find_each(client, names).items():
-        if discard_failed and (discarded := count_failed_events(session)):
+        failed_events = count_failed_events(session)
+        if discard_failed and failed_events:
             client.discard_failed_events(session_id)
             session = client.session(session_id)
             if not as_json:
-                err.line(f"Discarded {count(discarded, 'failed event')} of {session_id}.")
+                stderr.line(f"Discarded {count(failed_events, 'failed event')} of {session_id}.")
         client.resume(session_id)
         if can_resume(session):
-            resumed.append(session_id)
+            resumed_ids.append(session_id)
         if not as_json:
-            err.line(describe_resume(session))
+            stderr.line(describe_resume(session))
     if as_json:
-        out.json({"resumed": resumed})
-
-
-def _find_each(client: Client, names: tuple[str, ...]) -> dict[str, Session]:
-    """Return the sessions by id. All are found before any is changed, so that a wrong name changes nothing."""
-    found = [find_session(client, name) for name in names]
-    return {session["id"]: session for session in found}
-
-
-@click.command()
-@click.option("--days", type=click.IntRange(0), required=True, metavar="N", help="Keep those of the last N days.")
-@json_option
-def prune(days: int, as_json: bool) -> None:
-    """Delete event threads that closed long ago."""
-    threads = Client().prune(days)
-    if as_json:
-        out.json({"threads": threads})
-    else:
-        err.line(f"Deleted {count(threads, 'closed event thread')}.")
+        stdout.json({"resumed": resumed_ids})
 
 
 @click.command()
@@ -142,16 +92,37 @@ def rm(names: tuple[str, ...], yes: bool, as_json: bool) -> Exit:
     """Stop sessions, and delete all that they stored."""
     client = Client()
     sessions = _find_each(client, names)
-    if not yes:
-        titles = "".join(f"{id}  {clip(session['title'] or '', 60)}\n" for id, session in sessions.items())
-        question = f"{titles}Delete {count(len(sessions), 'session')} for good?"
-        if not confirm(question, "Add --yes to delete without asking."):
-            err.line("Nothing was deleted.")
-            return Exit.ERROR
-    for session in sessions:
-        client.delete_session(session)
+    if not yes and not _confirm_deletion(list(sessions.values())):
+        stderr.line("Nothing was deleted.")
+        return Exit.ERROR
+    for session_id in sessions:
+        client.delete_session(session_id)
         if not as_json:
-            err.line(f"Deleted {session}.")
+            stderr.line(f"Deleted {session_id}.")
     if as_json:
-        out.json({"deleted": list(sessions)})
+        stdout.json({"deleted": list(sessions)})
     return Exit.OK
+
+
+@click.command()
+@click.option("--days", type=click.IntRange(0), required=True, metavar="N", help="Keep those of the last N days.")
+@json_option
+def prune(days: int, as_json: bool) -> None:
+    """Delete event threads that closed long ago."""
+    deleted_threads = Client().prune(days)
+    if as_json:
+        stdout.json({"threads": deleted_threads})
+    else:
+        stderr.line(f"Deleted {count(deleted_threads, 'closed event thread')}.")
+
+
+def _find_each(client: Client, names: tuple[str, ...]) -> dict[str, Session]:
+    """Return the sessions by id. All are found before any is changed, so that a wrong name changes nothing."""
+    sessions = [find_session(client, name) for name in names]
+    return {session["id"]: session for session in sessions}
+
+
+def _confirm_deletion(sessions: list[Session]) -> bool:
+    lines = [f"{session['id']}  {clip(session['title'], TITLE_WIDTH)}" for session in sessions]
+    lines.append(f"Delete {count(len(sessions), 'session')} for good?")
+    return confirm("\n".join(lines), "Add --yes to delete without asking.")

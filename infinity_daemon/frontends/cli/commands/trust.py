@@ -1,11 +1,14 @@
+"""`infinity trust`: shows what a project would run, and allows it."""
+
 import os
 
 import click
 
-from infinity_daemon.frontends.cli.asking import confirm, current_folder
-from infinity_daemon.frontends.cli.commands import json_option, yes_option
+from infinity_daemon.frontends.cli.commands.options import json_option, yes_option
 from infinity_daemon.frontends.cli.exits import Exit
-from infinity_daemon.frontends.cli.terminal import err, out
+from infinity_daemon.frontends.cli.finding import current_folder
+from infinity_daemon.frontends.cli.keyboard import confirm
+from infinity_daemon.frontends.cli.terminal import Line, stderr, stdout
 from infinity_daemon.paths import Paths
 
 
@@ -21,18 +24,24 @@ def trust(folder: str, yes: bool, as_json: bool) -> Exit:
     """
     from infinity_daemon.daemon.config.trust import grant, review
 
-    found = review(folder if os.path.isabs(folder) else os.path.join(current_folder(), folder))
-    # With the question, so that redirecting the output hides nothing from whoever answers it.
-    if not (yes and as_json):
-        listing = out if yes else err
-        listing.line((", ".join(found.files), "bold"), " would let agents use, with your rights:")
-        listing.lines(["  ", (entry.replace("\n", "\\n"), "cyan")] for entry in found.entries or ["(nothing)"])
-    if not yes and not confirm("Trust this project?", "Add --yes to trust it without asking."):
-        err.line("Nothing was trusted.")
-        return Exit.ERROR
-    grant(Paths.find(), found)
+    if not os.path.isabs(folder):
+        folder = os.path.join(current_folder(), folder)
+    project = review(folder)
+    listing: list[Line] = [[(", ".join(project.files), "bold"), " would let agents use, with your rights:"]]
+    for description in project.entries or ["(nothing)"]:
+        listing.append(["  ", (description.replace("\n", "\\n"), "cyan")])
+
+    if not yes:
+        # It goes with the question, so that redirecting the output hides nothing from whoever answers.
+        stderr.lines(listing)
+        if not confirm("Trust this project?", "Add --yes to trust it without asking."):
+            stderr.line("Nothing was trusted.")
+            return Exit.ERROR
+    elif not as_json:
+        stdout.lines(listing)
+    grant(Paths.find(), project)
     if as_json:
-        out.json({"folder": found.folder, "files": found.files, "entries": found.entries})
+        stdout.json({"folder": project.folder, "files": project.files, "entries": project.entries})
     else:
-        err.line(f"Trusted {found.folder}.")
+        stderr.line(f"Trusted {project.folder}.")
     return Exit.OK

@@ -1,18 +1,17 @@
 """`infinity usage`: what the models have been asked for, and what that cost."""
 
-from itertools import islice
-
 import click
 
 from infinity_daemon.client import Client
 from infinity_daemon.client.types import Usage
 from infinity_daemon.errors import NotFound
-from infinity_daemon.frontends.cli.commands import json_option
-from infinity_daemon.frontends.cli.layout import table
-from infinity_daemon.frontends.cli.terminal import Span, Style, err, out
-from infinity_daemon.frontends.cli.words import count, dollars
+from infinity_daemon.frontends.cli.commands.options import json_option
+from infinity_daemon.frontends.cli.layout import Row, table
+from infinity_daemon.frontends.cli.terminal import Style, stderr, stdout
+from infinity_daemon.frontends.wording import count, dollars
 
-HEADS = ("TOKENS IN", "CACHE HITS", "TOKENS OUT", "COST", "TITLE")
+FIGURE_HEADINGS = ("TOKENS IN", "CACHE HITS", "TOKENS OUT", "COST")
+SPARE_HEADINGS = ("TITLE", "CACHE HITS")
 LISTED_SESSIONS = 10
 
 
@@ -24,33 +23,49 @@ def usage(days: int, as_json: bool) -> None:
     client = Client()
     report = client.usage(days)
     if as_json:
-        out.json(report)
+        stdout.json(report)
         return
     if not report["days"]:
-        err.line(f"No model was used in the last {count(days, 'day')}.")
+        stderr.line(f"No model was used in the last {count(days, 'day')}.")
         return
-    dearest = islice(report["sessions"].items(), LISTED_SESSIONS)
-    sections = {
-        "DAY (UTC)": [*(_row(*day) for day in report["days"].items()), _row("total", report["total"], style="bold")],
-        "MODEL": [_row(*model) for model in report["models"].items()],
-        "SESSION": [_row(session, used, _title(client, session)) for session, used in dearest],
-    }
-    for index, (head, rows) in enumerate(sections.items()):
-        out.lines([*([[]] if index else []), *table((head, *HEADS), rows, out.width, ("TITLE", "CACHE HITS"))])
-    if (more := len(report["sessions"]) - LISTED_SESSIONS) > 0:
-        err.line((f"--json has {count(more, 'more session')}.", "dim"))
+
+    day_rows = [_row(day, used) for day, used in report["days"].items()]
+    day_rows.append(_row("total", report["total"], style="bold"))
+    model_rows = [_row(model, used) for model, used in report["models"].items()]
+    dearest_sessions = list(report["sessions"].items())[:LISTED_SESSIONS]  # The report has the dearest first.
+    session_rows = [_row(session_id, used, _title_of(client, session_id)) for session_id, used in dearest_sessions]
+    _print_table("DAY (UTC)", day_rows)
+    stdout.line()
+    _print_table("MODEL", model_rows)
+    stdout.line()
+    _print_table("SESSION", session_rows)
+    unlisted_sessions = len(report["sessions"]) - len(dearest_sessions)
+    if unlisted_sessions:
+        stderr.line((f"--json has {count(unlisted_sessions, 'more session')}.", "dim"))
 
 
-def _row(name: str, used: Usage, title: str = "", style: Style = "") -> list[Span]:
-    hits = used["cache_read_tokens"] / (used["input_tokens"] or 1)
-    cost = "-" if used["cost"] is None else dollars(used["cost"])
-    figures = (f"{used['input_tokens']:,}", f"{hits:.0%}", f"{used['output_tokens']:,}", cost)
-    aligned = (figure.rjust(len(head)) for figure, head in zip(figures, HEADS, strict=False))
-    return [(name, style), *((figure, style) for figure in aligned), (title, "dim")]
+def _print_table(first_heading: str, rows: list[Row]) -> None:
+    headings = (first_heading, *FIGURE_HEADINGS, "TITLE")
+    stdout.lines(table(headings, rows, stdout.terminal_width, SPARE_HEADINGS))
 
 
-def _title(client: Client, session: str) -> str:
+def _row(name: str, used: Usage, title: str = "", style: Style = "") -> Row:
+    cache_hit_rate = used["cache_read_tokens"] / (used["input_tokens"] or 1)
+    figures = (
+        f"{used['input_tokens']:,}",
+        f"{cache_hit_rate:.0%}",
+        f"{used['output_tokens']:,}",
+        "-" if used["cost"] is None else dollars(used["cost"]),
+    )
+    row = [(name, style)]
+    for figure, heading in zip(figures, FIGURE_HEADINGS, strict=True):
+        row.append((figure.rjust(len(heading)), style))
+    row.append((title, "dim"))
+    return row
+
+
+def _title_of(client: Client, session_id: str) -> str:
     try:
-        return client.session(session)["title"]
+        return client.session(session_id)["title"]
     except NotFound:
         return "(deleted)"

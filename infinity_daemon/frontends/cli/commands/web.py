@@ -1,13 +1,9 @@
-"""`infinity web`: switch the web console on or off."""
-
-import sys
-import webbrowser
-from pathlib import Path
+"""`infinity web`: switches the web console on or off."""
 
 import click
 
-from infinity_daemon.frontends.cli.launch import started_client
-from infinity_daemon.frontends.cli.terminal import err, out
+from infinity_daemon.frontends.cli.connecting import connect_or_start
+from infinity_daemon.frontends.cli.terminal import stderr, stdout
 
 
 @click.command()
@@ -17,17 +13,27 @@ def web(print_url: bool, stop: bool) -> None:
     """Open the web console in your browser."""
     if print_url and stop:
         raise click.UsageError("Give --print-url or --stop, not both.")
-    client = started_client()
+    client = connect_or_start()
     if stop:
         client.close_console()
-        err.line("The console is off.")
+        stderr.line("The console is off.")
         return
     console = client.open_console()
     if print_url:
-        sys.stdout.write(console["url"] + "\n")
+        stdout.line(console["url"])
     # Other users can read a command line, so the browser is given a private file that leads to the address.
-    elif webbrowser.open(Path(console["launcher"]).as_uri()):
-        out.line("The console is opening in your browser. If it does not, `infinity web --print-url` has its address.")
+    elif _open_in_browser(console["launcher"]):
+        stdout.line(
+            "The console is opening in your browser. If it does not, `infinity web --print-url` has its address."
+        )
     else:
-        err.line("There is no browser to open. Visit this address, and keep it to yourself:")
-        sys.stdout.write(console["url"] + "\n")
+        stderr.line("There is no browser to open. Visit this address, and keep it to yourself:")
+        stdout.line(console["url"])
+
+
+def _open_in_browser(path: str) -> bool:
+    """Have the user's browser open a file. Returns False if there is none."""
+    import webbrowser
+    from pathlib import Path
+
+    return webbrowser.open(Path(path).as_uri())

@@ -3,18 +3,20 @@
 import time
 from contextlib import suppress
 
-from infinity_daemon.client import Client, Disconnected
+from infinity_daemon.client.api import Client
+from infinity_daemon.client.service.base import Service
+from infinity_daemon.client.service.launchd import Launchd
+from infinity_daemon.client.service.systemd import Systemd
+from infinity_daemon.client.wire import Disconnected
 from infinity_daemon.errors import InfinityError, Unavailable
-from infinity_daemon.frontends.service.base import Service
-from infinity_daemon.frontends.service.launchd import Launchd
-from infinity_daemon.frontends.service.systemd import Systemd
 from infinity_daemon.paths import Paths
 
 MANAGERS: dict[str, type[Systemd | Launchd]] = {"systemd": Systemd, "launchd": Launchd}
 START_SECONDS = 60
+POLL_SECONDS = 0.05
 
 
-def installed(paths: Paths) -> Service | None:
+def installed_service(paths: Paths) -> Service | None:
     """Return the service that is installed for these paths, if there is one."""
     for service_class in MANAGERS.values():
         for system in (False, True):
@@ -24,26 +26,17 @@ def installed(paths: Paths) -> Service | None:
     return None
 
 
-def start_installed(paths: Paths) -> bool:
-    """Start the service and return True once it answers, or return False if none is installed for these paths."""
-    service = installed(paths)
-    if service is None:
-        return False
-    start(service, ask=False)
-    return True
-
-
-def start(service: Service, *, ask: bool) -> None:
-    """Start a service, and wait until its daemon answers. With `ask`, sudo may ask for a password."""
+def start_service(service: Service, *, may_ask_password: bool) -> None:
+    """Start a service, and wait until its daemon answers."""
     client = Client(service.paths.socket)
     deadline = time.monotonic() + START_SECONDS
     try:
-        service.start(ask=ask)
+        service.start(may_ask_password=may_ask_password)
         while time.monotonic() < deadline:
             with suppress(Unavailable, Disconnected):
                 client.health()
                 return
-            time.sleep(0.05)
+            time.sleep(POLL_SECONDS)
         cause = f"It has not answered in {START_SECONDS} seconds."
     except InfinityError as error:
         cause = str(error)

@@ -5,8 +5,8 @@ import re
 import time
 from typing import Any
 
+from infinity_daemon.client.service.base import STOP_SECONDS, Launch, Service, run
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.frontends.service.base import STOP_SECONDS, Launch, Service, run
 
 LABEL = "infinity-daemon"
 NOT_LOADED = "not loaded"
@@ -58,15 +58,15 @@ class Launchd(Service):
     def disable(self) -> None:
         """Do nothing: removing its file is enough."""
 
-    def start(self, *, ask: bool) -> None:
+    def start(self, *, may_ask_password: bool) -> None:
         if self._is_loaded():
-            self._run_as_owner("launchctl", "kickstart", self._target, ask=ask)
+            self._run_as_owner("launchctl", "kickstart", self._target, may_ask_password=may_ask_password)
             return
         # launchd can hold on to a label for some seconds after it has stopped listing the job.
         deadline = time.monotonic() + BOOTSTRAP_RETRY_SECONDS
         while True:
             try:
-                self._run_as_owner("launchctl", "bootstrap", self._domain, self.file, ask=ask)
+                self._run_as_owner("launchctl", "bootstrap", self._domain, self.file, may_ask_password=may_ask_password)
                 return
             except InfinityError as error:
                 if not LABEL_IS_BUSY.search(str(error)) or time.monotonic() > deadline:

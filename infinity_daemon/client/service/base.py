@@ -81,8 +81,8 @@ class Service(ABC):
         """Undo `enable`."""
 
     @abstractmethod
-    def start(self, *, ask: bool) -> None:
-        """Have the manager start it. Without `ask`, fail rather than ask for a password."""
+    def start(self, *, may_ask_password: bool) -> None:
+        """Have the manager start it. Without `may_ask_password`, fail if sudo wants one."""
 
     @abstractmethod
     def stop(self) -> None:
@@ -117,10 +117,10 @@ class Service(ABC):
             )
         if not self.system:
             os.makedirs(os.path.dirname(self.file), exist_ok=True)
-        with tempfile.NamedTemporaryFile() as draft:
-            draft.write(self.render(launch).encode())
-            draft.flush()
-            self._run_as_owner("install", "-m", "644", draft.name, self.file)
+        with tempfile.NamedTemporaryFile() as temporary:
+            temporary.write(self.render(launch).encode())
+            temporary.flush()
+            self._run_as_owner("install", "-m", "644", temporary.name, self.file)
         try:
             self.enable()
         except InfinityError:
@@ -139,11 +139,11 @@ class Service(ABC):
         self._run_as_owner("rm", "-f", self.file)
         return complaint
 
-    def _run_as_owner(self, *command: str, ask: bool = True) -> None:
+    def _run_as_owner(self, *command: str, may_ask_password: bool = True) -> None:
         """Run a command that changes the service, through sudo if that takes root."""
         if not self.system or os.geteuid() == 0:
             run(*command)
-        elif ask:
+        elif may_ask_password:
             run("sudo", *command)
         else:
             run("sudo", "-n", *command)

@@ -5,8 +5,8 @@ import re
 import shlex
 from contextlib import suppress
 
+from infinity_daemon.client.service.base import STOP_SECONDS, Launch, Service, run
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.frontends.service.base import STOP_SECONDS, Launch, Service, run
 
 NAME = "infinity.service"
 UNIT = """\
@@ -100,8 +100,8 @@ class Systemd(Service):
             self._run_as_owner(*self._systemctl, "daemon-reload")
         return complaint
 
-    def start(self, *, ask: bool) -> None:
-        self._run_as_owner(*self._systemctl, "start", NAME, ask=ask)
+    def start(self, *, may_ask_password: bool) -> None:
+        self._run_as_owner(*self._systemctl, "start", NAME, may_ask_password=may_ask_password)
 
     def stop(self) -> None:
         self._run_as_owner(*self._systemctl, "stop", NAME)
