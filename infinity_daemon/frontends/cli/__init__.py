@@ -1,5 +1,6 @@
 """The `infinity` command. `main` runs it, and turns every expected failure into one message and an exit code."""
 
+import gc
 import sys
 from contextlib import suppress
 
@@ -22,6 +23,8 @@ def main() -> int:
         stderr.line(*error_line(_describe(error)))
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
+    finally:
+        gc.freeze()  # Or Python would search every loaded module for garbage as it exits, which takes milliseconds.
     return Exit.ERROR
 
 
