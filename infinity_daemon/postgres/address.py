@@ -1,4 +1,4 @@
-"""A libpq URL, and how to speak of it without its password."""
+"""`Address`: a libpq URL as connection settings, and as a name that has no password in it."""
 
 import re
 
@@ -7,8 +7,8 @@ from psycopg.conninfo import conninfo_to_dict
 
 from infinity_daemon.errors import BadInput
 
-# A server that has vanished is noticed in half a minute, and not after the system's two hours.
-DEFAULTS = {
+# With these, a server that has vanished is noticed in half a minute, and not after the system's two hours.
+DEFAULT_SETTINGS = {
     "application_name": "infinity",
     "connect_timeout": "10",
     "keepalives_idle": "15",
@@ -20,31 +20,42 @@ CURE = "Write it like postgresql://user:password@host:5432/database, with @ / % 
 
 
 class Address:
+    """A database's address. As a string it is host:port/database, which is safe to show."""
+
     def __init__(self, url: str) -> None:
         try:
             given = {name: str(value) for name, value in conninfo_to_dict(url.strip()).items()}
         except (ProgrammingError, ValueError):  # Its message may quote the password.
             raise BadInput(f"The database's URL cannot be read. {CURE}") from None
-        # libpq takes the rest of a password with @ or / in it for a host, a port or a database, and names those.
-        cut_password = "@" in given.get("host", "")[1:] or re.match(r"\s*\w+://[^/@]*[/@][^?]*@", url)
-        if (
-            cut_password
-            or "://" in given.get("dbname", "")
-            or "\0" in url
-            or not re.fullmatch(r"[\d,]*", given.get("port", ""))
-        ):
+        if _is_misread(url, given):
             raise BadInput(f"The database's URL has no clear host and port. {CURE}")
-        self.settings = DEFAULTS | given | {"client_encoding": "UTF8"}
-        self._secrets = [value for name, value in given.items() if "password" in name and value]
-        place = ":".join(filter(None, [given.get("host") or given.get("service") or "localhost", given.get("port")]))
-        self._name = f"{place}/{given.get('dbname', '')}".rstrip("/")
+        self.settings = DEFAULT_SETTINGS | given | {"client_encoding": "UTF8"}
+        self._passwords = [value for name, value in given.items() if "password" in name and value]
 
     def __str__(self) -> str:
-        return self._name
+        name = self.settings.get("host") or self.settings.get("service") or "localhost"
+        if port := self.settings.get("port"):
+            name += f":{port}"
+        return f"{name}/{self.settings.get('dbname', '')}".rstrip("/")
 
     def without_secrets(self, text: str) -> str:
-        for secret in self._secrets:
+        """Return the text with each password masked."""
+        for password in self._passwords:
             # One that is also the user's or the database's name would be given away by its mask.
-            if secret not in (self.settings.get("user"), self.settings.get("dbname")):
-                text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "[password]", text)
+            if password not in (self.settings.get("user"), self.settings.get("dbname")):
+                text = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "[password]", text)
         return text
+
+
+def _is_misread(url: str, given: dict[str, str]) -> bool:
+    """Return whether libpq has split the URL in the wrong places.
+
+    It takes the rest of a password with @ or / in it for a host, a port or a database, and its errors name those.
+    """
+    return (
+        "\0" in url
+        or re.match(r"\s*\w+://[^/@]*[/@][^?]*@", url) is not None
+        or "@" in given.get("host", "")[1:]  # A host that starts with @ is an abstract socket.
+        or "://" in given.get("dbname", "")
+        or re.fullmatch(r"[\d,]*", given.get("port", "")) is None
+    )

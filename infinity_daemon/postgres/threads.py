@@ -1,13 +1,13 @@
-"""Threads that other nodes run too. One that is in memory is brought up to its log before each use."""
+"""`SharedThreads`: threads that other nodes run too. One that is in memory is brought up to its log before each use."""
 
-from contextlib import suppress
+from typing import NamedTuple
 
 from infinity_daemon.core.ids import is_thread_id, session_of
 from infinity_daemon.core.status import SessionStatus, overruled
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import NotFound
-from infinity_daemon.postgres.database import Batched
-from infinity_daemon.postgres.stores import PostgresConversationStore
+from infinity_daemon.postgres.batching import BatchedQuery
+from infinity_daemon.postgres.database import Database
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.stores.checkpoints import is_last_commit
 from infinity_daemon.system.dependencies import Dependencies
@@ -15,81 +15,129 @@ from infinity_daemon.system.events.bus import EventBus
 from infinity_daemon.system.thread_log import ThreadLog
 from infinity_daemon.system.threads import Threads
 
-NO_WORKER = "No node that has slots is running. Start `infinity worker`."
-NO_MACHINE = "It waits for the node {}, which has its folder. Run `infinity serve` there, with slots."
-WAITING = """(
+LOG_END = "(select json_build_array(seq, updated) from threads where id = _id)"
+# "/" follows "." in the order of bytes, so the ids between those two are all below the session's root.
+UNLOGGED_STATE = """(
     select json_build_array(
         array(select distinct thread from inbox where thread = _id or (thread > _id || '.' and thread < _id || '/')),
         (select json_object_agg(id, trouble) from threads where session = _id and trouble is not null),
-        is_served(id), machine
-    ) from threads where id = _id
+        is_served(id),
+        machine
+    )
+    from threads where id = _id
 )"""
 
 
+class LogEnd(NamedTuple):
+    """The number and the time of a log's last record. The time tells a log from another that has replaced it."""
+
+    seq: int
+    updated: float
+
+
+class _UnloggedState(NamedTuple):
+    """What bears on a session's status, and is in none of its logs."""
+
+    threads_with_inputs: list[str]
+    errors: dict[str, str]
+    """The error of each thread whose last step raised."""
+    why_unserved: str | None
+    """Why no node can run the session, if none can."""
+
+
 class SharedThreads(Threads):
-    def __init__(self, dependencies: Dependencies, store: PostgresConversationStore, bus: EventBus) -> None:
+    def __init__(self, dependencies: Dependencies, database: Database, bus: EventBus) -> None:
         super().__init__(dependencies, bus)
         self.running: set[str] = set()
-        """Those that a job has brought up to date and runs here, so that no other node can commit."""
-        self._held: dict[str, set[str]] = {}
-        """By session: threads that stay in memory because it is watched, and its readers must miss no commit."""
-        self._end = Batched(store.database, "", "(select json_build_array(seq, updated) from threads where id = _id)")
-        self._waiting = Batched(store.database, "", WAITING)
+        """The threads that run here and are up to date. No other node can commit to them, so they need no check."""
+        self._kept_for_watchers: dict[str, set[str]] = {}
+        """The unused threads that stay in memory so that their watchers miss no commit, by session."""
+        self._log_end = BatchedQuery(database, LOG_END)
+        self._unlogged_state = BatchedQuery(database, UNLOGGED_STATE)
+
+    def running_in(self, session_id: str) -> list[str]:
+        return [thread_id for thread_id in self.running if session_of(thread_id) == session_id]
+
+    # Keeping up with the logs
 
     async def state(self, thread_id: str) -> Thread:
         if thread_id in self.running:
             return await super().state(thread_id)
         if not is_thread_id(thread_id):
             raise no_thread(thread_id)
-        with self.using(thread_id) as loaded:
-            await self.catch_up(loaded, await self._end(thread_id) if loaded.thread else None)
+        with self.using(thread_id) as log:
+            end = None
+            if log.thread and (found := await self._log_end(thread_id)):
+                end = LogEnd(*found)
+            await self.catch_up(log, end)
             return await super().state(thread_id)
 
-    async def catch_up(self, loaded: ThreadLog, end: list[float] | None) -> None:
-        """`end` is the log's last record and its time, if those are known."""
-        async with loaded.lock:
-            if loaded.id in self.running:  # Its step must act on no commit but its own.
+    async def catch_up(self, log: ThreadLog, end: LogEnd | None) -> None:
+        """Bring a thread up to its stored log, and tell its listeners. If it is at `end` already, nothing is read."""
+        async with log.lock:
+            if log.id in self.running:  # Its step must act on no commit but its own.
                 return
-            if (thread := loaded.thread) and [thread.seq, thread.updated] != end:
-                commits = []
-                with suppress(NotFound):
-                    commits = await self.conversations.read(loaded.id, thread.seq)
-                if commits and is_last_commit(thread, commits[0]):
-                    for commit in commits[1:]:
-                        thread.replay(commit)
-                        loaded.follow(commit)
-                        self.bus.committed_elsewhere(thread, commit)
-                else:  # The session has been deleted, imported anew or restored.
-                    loaded.unload()
-            if loaded.thread is None or not loaded.is_synced:  # It has been read anew, so commits may have gone untold.
-                loaded.announce_reload(await loaded.load())
-            loaded.is_synced = True
+            if log.thread and end != LogEnd(log.thread.seq, log.thread.updated):
+                await self._apply_new_commits(log, log.thread)
+            if log.thread is None or not log.is_synced:  # It is read anew, so commits may have gone untold.
+                log.announce_reload(await log.load())
+            log.is_synced = True
+
+    async def _apply_new_commits(self, log: ThreadLog, thread: Thread) -> None:
+        try:
+            commits = await self.conversations.read(log.id, thread.seq)
+        except NotFound:
+            commits = []
+        if not commits or not is_last_commit(thread, commits[0]):
+            log.unload()  # The session has been deleted, imported anew or restored.
+            return
+        for commit in commits[1:]:
+            thread.replay(commit)
+            log.follow(commit)
+            self.bus.committed_elsewhere(thread, commit)
+
+    # Status
 
     async def status(self, session_id: str) -> SessionStatus:
         # An input leaves the inbox with the commit that takes it, so in this order it is seen in one or the other.
-        waiting, troubles, is_served, machine = await self._waiting(session_id) or ([], None, True, None)
+        unlogged = await self._read_unlogged_state(session_id)
         status = await super().status(session_id)
-        why = None if is_served else NO_MACHINE.format(machine) if machine else NO_WORKER
-        for thread_id in waiting:
-            if thread_id not in (troubles or ()):
-                status = overruled(status, thread_id, "running", why)
-        for thread_id, trouble in (troubles or {}).items():
-            status = overruled(status, thread_id, "failed", trouble)
+        for thread_id in unlogged.threads_with_inputs:
+            if thread_id not in unlogged.errors:
+                status = overruled(status, thread_id, "running", unlogged.why_unserved)
+        for thread_id, error in unlogged.errors.items():
+            status = overruled(status, thread_id, "failed", error)
         return status
 
-    def is_watched_here(self, thread_id: str) -> bool:
-        return self.bus.is_watched_here(thread_id)
-
-    async def put_away(self, loaded: ThreadLog) -> None:
-        self._held.get(session_of(loaded.id), set()).discard(loaded.id)
-        if self.is_watched_here(loaded.id) and not (loaded.thread and loaded.thread.is_closed):
-            loaded.context = None
-            self._held.setdefault(session_of(loaded.id), set()).add(loaded.id)
+    async def _read_unlogged_state(self, session_id: str) -> _UnloggedState:
+        found = await self._unlogged_state(session_id)
+        if found is None:
+            return _UnloggedState([], {}, None)
+        threads_with_inputs, errors, is_served, pinned_node = found
+        if is_served:
+            why = None
+        elif pinned_node:
+            why = f"It waits for the node {pinned_node}, which has its folder. Run `infinity serve` there, with slots."
         else:
-            self.drop(loaded)
+            why = "No node that has slots is running. Start `infinity worker`."
+        return _UnloggedState(threads_with_inputs, errors or {}, why)
 
-    def let_go(self, session_id: str) -> None:
-        """It is no longer watched."""
-        for thread_id in self._held.pop(session_id, ()):
-            if (loaded := self.logs.get(thread_id)) and not loaded.users:
-                self.drop(loaded)
+    # Leaving memory
+
+    async def evict(self, log: ThreadLog) -> None:
+        """Drop a thread that has not been used for a while. One that is watched keeps its state, but no history."""
+        session_id = session_of(log.id)
+        is_closed = log.thread is not None and log.thread.is_closed
+        if self.bus.is_watched_here(log.id) and not is_closed:
+            log.context = None
+            self._kept_for_watchers.setdefault(session_id, set()).add(log.id)
+        else:
+            self._kept_for_watchers.get(session_id, set()).discard(log.id)
+            self.drop(log)
+
+    def release_watched(self, session_id: str) -> None:
+        """Drop the threads that were kept for a session's watchers, now that it has none."""
+        for thread_id in self._kept_for_watchers.pop(session_id, ()):
+            log = self.logs.get(thread_id)
+            if log and not log.users:
+                self.drop(log)

@@ -1,4 +1,4 @@
-"""The usage store as one row for each day, session and model."""
+"""`PostgresUsageStore`: spending as one row for each day, session and model."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,12 +10,15 @@ from infinity_daemon.stores.usage import Charge
 
 COUNTS = list(Usage.model_fields)
 SUMS = ", ".join(f"sum({name})" for name in COUNTS)
+INCREMENTS = ", ".join(f"{name} = usage.{name} + excluded.{name}" for name in COUNTS)
+# What has no price is kept in a row apart, since a sum with null is null. The order keeps nodes from deadlocking.
 ADD = f"""
     insert into usage
     select day, session, model, cost is not null, {SUMS} from json_populate_recordset(null::usage, %s::json)
     group by 1, 2, 3, 4 order by 1, 2, 3, 4
-    on conflict (day, session, model, priced) do update
-    set {", ".join(f"{name} = usage.{name} + excluded.{name}" for name in COUNTS)}"""
+    on conflict (day, session, model, priced) do update set {INCREMENTS}"""
+READ_DETAIL = f"select session, model, {SUMS} from usage where day = %s group by session, model, priced"
+READ_TOTALS = f"select '', '', {SUMS} from usage where day = %s group by priced"
 
 
 class PostgresUsageStore:
@@ -32,9 +35,10 @@ class PostgresUsageStore:
         await self._database.rows(ADD, to_json(rows).decode())
 
     async def read(self, day: str, *, in_detail: bool) -> Iterable[Charge]:
-        names = "session, model" if in_detail else "''::text, ''::text"
-        rows = await self._database.rows(f"select {names}, {SUMS} from usage where day = %s group by 1, 2, priced", day)
-        return (
-            Charge(session=session, model=model, usage=Usage(**dict(zip(COUNTS, counts, strict=True))))
-            for session, model, *counts in rows
-        )
+        rows = await self._database.rows(READ_DETAIL if in_detail else READ_TOTALS, day)
+        return (_charge(*row) for row in rows)
+
+
+def _charge(session: str, model: str, *counts: object) -> Charge:
+    usage = Usage.model_validate(dict(zip(COUNTS, counts, strict=True)))
+    return Charge(session=session, model=model, usage=usage)

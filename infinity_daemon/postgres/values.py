@@ -1,4 +1,4 @@
-"""The key-value store as the table `kept`. The system's own values have a null session."""
+"""`PostgresValues`: the key-value store as the table `kept`. The system's own values have a null session."""
 
 from infinity_daemon.core.ids import is_thread_id
 from infinity_daemon.postgres.database import Database
@@ -11,6 +11,8 @@ INSERT = """
     select nullif(owner, ''), %s, %b from (select %s::text as owner) given
     where owner = '' or exists (select from threads where id = owner and id = session for key share)
     on conflict (coalesce(session, ''), name)"""
+INSERT_OR_REPLACE = f"{INSERT} do update set value = excluded.value returning 1"
+INSERT_IF_NEW = f"{INSERT} do nothing returning 1"
 
 
 class PostgresValues:
@@ -25,9 +27,7 @@ class PostgresValues:
         owner = _owner(session_id)
         if value is None:
             await self.database.rows(f"delete from kept where {IS_THE_ROW}", owner, key)
-        elif not await self.database.rows(
-            f"{INSERT} do update set value = excluded.value returning 1", key, value, owner
-        ):
+        elif not await self.database.rows(INSERT_OR_REPLACE, key, value, owner):
             raise no_thread(owner)
 
     async def swap_value(self, session_id: str | None, key: str, expected: bytes | None, value: bytes) -> bool:
@@ -35,7 +35,7 @@ class PostgresValues:
         if expected is not None:
             statement = f"update kept set value = %b where {IS_THE_ROW} and value = %b returning 1"
             return bool(await self.database.rows(statement, value, owner, key, expected))
-        if await self.database.rows(f"{INSERT} do nothing returning 1", key, value, owner):
+        if await self.database.rows(INSERT_IF_NEW, key, value, owner):
             return True
         if owner and not await self.database.rows("select from threads where id = %s and id = session", owner):
             raise no_thread(owner)

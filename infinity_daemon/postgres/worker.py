@@ -1,7 +1,8 @@
-"""This node's procrastinate worker."""
+"""`Worker`: fetches this node's tickets from procrastinate's queue. A ticket is what procrastinate calls a job."""
 
 import asyncio
 import logging
+import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,88 +14,101 @@ from procrastinate.jobs import Job
 from procrastinate.manager import JobManager, NotificationCallback, get_channel_for_queues
 
 from infinity_daemon.postgres.database import Database
+from infinity_daemon.postgres.membership import Node
 
 POLL_SECONDS = 0.2
-"""For delayed jobs. A new one wakes a worker at once."""
+"""How often the worker looks for delayed tickets that have come due. A new ticket wakes it at once."""
 FETCHED_AT_ONCE = 32
-FETCH = "select * from fetch_jobs(%(queues)s::varchar[], %(worker_id)s, %(count)s)"
-# Its worker logs each outage with a traceback, and we say the same in a line.
+# A thread's row names its node, so the ticket need not name a worker. Nothing then depends on the worker's own row.
+FETCH = "select * from fetch_jobs(%(queues)s::varchar[], null, %(count)s)"
+
+# procrastinate would log each outage with a traceback, and the node says the same in one line.
 logging.getLogger("procrastinate.worker.infinity").setLevel(logging.CRITICAL)
 
 
-class _Manager(JobManager):
-    """Fetches jobs together, so that they also share their statements and syncs from there on."""
+class Worker:
+    def __init__(self, database: Database, node: Node, start: Callable[[str, int], asyncio.Task[None]]) -> None:
+        """`start` is given a thread's id and its ticket, and returns the task that runs it."""
+        self._database = database
+        self._slots = node.slots
+        self._start = start
+        self._queues = ["infinity", f"infinity.{node.name}"]
+        """The queue that all nodes share, and the one for threads that only this node can run."""
+        self._running: set[asyncio.Task[None]] = set()
+        self._has_new_ticket = asyncio.Event()
+
+    @property
+    def channels(self) -> dict[str, Callable[[str], None]]:
+        """The channels that the node must listen to for this worker, each with its handler."""
+        if not self._slots:
+            return {}
+        return dict.fromkeys(get_channel_for_queues(self._queues), lambda payload: self._has_new_ticket.set())
+
+    async def fetch_forever(self) -> None:
+        """Fetch and start tickets until cancelled. Those that have been started outlive both that and an outage."""
+        connector = procrastinate.PsycopgConnector()
+        app = procrastinate.App(connector=connector)
+        app.job_manager = _TicketManager(connector, self._free_slots, self._has_new_ticket)
+        app.task(name="step", pass_context=True)(self._run_ticket)
+        await app.open_async(self._database.pool)
+        while True:
+            with suppress(ConnectorException):  # procrastinate's worker ends when a statement fails.
+                await app.run_worker_async(
+                    name="infinity",
+                    queues=self._queues,
+                    concurrency=self._slots,
+                    fetch_job_polling_interval=POLL_SECONDS,
+                    shutdown_graceful_timeout=0,
+                    install_signal_handlers=False,
+                    # A ticket is replaced and never aborted, and `Membership` has the node's heartbeat.
+                    abort_job_polling_interval=math.inf,
+                    update_heartbeat_interval=math.inf,
+                )
+            task = asyncio.current_task()
+            if task and task.cancelling():  # It was cancelled during an outage, and raised that error instead.
+                return
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _free_slots(self) -> int:
+        return self._slots - len(self._running)
+
+    async def _run_ticket(self, context: procrastinate.JobContext, /, thread_id: str) -> None:
+        assert context.job.id is not None
+        task = self._start(thread_id, context.job.id)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        await asyncio.wait([task])  # Unlike `await task`, this leaves the task alone if the worker cancels us.
+
+
+class _TicketManager(JobManager):
+    """The three things that are done otherwise than procrastinate would."""
 
     def __init__(
-        self, connector: procrastinate.BaseConnector, free_slots: Callable[[], int], new_job: asyncio.Event
+        self, connector: procrastinate.BaseConnector, free_slots: Callable[[], int], has_new_ticket: asyncio.Event
     ) -> None:
         super().__init__(connector)
-        self._free_slots, self._new_job, self._fetched = free_slots, new_job, deque[Job]()
-        self._has_all = False
-        """The last fetch left no job behind, and there has been no word of a new one since it began."""
+        self._free_slots = free_slots
+        self._has_new_ticket = has_new_ticket
+        self._fetched: deque[Job] = deque()
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
-        while not self._fetched and not self._has_all and (count := min(self._free_slots(), FETCHED_AT_ONCE)) > 0:
-            self._has_all = True
-            rows = await self.connector.execute_query_all_async(FETCH, queues=queues, worker_id=worker_id, count=count)
-            self._fetched += map(Job.from_row, rows)
-            self._has_all &= len(rows) < count
-        if self._fetched:
-            return self._fetched.popleft()
-        self._has_all = False
-        return None
+        # This doubles the turns that a busy node makes. Tickets that are fetched together start together, and so
+        # share all their statements and syncs. procrastinate fetches one at a time, with a sync for each.
+        count = min(self._free_slots(), FETCHED_AT_ONCE)
+        if not self._fetched and count > 0:
+            rows = await self.connector.execute_query_all_async(FETCH, queues=queues, count=count)
+            self._fetched.extend(Job.from_row(row) for row in rows)
+        return self._fetched.popleft() if self._fetched else None
 
     async def listen_for_jobs(self, *, on_notification: NotificationCallback, **_: Any) -> None:
-        """On the node's one listening connection, which also comes back after an outage."""
+        # This keeps new tickets prompt after an outage, and saves a connection. procrastinate's own listener ends for
+        # good if it cannot connect again at once, and each ticket then waits for a poll: 0.1 s on average.
         while True:
-            await self._new_job.wait()
-            self._new_job.clear()
-            self._has_all = False
+            await self._has_new_ticket.wait()
+            self._has_new_ticket.clear()
             await on_notification(channel="", notification={"type": "job_inserted", "job_id": 0})
 
-    async def update_heartbeat(self, worker_id: int) -> None:
-        with suppress(ConnectorException):  # The worker would not start this again.
-            await super().update_heartbeat(worker_id)
-
-    async def finish_job(self, *args: Any, **options: Any) -> None:
-        """A job's row goes in the transaction that lets go of its thread."""
-
-
-def _queues(node: str) -> list[str]:
-    return ["infinity", f"infinity.{node}"]
-
-
-def channels(node: str) -> Iterable[str]:
-    """Where new jobs for that node are announced."""
-    return get_channel_for_queues(_queues(node))
-
-
-async def work(
-    database: Database, node: str, slots: int, new_job: asyncio.Event, start: Callable[[str, int], asyncio.Task[None]]
-) -> None:
-    """Run jobs until cancelled. The worker ends when its connection does, and the steps that it has started go on."""
-    running, me = set[asyncio.Task[None]](), asyncio.current_task()
-    app = procrastinate.App(connector=(connector := procrastinate.PsycopgConnector()))
-    app.job_manager = _Manager(connector, lambda: slots - len(running), new_job)
-    await app.open_async(database.pool)
-
-    @app.task(name="step", pass_context=True)
-    async def step(context: procrastinate.JobContext, /, thread_id: str) -> None:
-        running.add(task := start(thread_id, context.job.id or 0))
-        task.add_done_callback(running.discard)
-        await asyncio.wait([task])
-
-    while True:
-        with suppress(ConnectorException):
-            await app.run_worker_async(
-                name="infinity",
-                queues=_queues(node),
-                concurrency=slots,
-                fetch_job_polling_interval=POLL_SECONDS,
-                abort_job_polling_interval=86_400,
-                shutdown_graceful_timeout=0,
-                install_signal_handlers=False,
-            )
-        if me and me.cancelling():  # It was stopped without a connection, and raised that in place of the cancel.
-            return
-        await asyncio.sleep(POLL_SECONDS)
+    async def finish_job(self, *arguments: Any, **options: Any) -> None:
+        # This saves a statement for each ticket, which would fail: the transaction that releases a thread has deleted
+        # its ticket already, so that no crash can come between the two.
+        return

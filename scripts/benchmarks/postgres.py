@@ -15,7 +15,7 @@ from scripts.benchmarks.turns import Worker, fresh, report_all
 from tests.postgres_server import PostgresServer
 
 PAUSE_SECONDS = 0.1
-"""Longer than a job waits for its thread's next input."""
+"""Longer than a ticket waits for its thread's next input."""
 
 
 class Shares(NamedTuple):
@@ -60,21 +60,21 @@ async def postgres(bench: Bench) -> None:
         "DBOS": await Worker.start(bench, "DBOS", DATABASE=server.new_database()),
     }
     await asyncio.gather(*(worker.take(fresh(width), 1) for worker in workers.values()))
-    jobs_made = partial(value, ours, "select last_value from infinity.procrastinate_jobs_id_seq")
+    tickets_made = partial(value, ours, "select last_value from infinity.procrastinate_jobs_id_seq")
 
     async def take(worker: Worker, count: int, turns: int) -> Shares:
         before, cost = server_cpu_ms(server), await worker.take(fresh(count), turns, at_once=width)
-        await asyncio.sleep(2 * PAUSE_SECONDS)  # The last jobs end.
+        await asyncio.sleep(2 * PAUSE_SECONDS)  # The last tickets end.
         return Shares(*cost, (server_cpu_ms(server) - before) / (count * turns))
 
     for what, count, turns in (("back to back", width, 5), ("round-robin", bench.size(250, 100), 2)):
-        jobs = jobs_made()
+        tickets = tickets_made()
         costs = await alternate(runs, {name: partial(take, worker, count, turns) for name, worker in workers.items()})
         rates = {name: 1000 / cost.ms for name, cost in costs.items()}
         report_all(bench, f"{what}, {count} conversations of {turns} turns", rates, "turns/s")
         report_all(bench, f"{what}, CPU for a turn", {name: cost.cpu_ms for name, cost in costs.items()}, "ms")
         report_all(bench, f"{what}, the server's", {name: cost.server_ms for name, cost in costs.items()}, "ms")
-        bench.report(f"{what}, our jobs for a turn", (jobs_made() - jobs) / (runs * count * turns), "")
+        bench.report(f"{what}, our tickets for a turn", (tickets_made() - tickets) / (runs * count * turns), "")
         bench.report(f"{what}: lead over DBOS", rates["infinity"] / rates["DBOS"], "x", (">=", 2))
 
     async def second_turn(worker: Worker, pause_seconds: float) -> Cost:

@@ -27,7 +27,7 @@ COUNTERS = {
     "rows updated": f"select sum(n_tup_upd) {TABLES}",
     "rows deleted": f"select sum(n_tup_del) {TABLES}",
     "rows that stay": f"select sum(n_tup_ins - n_tup_del) {TABLES}",
-    "jobs": f"select n_tup_ins {TABLES} where relname = 'procrastinate_jobs'",
+    "tickets": f"select n_tup_ins {TABLES} where relname = 'procrastinate_jobs'",
     "transactions": "select xact_commit + xact_rollback from pg_stat_database where datname = current_database()",
     "transactions that write": "select pg_snapshot_xmax(pg_current_snapshot())::text::bigint",
     "WAL bytes": "select pg_current_wal_insert_lsn() - '0/0'",

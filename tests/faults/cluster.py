@@ -105,7 +105,7 @@ class Cluster(Load):
         self.figures[name] = max(self.figures[name], round(1000 * (time.monotonic() - since)))
 
     async def freeze(self, node, fault):
-        """Pause it while it is in a round and in an unsafe call, so that the fault hits work. Returns its jobs."""
+        """Pause it while it is in a round and in an unsafe call, so that the fault hits work. Returns its tickets."""
 
         async def is_busy():
             calls = node.calls()
@@ -116,33 +116,35 @@ class Cluster(Load):
             node not in self.working or await self.eventually(is_busy), f"{node.label} gets no share of the work"
         )
         node.daemon.send_signal(signal.SIGSTOP)
-        jobs = await self.ask("select job from threads where node = %s and stage = 'claimed'", node.name)
-        self.figures.update({fault: 1, f"jobs hit by {fault}": len(jobs)})
-        self.note(f"{fault}: {node.label}, {node.name}, with the jobs {jobs}")
-        return jobs
+        tickets = await self.ask("select job from threads where node = %s and stage = 'claimed'", node.name)
+        self.figures.update({fault: 1, f"tickets hit by {fault}": len(tickets)})
+        self.note(f"{fault}: {node.label}, {node.name}, with the tickets {tickets}")
+        return tickets
 
-    async def are_gone(self, jobs):
+    async def are_gone(self, tickets):
         await asyncio.sleep(0.05)
-        return not await self.ask("select id from threads where job = any(%s)", jobs)
+        return not await self.ask("select id from threads where job = any(%s)", tickets)
 
-    async def taken_over(self, node, jobs):
+    async def taken_over(self, node, tickets):
         since = time.monotonic()
-        self.expect(await self.eventually(lambda: self.are_gone(jobs)), f"nobody took over from {node.label}")
+        self.expect(await self.eventually(lambda: self.are_gone(tickets)), f"nobody took over from {node.label}")
         self.longest("until a takeover", since)
 
     async def kill(self, node):
         """It stays away until others have its threads."""
-        jobs = await self.freeze(node, "kills")
+        tickets = await self.freeze(node, "kills")
         await node.stop()
-        await self.taken_over(node, jobs)
+        await self.taken_over(node, tickets)
         await node.start()
 
     async def restart(self, node):
-        jobs, name, since = await self.freeze(node, "kills with a restart"), node.name, time.monotonic()
+        tickets, name, since = await self.freeze(node, "kills with a restart"), node.name, time.monotonic()
         await node.stop()
         await node.start()
         self.figures["restarts that came before a takeover could"] += time.monotonic() - since < self.takeover_seconds
-        self.expect(node.name == name and await self.are_gone(jobs), f"{node.label} did not take its jobs back at once")
+        self.expect(
+            node.name == name and await self.are_gone(tickets), f"{node.label} did not take its tickets back at once"
+        )
 
     async def stop(self, node):
         await self.freeze(node, "graceful stops")
@@ -157,8 +159,8 @@ class Cluster(Load):
 
     async def pause(self, node):
         """It wakes with replies in hand for threads that others have taken over."""
-        jobs = await self.freeze(node, "long pauses")
-        await asyncio.gather(self.taken_over(node, jobs), asyncio.sleep(self.takeover_seconds))
+        tickets = await self.freeze(node, "long pauses")
+        await asyncio.gather(self.taken_over(node, tickets), asyncio.sleep(self.takeover_seconds))
         await asyncio.sleep(self.draw.choice((0, 0.1, 1)))
         node.daemon.send_signal(signal.SIGCONT)
 
@@ -169,9 +171,9 @@ class Cluster(Load):
         node.daemon.send_signal(signal.SIGCONT)
 
     async def hit_all(self, fault):
-        jobs = await until(lambda: self.ask("select job from threads where stage = 'claimed'"), PATIENCE_SECONDS)
-        self.figures.update({fault: 1, f"jobs hit by {fault}": len(jobs)})
-        self.note(f"{fault}, with the jobs {jobs}")
+        tickets = await until(lambda: self.ask("select job from threads where stage = 'claimed'"), PATIENCE_SECONDS)
+        self.figures.update({fault: 1, f"tickets hit by {fault}": len(tickets)})
+        self.note(f"{fault}, with the tickets {tickets}")
 
     async def crash_database(self, seconds=None):
         await self.hit_all("database crashes")
@@ -215,7 +217,7 @@ class Cluster(Load):
 
         await self.work(20)
         self.expect(await self.eventually(all_are_members, 15), "a node has not joined again")
-        self.expect(await self.eventually(all_listen, 15), "a node no longer listens for jobs")
+        self.expect(await self.eventually(all_listen, 15), "a node no longer listens for tickets")
 
     async def check(self):
         async def is_tidy():

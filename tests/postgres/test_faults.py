@@ -13,6 +13,6 @@ async def test_a_kill_a_pause_and_a_database_crash_lose_nothing_repeat_nothing_a
         await run.work(30)
         await run.crash_database(seconds=1)
     assert run.faults == []
-    hits = [f"jobs hit by {fault}" for fault in ("kills", "long pauses", "database crashes")]
+    hits = [f"tickets hit by {fault}" for fault in ("kills", "long pauses", "database crashes")]
     proofs = [*hits, "outcomes unknown", "nodes that woke to find their threads gone", "messages followed on streams"]
     assert [name for name in (*proofs, *(f"calls of {tool}" for tool in run.tools)) if not run.figures[name]] == []

@@ -179,7 +179,7 @@ async def test_a_node_runs_no_more_threads_than_it_has_slots(cluster):
 
 
 @pytest.mark.parametrize("table", ["inbox", "procrastinate_jobs"])
-async def test_an_input_and_its_job_are_stored_together_or_not_at_all(cluster, database, table):
+async def test_an_input_and_its_ticket_are_stored_together_or_not_at_all(cluster, database, table):
     cluster.url = database
     _, thread = await cluster.front()
     counts = "select array[(select count(*) from inbox), (select count(*) from procrastinate_jobs)]"

@@ -11,7 +11,7 @@ from tests.system.world import Gate
 from tests.world import until
 
 BEFORE_A_BEAT = 3
-"""Seconds. Every five, the nodes make up for any news that was lost."""
+"""Seconds. Every five, the nodes make up for any broadcast that was lost."""
 
 
 @tool(destructive=True)

@@ -7,7 +7,7 @@ import pytest
 
 from infinity_daemon import Conflict
 from infinity_daemon.postgres import PostgresStores
-from infinity_daemon.postgres import database as schema
+from infinity_daemon.postgres import migrations as schema
 from infinity_daemon.testing import calls, says
 from tests.fixtures.write_database import FILE, LONG_RESULT, wipe
 from tests.postgres.cluster import Shifted, has

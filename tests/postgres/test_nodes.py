@@ -88,7 +88,7 @@ async def test_only_a_durable_call_outlives_its_node_and_neither_runs_twice(clus
     assert ("built" if durable else "Outcome unknown") in result and len(build.calls) == 1
 
 
-async def test_a_restarted_node_takes_its_jobs_back_at_once(cluster):
+async def test_a_restarted_node_takes_its_tickets_back_at_once(cluster):
     system, thread = await cluster.front(takeover_seconds=600)
     tools = [tool(name="pay")((pay := Gate()).__call__)]
     first = await cluster.node("a", *tools, takeover_seconds=600)
@@ -107,7 +107,7 @@ async def test_a_restarted_node_takes_its_jobs_back_at_once(cluster):
     assert "Outcome unknown" in (await texts(paying, "tool"))[0] and not pay.reached.is_set()
 
 
-async def test_a_job_that_was_replaced_cannot_commit_even_if_it_is_first(cluster):
+async def test_a_ticket_that_was_replaced_cannot_commit_even_if_it_is_first(cluster):
     _, thread = await cluster.front()
     first = await cluster.node("a", slots=1)
     stale = await cluster.writing(thread)

@@ -124,7 +124,7 @@ async def test_a_node_that_has_been_succeeded_claims_nothing(cluster):
     assert await (await old.launch()).ask("Go.") == "Done."
 
 
-async def test_a_job_in_a_nodes_name_that_it_does_not_run_is_taken_back(cluster):
+async def test_a_ticket_in_a_nodes_name_that_it_does_not_run_is_taken_back(cluster):
     _, thread = await cluster.front()
     await cluster.node("a", takeover_seconds=1)
     cluster.sql("update threads set job = 10000000, stage = 'claimed', node = 'a'")  # As a replica may have it.
@@ -165,7 +165,9 @@ async def test_a_database_that_has_gone_silent_fails_a_request_and_is_used_again
 
 
 async def test_a_start_that_is_cancelled_leaves_no_node(cluster, monkeypatch):
-    monkeypatch.setattr("infinity_daemon.postgres.news.News.listen", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr(
+        "infinity_daemon.postgres.receiver.Receiver.listen_forever", lambda *_, **__: asyncio.Event().wait()
+    )
     starting = asyncio.create_task(cluster.node("a"))
     await until(lambda: cluster.sql("select count(*) from pg_tables where tablename = 'nodes'") == [1])
     await until(lambda: cluster.sql("select name from nodes"))

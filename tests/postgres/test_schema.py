@@ -7,7 +7,7 @@ import pytest
 from infinity_daemon import AgentSystemBuilder, Damaged, UserMessage, addressed
 from infinity_daemon.errors import NewerFormat
 from infinity_daemon.postgres import PostgresStores
-from infinity_daemon.postgres.database import SCHEMA_VERSION
+from infinity_daemon.postgres.migrations import SCHEMA_VERSION
 from infinity_daemon.testing import ScriptedModel, calls
 from tests.postgres.cluster import has
 

@@ -13,10 +13,10 @@ from tests.postgres.cluster import Shifted, becomes, has, texts
 from tests.world import until
 
 DELAYED = "select count(*) from procrastinate_jobs where status = 'todo' and scheduled_at > now()"
-JOBS = "select id from procrastinate_jobs"
+TICKETS = "select id from procrastinate_jobs"
 
 
-async def test_a_near_deadline_is_a_delayed_job_that_another_node_runs_on_time(cluster):
+async def test_a_near_deadline_is_a_delayed_ticket_that_another_node_runs_on_time(cluster):
     _, thread = await cluster.front()
     first, _ = await cluster.node("a"), cluster.queue(calls("sleep", seconds=1.5))
     await thread.send("Nap.")
@@ -28,12 +28,12 @@ async def test_a_near_deadline_is_a_delayed_job_that_another_node_runs_on_time(c
     assert 0 <= (await thread.history())[-1].at - sleep.until < 3
 
 
-async def test_a_far_deadline_has_no_job_until_it_is_near(cluster):
+async def test_a_far_deadline_has_no_ticket_until_it_is_near(cluster):
     system, thread = await cluster.front(takeover_seconds=2)
     await cluster.node("a", takeover_seconds=2)
     await system.send(addressed("s", UserMessage(text="Later.")), at=(at := time.time() + 31))
     await until(lambda: cluster.sql("select id from threads where wake_at is not null"))
-    assert not cluster.sql(JOBS) or time.time() > at - 30
+    assert not cluster.sql(TICKETS) or time.time() > at - 30
     await until(lambda: cluster.sql(DELAYED) == [1])
     assert (
         at - 0.001 < cluster.sql("select extract(epoch from scheduled_at)::float8 from procrastinate_jobs")[0] < at + 1
@@ -48,18 +48,18 @@ async def test_a_far_deadline_that_passed_while_no_node_ran_fires_at_the_next_st
     await thread.send("Sleep for a day.")
     await past.settle()
     await cluster.stop(past)
-    assert cluster.sql(JOBS) == []
+    assert cluster.sql(TICKETS) == []
     await has(await (await cluster.node("b")).thread("s"), "assistant", "b")
 
 
-async def test_a_delayed_job_holds_up_no_message_and_goes_with_its_sleep(cluster):
+async def test_a_delayed_ticket_holds_up_no_message_and_goes_with_its_sleep(cluster):
     _, thread = await cluster.front()
     await cluster.node("a")
     cluster.queue(calls("sleep", seconds=25))
     await thread.send("Nap.")
     await until(lambda: cluster.sql(DELAYED) == [1])
     assert await asyncio.wait_for(thread.ask("Wake up."), 10) == "a"
-    await until(lambda: not cluster.sql(JOBS), 10)
+    await until(lambda: not cluster.sql(TICKETS), 10)
 
 
 async def test_messages_sent_for_later_come_once_each_in_the_order_of_their_times(cluster):
@@ -75,7 +75,7 @@ async def test_messages_sent_for_later_come_once_each_in_the_order_of_their_time
     assert (await thread.settled()).status == "idle" and len(await texts(thread, "user")) == 3
 
 
-async def test_sleeping_threads_hold_no_task_job_or_history(cluster, monkeypatch):
+async def test_sleeping_threads_hold_no_task_ticket_or_history(cluster, monkeypatch):
     monkeypatch.setattr("infinity_daemon.system.cache.CACHED_SECONDS", 0.05)
     (system, _), worker = await cluster.front(), await cluster.node("a")
     cluster.default = calls("sleep", seconds=86_400)
@@ -85,7 +85,7 @@ async def test_sleeping_threads_hold_no_task_job_or_history(cluster, monkeypatch
     assert {status.status for status in await asyncio.gather(*(thread.settled() for thread in threads))} == {"waiting"}
 
     await until(lambda: not (system._engine.threads.logs or worker._engine.threads.logs or worker.running_threads))
-    assert cluster.sql(JOBS) == [] and len(asyncio.all_tasks()) < tasks + 20
+    assert cluster.sql(TICKETS) == [] and len(asyncio.all_tasks()) < tasks + 20
     cluster.requests.clear()
     gc.collect()
     assert not [found for found in gc.get_objects() if type(found) is ModelMessage and "A long nap." in found.text]
