@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from infinity_daemon.core import wording
 from infinity_daemon.core.messages import EVENT_TOOL, Assistant, Call, Event, ModelMessage, Result, Summary, User
-from infinity_daemon.core.records import Record, SetAside
+from infinity_daemon.core.records import Gap, Record, SetAside
 from infinity_daemon.core.values import moment
 
 IMAGE_TOKENS = 1_600
@@ -54,6 +54,8 @@ class Context:
         """The messages whose images still have to be read from their files."""
         self._unanswered: dict[str, float] = {}
         """The calls of the last reply that have no result yet, each with the time of that reply."""
+        self._open_at_gaps: frozenset[str] | None = None
+        """The calls whose results may have been lost in a gap of the log. None until there is a gap."""
         self._uncounted: int | None = None
         """What the provider last counted beyond our estimate: prompt, tools, reasoning and our own error."""
 
@@ -103,6 +105,8 @@ class Context:
                 self._summarise(seq, at, record)
             case SetAside():
                 self._set_aside(seq, record)
+            case Gap():
+                self._open_at_gaps = frozenset(self._unanswered).union(self._open_at_gaps or ())
 
     # Adding messages
 
@@ -115,7 +119,11 @@ class Context:
     def _add_result(self, seq: int, at: float, result: Result) -> None:
         called_at = self._unanswered.pop(result.call, None)
         if called_at is None:
-            return  # Its call has been summarised away, or was lost to damage.
+            # Its call has been summarised away, or was lost to damage. In that case it may be a child's whole task.
+            if self._open_at_gaps is not None:
+                event = Event(source="result", call=result.call, tool="unknown", text=result.text, at=at)
+                self._add_event(seq, at, event)
+            return
         text = result.text if result.text.strip() else "(no output)"
         if at - called_at >= SLOW_RESULT_SECONDS:
             text = f"[{moment(at)}]\n{text}"
@@ -151,7 +159,9 @@ class Context:
     def _answer_the_rest(self) -> None:
         """Give a result to each call that has none here, as a child's view of its parent's calls has not."""
         for call_id, at in self._unanswered.items():
-            self._add(self.marks[-1].seq, at, ModelMessage("tool", wording.PARENTS_CALL, call=call_id), is_ours=True)
+            is_lost = call_id in (self._open_at_gaps or ())
+            text = f"Outcome unknown. {wording.LOST_TO_DAMAGE}" if is_lost else wording.PARENTS_CALL
+            self._add(self.marks[-1].seq, at, ModelMessage("tool", text, call=call_id), is_ours=True)
         self._unanswered = {}
 
     def _add(self, seq: int, at: float, message: ModelMessage, *, is_ours: bool = False) -> None:
@@ -210,6 +220,7 @@ class Context:
         twin.unloaded = self.unloaded.copy()
         twin.summary = self.summary
         twin.rewritten_at = self.rewritten_at
+        twin._open_at_gaps = self._open_at_gaps
         twin._uncounted = self._uncounted
         return twin
 

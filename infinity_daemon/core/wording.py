@@ -10,6 +10,7 @@ from infinity_daemon.core.values import moment
 
 NO_HISTORY = "(The conversation so far is not available.)"
 LOST_MESSAGE = "(A message is missing here.)"
+LOST_TO_DAMAGE = "What became of it was in a part of the log that was damaged."
 PARENTS_CALL = "This call belongs to the parent thread, which gets its result."
 CONTENT_SET_ASIDE = (
     "[This content is left out, because the provider rejects every request that holds it. "

@@ -12,6 +12,7 @@ from infinity_daemon.stores.lines import decode_line
 from tests.fixtures.write import FOLDER, Story
 
 SEEDS = int(os.environ.get("DAMAGE_SEEDS", "30"))
+FOLDERS = sorted(FOLDER.parent.glob("format-*"))
 
 
 def damage(lines, draw):
@@ -30,7 +31,8 @@ def damage(lines, draw):
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 async def test_a_repaired_session_goes_on(tmp_path, seed):
-    draw, data = random.Random(seed), shutil.copytree(FOLDER / "data", tmp_path / "data")
+    draw = random.Random(seed)
+    data = shutil.copytree(FOLDERS[seed % len(FOLDERS)] / "data", tmp_path / "data")
     logs = sorted(data.rglob("*.jsonl"))
     before = {log: log.read_bytes().splitlines(keepends=True) for log in logs}
     after = {log: list(lines) for log, lines in before.items()}

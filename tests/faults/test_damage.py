@@ -185,6 +185,23 @@ async def test_a_call_whose_end_is_lost_is_not_run_again(world, model):
     assert len(received(world, "hang")) == 1
 
 
+async def test_a_result_that_was_lost_long_ago_is_unknown_and_the_rest_of_the_conversation_stays(world, model):
+    world.use(tool_server())
+    model.queue(Call("echo", text="first"))
+    session = await world.session()
+    await session.ask("go")
+    await session.ask("beta")
+    await world.stop()
+    spoil(log_of(world, session.id), '"kind":"tool"')
+
+    await repair(world, running=False)
+    await model.sees("has been repaired")
+    text = (await session.ask("still there?")).text
+    assert text.index("Outcome unknown") < text.index("beta")
+    assert "parent thread" not in text
+    assert len(received(world, "echo")) == 1
+
+
 async def long_session(world):
     """Long enough for a checkpoint."""
     session = await world.session()
