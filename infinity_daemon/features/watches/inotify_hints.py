@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from inotify_simple import INotify, flags
 
-from infinity_daemon.features.watches.hints import HintListener
+from infinity_daemon.features.watches.hint_source import HintListener
 
 READ_PAUSE_SECONDS = 0.2
 # Opening and closing are left out. The kernel merges an event with the one before it if they are the same, so a file

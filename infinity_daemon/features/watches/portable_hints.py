@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 import watchfiles
 
-from infinity_daemon.features.watches.hints import HintListener
+from infinity_daemon.features.watches.hint_source import HintListener
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 5
