@@ -9,7 +9,8 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from infinity_daemon.daemon.ops.metrics import HELP, MAX_SERIES, Metrics
+from infinity_daemon.daemon.ops.exposition import Scrape
+from infinity_daemon.daemon.ops.metrics import MAX_SERIES, READINGS, Metrics
 from tests.model_server import Call, Fail
 from tests.world import tool_server
 
@@ -34,6 +35,7 @@ async def exports(aiohttp_server, monkeypatch):
 
 
 def samples(body):
+    """Returns each value by its metric's name and its labels' values, which are in the order of their names."""
     families = text_string_to_metric_families(body.decode())
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
@@ -53,11 +55,10 @@ async def test_metrics_count_requests_tokens_calls_and_failures(world, model):
     found = samples(await (await world.http.get("/v1/metrics")).read())
     assert found["infinity_model_requests_total", "test/one", "ok"] == 2
     assert found["infinity_model_requests_total", "test/one", "AccessRefused"] == 1
-    assert found["infinity_model_request_seconds_bucket", "test/one", "+Inf"] == 3
+    assert found["infinity_model_request_seconds_bucket", "+Inf", "test/one"] == 3
     assert found["infinity_tokens_total", "test/one", "input"] == usage["input_tokens"] > 0
-    assert (
-        found["infinity_tool_calls_total", "echo", "ok"] == found["infinity_tool_calls_total", "made_up", "error"] == 1
-    )
+    assert found["infinity_tool_calls_total", "ok", "echo"] == 1
+    assert found["infinity_tool_calls_total", "error", "made_up"] == 1
     assert found["infinity_threads_held_total", "failed"] == found["infinity_child_processes",] == 1
     assert found["process_resident_memory_bytes",] > 10**7
 
@@ -65,15 +66,16 @@ async def test_metrics_count_requests_tokens_calls_and_failures(world, model):
 def test_labels_stay_text_and_their_number_is_bounded():
     metrics, awkward = Metrics(), 'a"} 1\nb\\'
     for tool in [awkward, *map(str, range(MAX_SERIES + 9))]:
-        metrics.observe("infinity_tool_call_seconds", 1, tool=tool)
-    found = samples(metrics.render({}))
-    assert [found["infinity_tool_call_seconds_bucket", awkward, bound] for bound in ("0.25", "1", "5")] == [0, 1, 1]
+        metrics.observe("infinity_tool_call_seconds", tool, seconds=1)
+    found = samples(Scrape(metrics, {}).as_text())
+    assert [found["infinity_tool_call_seconds_bucket", bound, awkward] for bound in ("0.25", "1", "5")] == [0, 1, 1]
     assert found["infinity_tool_call_seconds_count", "other"] == 10
 
 
 def test_the_manual_lists_every_metric():
     manual = (Path(__file__).parents[2] / "docs/operating.md").read_text()
-    assert set(re.findall(r"`((?:infinity|process)_\w+)`", manual)) == HELP.keys()
+    text = Scrape(Metrics(), dict.fromkeys(READINGS, 0)).as_text().decode()
+    assert set(re.findall(r"`((?:infinity|process)_\w+)`", manual)) == set(re.findall(r"# TYPE (\w+)", text))
 
 
 async def test_a_turn_is_one_trace_and_no_text_is_exported(world, model, exports):
@@ -108,4 +110,9 @@ async def test_a_missing_extra_is_a_warning_and_work_goes_on(world, exports, mon
 def test_the_daemon_loads_none_of_it_unasked():
     code = "import sys, infinity_daemon.daemon.process; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"opentelemetry", "infinity_daemon.daemon.ops.doctor", "infinity_daemon.frontends.service"} & set(loaded)
+    assert not {
+        "opentelemetry",
+        "prometheus_client",
+        "infinity_daemon.daemon.ops.doctor",
+        "infinity_daemon.frontends.service",
+    } & set(loaded)

@@ -1,4 +1,4 @@
-"""`infinity doctor`. The checks of files, which need no daemon. `Health` adds the rest."""
+"""The checks of `infinity doctor` that look at files, and so need no daemon. `Health` adds the rest."""
 
 import grp
 import os
@@ -25,22 +25,33 @@ from infinity_daemon.workspace.programs import find_program, sandbox_works
 
 LEAST_FREE_BYTES = 200 * 10**6
 MOST_FAULTS_SHOWN = 20
+WRITING_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
+ANY_USE_BY_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 async def examine_alone(paths: Paths, *, repair: bool) -> tuple[tuple[str, ...], list[Check]]:
-    """With no daemon. Returns what was mended, too."""
-    store, repairs = StoreSettings(), tuple[str, ...]()
-    with suppress(BadInput):  # That is among the checks.
+    """Return what was repaired and the checks, while no daemon runs."""
+    store = StoreSettings()
+    with suppress(BadInput):  # The check of the settings reports that.
         store = _settings_in_use(paths).store
         load_variables(paths)
+    repairs: tuple[str, ...] = ()
     if repair:
-        async with (backend := backend_for(paths, store)):
-            repairs = (await backend.check(None, repair=True)).repairs
+        backend = backend_for(paths, store)
+        async with backend:
+            report = await backend.check(None, repair=True)
+        repairs = report.repairs
     return repairs, await check_files(paths, lambda: backend_for(paths, store), None)
 
 
 async def check_files(paths: Paths, find_backend: Callable[[], Backend], system: System | None) -> list[Check]:
-    return [*_settings(paths), *_permissions(paths), _disk(paths), *await _stores(find_backend, system)]
+    """Return the checks. `find_backend` may raise, as for a bad URL, and that is then the fault of the stores."""
+    return [
+        *_check_settings(paths),
+        *_check_permissions(paths),
+        _check_disk(paths),
+        *await _check_stores(find_backend, system),
+    ]
 
 
 def _settings_in_use(paths: Paths) -> Settings:
@@ -51,7 +62,7 @@ def _settings_in_use(paths: Paths) -> Settings:
         return parse_settings(read_text(last_good_path(paths, paths.settings)), paths.settings)
 
 
-def _settings(paths: Paths) -> Iterator[Check]:
+def _check_settings(paths: Paths) -> Iterator[Check]:
     problems: list[str] = []
     readers: dict[str, Callable[[str], object]] = {
         paths.settings: lambda path: parse_settings(read_text(path), path),
@@ -66,30 +77,44 @@ def _settings(paths: Paths) -> Iterator[Check]:
             if os.path.exists(last_good_path(paths, path)):
                 problem += " Its last good version stays in use."
             problems.append(problem)
-    found = [path for path in (paths.settings, paths.tool_servers, paths.environment) if os.path.exists(path)]
+    found = [path for path in readers if os.path.exists(path)]
     fine = f"Read {', '.join(found)}." if found else f"There is no {paths.settings}, so the defaults hold."
     return _verdicts("settings", problems, fine)
 
 
-def _permissions(paths: Paths) -> Iterator[Check]:
+def _check_permissions(paths: Paths) -> Iterator[Check]:
     # Whoever can write the settings can run programs as this user.
-    forbidden = dict.fromkeys((paths.config, paths.settings, paths.tool_servers, paths.trusted), 0o022)
-    forbidden |= dict.fromkeys((paths.data, paths.logs, paths.environment, paths.socket), 0o077)
-    with suppress(BadInput):
-        if re.search(r"://[^/\s]*:[^/\s]*@|password=", parse_settings(read_text(paths.settings), "").store.url or ""):
-            forbidden[paths.settings] = 0o077
-    problems = []
-    for path in filter(os.path.exists, forbidden):
-        found, quoted = os.stat(path), shlex.quote(path)
-        # Where each user has a group of their own, files are group-writable by default.
-        bits = found.st_mode & forbidden[path] & ~(stat.S_IRWXG if _is_own_group(found.st_gid) else 0)
-        if found.st_uid != os.getuid() and (found.st_uid != 0 or forbidden[path] == 0o077):
-            problems.append(f"{path} belongs to another user. Run: sudo chown -R {os.getuid()} {quoted}")
-        elif bits and forbidden[path] == 0o077:
-            problems.append(f"{path} is open to other users. Run: chmod go-rwx {quoted}")
-        elif bits:
-            problems.append(f"Other users can change {path}. Run: chmod go-w {quoted}")
-    return _verdicts("permissions", problems, "Other users cannot read the data or change the settings.")
+    forbidden = dict.fromkeys((paths.config, paths.settings, paths.tool_servers, paths.trusted), WRITING_BY_OTHERS)
+    forbidden |= dict.fromkeys((paths.data, paths.logs, paths.environment, paths.socket), ANY_USE_BY_OTHERS)
+    if _settings_hold_a_password(paths):
+        forbidden[paths.settings] = ANY_USE_BY_OTHERS
+    problems = [_permission_problem(path, bits) for path, bits in forbidden.items() if os.path.exists(path)]
+    fine = "Other users cannot read the data or change the settings."
+    return _verdicts("permissions", list(filter(None, problems)), fine)
+
+
+def _settings_hold_a_password(paths: Paths) -> bool:
+    try:
+        url = parse_settings(read_text(paths.settings), paths.settings).store.url
+    except BadInput:
+        return False
+    return re.search(r"://[^/\s]*:[^/\s]*@|password=", url or "") is not None
+
+
+def _permission_problem(path: str, forbidden_bits: int) -> str | None:
+    status = os.stat(path)
+    quoted = shlex.quote(path)
+    is_private = forbidden_bits == ANY_USE_BY_OTHERS
+    is_roots_setting = not is_private and status.st_uid == 0
+    if status.st_uid != os.getuid() and not is_roots_setting:
+        return f"{path} belongs to another user. Run: sudo chown -R {os.getuid()} {quoted}"
+    if _is_own_group(status.st_gid):  # Where each user has a group of their own, files are group-writable by default.
+        forbidden_bits &= ~stat.S_IRWXG
+    if not status.st_mode & forbidden_bits:
+        return None
+    if is_private:
+        return f"{path} is open to other users. Run: chmod go-rwx {quoted}"
+    return f"Other users can change {path}. Run: chmod go-w {quoted}"
 
 
 def _is_own_group(gid: int) -> bool:
@@ -100,7 +125,7 @@ def _is_own_group(gid: int) -> bool:
         return False
 
 
-def _disk(paths: Paths) -> Check:
+def _check_disk(paths: Paths) -> Check:
     folder = paths.data
     while not os.path.exists(folder):
         folder = os.path.dirname(folder)
@@ -111,16 +136,16 @@ def _disk(paths: Paths) -> Check:
     return Check(name="disk", ok=free >= LEAST_FREE_BYTES, detail=detail)
 
 
-async def _stores(find_backend: Callable[[], Backend], system: System | None) -> Iterator[Check]:
+async def _check_stores(find_backend: Callable[[], Backend], system: System | None) -> Iterator[Check]:
     try:
         backend = find_backend()
-        async with nullcontext() if system else backend:
+        async with nullcontext() if system else backend:  # A running daemon has entered its backend already.
             report = await backend.check(system, repair=False)
     except InfinityError as error:
         return _verdicts("stores", [str(error)], "")
     faults = list(report.faults[:MOST_FAULTS_SHOWN])
-    if more := len(report.faults) - len(faults):
-        faults.append(f"There are {more:,} more faults. Run `infinity doctor --repair`.")
+    if len(report.faults) > len(faults):
+        faults.append(f"There are {len(report.faults) - len(faults):,} more faults. Run `infinity doctor --repair`.")
     fine = f"Every log can be read ({report.threads:,} in all)." if report.threads else "Nothing is stored yet."
     return _verdicts("stores", faults, fine)
 
@@ -140,4 +165,8 @@ def check_sandbox(wanted: bool) -> Check:
 
 
 def _verdicts(name: str, problems: list[str], fine: str) -> Iterator[Check]:
-    return (Check(name=name, ok=not problems, detail=detail) for detail in problems or [fine])
+    """Yield a failed check for each problem. If there is none, yield one that says what is `fine`."""
+    for problem in problems:
+        yield Check(name=name, ok=False, detail=problem)
+    if not problems:
+        yield Check(name=name, ok=True, detail=fine)

@@ -42,7 +42,7 @@ class Health:
         self._telemetry = telemetry
         self._started = time.time()
         self._store_settings = services.settings.get().store
-        """Those that it was started with."""
+        """The settings of the store as they were at the start, which hold until the next."""
 
     def warnings(self) -> list[str]:
         """Return the warnings that concern every session."""
@@ -88,13 +88,16 @@ class Health:
         )
 
     def metrics(self) -> bytes:
+        """Return all metrics in Prometheus's text format."""
+        from infinity_daemon.daemon.ops.exposition import Scrape  # prometheus-client would slow every start.
+
         readings = {
             "infinity_running_threads": self._services.system.running_threads,
             "infinity_child_processes": len(self._services.supervisor.children),
             "infinity_warnings": len(self._all_warnings()),
             "process_start_time_seconds": self._started,
         }
-        return self._telemetry.metrics.render(readings | machine_readings(self._services.paths.data))
+        return Scrape(self._telemetry.metrics, readings | machine_readings(self._services.paths.data)).as_text()
 
     async def checks(self, folder: str | None) -> list[Check]:
         """Return the doctor's checks, with those of a project's folder if one is given."""

@@ -1,4 +1,4 @@
-"""Tells systemd how the daemon is doing, as sd_notify(3) describes. Without systemd, nothing happens."""
+"""`ServiceManager`: tells systemd how the daemon is doing, as sd_notify(3) describes, if systemd has asked."""
 
 import asyncio
 import logging
@@ -8,12 +8,17 @@ import socket
 log = logging.getLogger(__name__)
 
 
-class Manager:
+class ServiceManager:
     def __init__(self) -> None:
-        """It takes its variables out of the environment, so that no child process can speak for the daemon."""
-        address, period, pid = (os.environ.pop(n, "") for n in ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"))
-        self._address = f"\0{address[1:]}" if address.startswith("@") else address
-        self._watchdog_seconds = int(period) / 1e6 if period.isdecimal() and pid in ("", str(os.getpid())) else 0
+        """Take systemd's variables out of the environment, so that no child process can speak for the daemon."""
+        self._address = os.environ.pop("NOTIFY_SOCKET", "")
+        if self._address.startswith("@"):  # That stands for a socket in the abstract namespace.
+            self._address = f"\0{self._address[1:]}"
+        microseconds = os.environ.pop("WATCHDOG_USEC", "")
+        watched_pid = os.environ.pop("WATCHDOG_PID", "")
+        self._watchdog_seconds = 0.0
+        if microseconds.isdecimal() and watched_pid in ("", str(os.getpid())):
+            self._watchdog_seconds = int(microseconds) / 1e6
 
     def tell(self, *lines: str) -> None:
         if not self._address:
@@ -25,7 +30,7 @@ class Manager:
             log.warning("The service manager could not be told %s: %s", lines[0], error)
 
     async def feed_watchdog(self) -> None:
-        """From the event loop, so that a daemon whose loop is stuck is restarted."""
+        """Keep the watchdog from firing. This runs on the event loop, so a daemon whose loop is stuck is restarted."""
         while self._watchdog_seconds:
             self.tell("WATCHDOG=1")
             await asyncio.sleep(self._watchdog_seconds / 3)
