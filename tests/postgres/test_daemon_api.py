@@ -30,6 +30,20 @@ async def test_usage_and_the_daily_budget_count_all_nodes(home, front, back, mod
     assert len(model.requests) == 2
 
 
+async def test_each_daemon_keeps_its_own_console(front, back):
+    async def console_of(world):
+        return (await world.ok("PUT", "/console"))["url"]
+
+    await front.start()
+    await back.start()
+    front_url = await console_of(front)
+    assert await console_of(back) != front_url
+
+    await back.ok("DELETE", "/console")
+    await front.restart()
+    assert await console_of(front) == front_url
+
+
 async def test_a_running_node_learns_that_another_has_spent_the_budget(home, back, model):
     back.configure("[limits]\ndaemon_tokens_per_day = 30_000")
     (back.project / "AGENTS.md").write_text("Stay here.")

@@ -58,6 +58,15 @@ async def test_the_token_is_void_once_the_port_is_found_taken(world, url):
     assert (await fetch(fresh, "/v1/health", token_of(url))).status == 401
 
 
+async def test_a_damaged_address_turns_the_console_off_and_the_daemon_starts(world, url):
+    await world.daemon.system.values("console").set("local", b"rubbish")
+    await world.restart()
+    with pytest.raises(aiohttp.ClientConnectorError):
+        await fetch(url, "/")
+    fresh = (await world.ok("PUT", "/console"))["url"]
+    assert (await fetch(fresh, "/v1/health", token_of(fresh))).status == 200
+
+
 async def test_the_command_keeps_the_token_off_the_browsers_command_line_and_stops_for_good(world, tmp_path):
     browser = tmp_path / "browser"
     browser.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/opened\n')

@@ -23,7 +23,7 @@ class Api:
         """`stopping` is set when a client asks the daemon to stop."""
         system = services.system
         self.changes = Changes(system, health.warnings)
-        self.console = Console(services.paths.data, lambda app: add_routes(app, self._routes))
+        self.console = Console(system, services.paths.data, lambda app: add_routes(app, self._routes))
         owners = [
             DaemonRoutes(services, health, stopping),
             self,
@@ -44,9 +44,9 @@ class Api:
 
     @route("PUT /v1/console")
     async def open_console(self) -> schemas.Console:
-        return await asyncio.shield(self.console.open())
+        return await asyncio.shield(self.console.open())  # A client that goes must not leave it half open.
 
     @route("DELETE /v1/console")
     async def close_console(self) -> Done:
-        await asyncio.shield(self.console.close())
+        await asyncio.shield(self.console.close())  # This cancels the console's own requests, perhaps this one.
         return Done()

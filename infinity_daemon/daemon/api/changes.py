@@ -30,7 +30,7 @@ class Changes(Listener):
         """The number of each session's last change, oldest first."""
         self._forgotten = 0
         """The number of the last change that has been dropped from `_latest`."""
-        self._has_news = asyncio.Event()
+        self._has_changed = asyncio.Event()
 
     def committed(self, thread: Thread, commit: Commit) -> None:
         self._note(session_of(thread.id))
@@ -42,7 +42,7 @@ class Changes(Listener):
         self._note(session_id)
 
     def ended(self, error: InfinityError) -> None:
-        self._has_news.set()
+        self._has_changed.set()
 
     def _note(self, session_id: str) -> None:
         self._count += 1
@@ -50,17 +50,17 @@ class Changes(Listener):
         self._latest.move_to_end(session_id)
         if len(self._latest) > REMEMBERED_SESSIONS:
             _, self._forgotten = self._latest.popitem(last=False)
-        self._has_news.set()
+        self._has_changed.set()
 
     @route("GET /v1/changes")
     async def get_changes(self, query: schemas.ChangesQuery) -> schemas.Changes:
         if query.after == self._cursor:
-            self._has_news.clear()
+            self._has_changed.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), query.wait)
+                await asyncio.wait_for(self._has_changed.wait(), query.wait)
         cursor = self._cursor
-        boot, _, number = (query.after or "-0").partition("-")
-        if boot != self._boot or int(number) < self._forgotten:
+        boot, _, number = (query.after or "").partition("-")
+        if boot != self._boot or int(number) < self._forgotten:  # The client has to list the sessions afresh.
             return schemas.Changes(sessions=[], deleted=[], reset=True, next=cursor)
 
         changed = [session_id for session_id, latest in self._latest.items() if latest > int(number)]

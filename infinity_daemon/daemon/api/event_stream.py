@@ -27,9 +27,10 @@ WRITE_BYTES = 2**16
 
 
 class EventStreams:
-    """The open streams of a daemon. `warnings` gives what every session's status should show."""
+    """The open streams of a daemon."""
 
     def __init__(self, warnings: Callable[[], list[str]]) -> None:
+        """`warnings` returns those that concern every session."""
         self._warnings = warnings
         self._open_streams = 0
 

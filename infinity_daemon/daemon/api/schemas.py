@@ -138,11 +138,11 @@ class Session(Frozen):
             cwd=info.folder or "",
             title=info.title,
             model=info.model or "",
-            warnings=(*warnings, *info.warnings, *_of_failed_events(status)),
+            warnings=(*warnings, *info.warnings, *_warnings_of_failed_events(status)),
         )
 
 
-def _of_failed_events(status: SessionStatus) -> list[str]:
+def _warnings_of_failed_events(status: SessionStatus) -> list[str]:
     if not status.failed_events:
         return []
     errors = [thread.error for thread in status.threads if thread.status == "closed" and thread.error]
