@@ -25,7 +25,7 @@ class RequestRejected(ProviderError):
 
 
 class ProviderUnavailable(ProviderError):
-    """No connection, too many requests, a spent quota or an outage. The thread waits and tries again."""
+    """The provider cannot be reached, is overloaded or has no quota left. The thread waits and tries again."""
 
     def __init__(self, message: str, retry_after_seconds: float | None = None) -> None:
         super().__init__(message)
@@ -41,7 +41,7 @@ class ContextOverflow(ProviderError):
 
 
 class BudgetSpent(InfinityError):
-    """A `ModelSource` raises this to pause the thread until a message arrives, or until that time."""
+    """No more may be spent. A `ModelSource` raises this to pause the thread until a message comes, or `until`."""
 
     def __init__(self, message: str, until: float | None = None) -> None:
         super().__init__(message)
@@ -66,22 +66,30 @@ class ModelRequest:
     messages: Sequence[ModelMessage]
     tools: tuple[ToolSpec, ...] = ()
     prefix: str = ""
-    """Stays the same for as long as each request of a thread merely extends the last."""
+    """A name for the history's start, which stays the same while each request of a thread merely extends the last."""
     with_reasoning: bool = True
+    """False if no earlier reasoning may be sent back."""
+    is_summary: bool = False
+    """True if the model is asked to summarise the history, and not to reply."""
 
     def reasoning(self, message: ModelMessage, *, same_prefix: bool = False) -> Any:
-        """The `Reply.reasoning` that came with this message, if it may go back to this model, or else None."""
-        made = message.reasoning if self.with_reasoning else None
-        if made is None or made.model != self.model.name or (same_prefix and made.prefix != self.prefix):
+        """Return the `Reply.reasoning` that came with a message, if it may go back to this model, or else None.
+
+        `same_prefix` is for providers that sign reasoning for the history before it.
+        """
+        reasoning = message.reasoning
+        if reasoning is None or not self.with_reasoning or reasoning.model != self.model.name:
             return None
-        return made.data
+        if same_prefix and reasoning.prefix != self.prefix:
+            return None
+        return reasoning.data
 
 
 @dataclass(frozen=True, slots=True)
 class RequestedCall:
     name: str
     arguments: str
-    """JSON as the model wrote it. Blank means none; what does not parse is never run, and gets an error result."""
+    """The JSON as the model wrote it. Blank means none. What does not parse is never run, and gets an error result."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +101,7 @@ class Reply:
     reasoning: Any = None
     """JSON data that the provider wants back with this message."""
     usage: Usage | None = None
-    """Estimated by the system if the provider reported none."""
+    """What the request has used. If the provider reports nothing, the system estimates it."""
     is_whole: bool = True
     """False when the output limit, a content filter or a refusal ended the reply."""
     was_filtered: bool = False
@@ -117,10 +125,10 @@ class ModelInfo:
 class ModelProvider(Protocol):
     @property
     def name(self) -> str:
-        """Short and stable, such as "anthropic"."""
+        """A short name that never changes, such as "anthropic"."""
 
     async def describe(self, model_id: str) -> ModelInfo | None:
-        """What the catalog or the server knows about this model."""
+        """Return what the catalog or the server knows about a model."""
 
     async def complete(self, request: ModelRequest, on_delta: Callable[[Delta], None]) -> Reply:
         """Make one attempt. Returns a whole reply or raises a `ProviderError`."""
@@ -130,7 +138,7 @@ class ModelProvider(Protocol):
 
 
 class ProviderWrapper:
-    """Stands for another provider. A subclass adds `complete`."""
+    """A provider that passes everything on to another. A subclass adds `complete`."""
 
     provider: ModelProvider
 
@@ -152,11 +160,11 @@ class ResolvedModel:
     context_window: int
     images: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Added to the body of each request."""
+    """The fields that are added to the body of each request."""
     tools: frozenset[str] | None = None
-    """If set, all the tools that this model is offered."""
+    """The names of the only tools that this model is offered, or None for all."""
     fallback: "ResolvedModel | None" = None
-    """Tried at once when this one is unavailable."""
+    """The model to try at once when this one is unavailable."""
 
     @property
     def name(self) -> str:
@@ -165,11 +173,11 @@ class ResolvedModel:
 
 class ModelSource(Protocol):
     async def resolve(self, thread_id: str) -> ResolvedModel:
-        """The model for this thread's next round."""
+        """Return the model for a thread's next round."""
 
 
 class StaticModel:
-    """The same model for every round of every thread."""
+    """A `ModelSource` that gives the same model for every round of every thread."""
 
     def __init__(self, model: ResolvedModel) -> None:
         self.model = model
@@ -185,23 +193,26 @@ class StaticModel:
         options: Mapping[str, Any] | None = None,
     ) -> Self:
         """Look the model up in the provider's catalog. `context_window` and `images` override what it says."""
-        known = await provider.describe(model_id) if context_window is None or images is None else None
-        window = context_window or (known and known.context_window)
-        if not window:
+        if context_window is None or images is None:
+            known = await provider.describe(model_id)
+            if known:
+                context_window = context_window or known.context_window
+                images = known.images if images is None else images
+        if not context_window:
             raise BadInput(
                 f"The catalog has no model {provider.name}/{model_id}. Check the name, or give its context_window."
             )
-        images = bool(known and known.images) if images is None else images
-        return cls(ResolvedModel(provider, model_id, window, images, options or {}))
+        return cls(ResolvedModel(provider, model_id, context_window, bool(images), options or {}))
 
     async def resolve(self, thread_id: str) -> ResolvedModel:
         return self.model
 
 
 async def complete(request: ModelRequest, on_delta: Callable[[Delta], None], input_tokens: int) -> Reply:
-    """One attempt, with the usage estimated if the provider reports none."""
+    """Make one attempt at a request. If the provider reports no usage, estimate it, with these `input_tokens`."""
     reply = await request.model.provider.complete(request, on_delta)
     if reply.usage is not None:
         return reply
-    output_tokens = estimate(clean(reply.text + reply.thinking + "".join(call.arguments for call in reply.calls)))
+    written = reply.text + reply.thinking + "".join(call.arguments for call in reply.calls)
+    output_tokens = estimate(clean(written))
     return replace(reply, usage=Usage(input_tokens=input_tokens, output_tokens=output_tokens))

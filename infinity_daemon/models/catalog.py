@@ -65,7 +65,7 @@ async def find(provider_name: str, address_or_vendor: str, model_id: str) -> Lis
 
 
 def takes_images(model_id: str) -> bool:
-    """Tell whether the models of this family take images."""
+    """Return whether the models of this family take images."""
     return bool(_TAKES_IMAGES.search(model_id.lower()))
 
 

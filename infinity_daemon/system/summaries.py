@@ -72,7 +72,7 @@ class _SummaryWriter:
         words = compaction.summary_words(self._window)
         for _ in range(TRIES_AT_A_WHOLE_SUMMARY):
             messages = compaction.summary_request(summary_so_far, part, words)
-            request = ModelRequest(self._thread_id, self._model, compaction.SYSTEM, messages)
+            request = ModelRequest(self._thread_id, self._model, compaction.SYSTEM, messages, is_summary=True)
             reply = await complete(request, lambda _: None, sum(estimate(message.text) for message in messages))
             self.usage += reply.usage or Usage()
             if reply.was_filtered:

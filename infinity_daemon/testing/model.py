@@ -1,4 +1,4 @@
-"""A model that follows a script."""
+"""`ScriptedModel`: a model that follows a script."""
 
 import inspect
 import json
@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from infinity_daemon.core.compaction import SYSTEM
+from infinity_daemon.core.ids import parent_of
 from infinity_daemon.core.values import Usage
 from infinity_daemon.models.base import (
     Delta,
@@ -23,11 +23,12 @@ KEPT_REQUESTS = 100
 
 
 def says(text: str, *, thinking: str = "", usage: Usage | None = None) -> Reply:
+    """Return a reply that is only text."""
     return Reply(text=text, thinking=thinking, usage=usage)
 
 
 def calls(tool: str, /, **arguments: Any) -> Reply:
-    """A reply that calls one tool. A list of replies is one reply with all of their text and calls."""
+    """Return a reply that calls one tool. A list of replies is one reply with all of their text and calls."""
     return Reply(calls=[RequestedCall(tool, json.dumps(arguments))])
 
 
@@ -50,44 +51,63 @@ class ScriptedModel:
         context_window: int = 1_000_000,
         images: bool = True,
     ) -> None:
-        self.script, self.repeat, self.children, self.summary = script, repeat, children, summary
+        self.script = script
+        self.repeat = repeat
+        self.children = children
+        self.summary = summary
         self.requests: deque[ModelRequest] = deque(maxlen=KEPT_REQUESTS)
-        """The latest, oldest first."""
+        """The latest requests, oldest first."""
         self._model = ResolvedModel(self, "model", context_window, images)
-        self._places: Counter[str] = Counter()
+        self._lines_used: Counter[str] = Counter()
+        """How many lines each thread has used."""
 
     @property
     def unused(self) -> int:
         """How many lines no thread has reached."""
-        return max(0, len(self.script) - max(self._places.values(), default=0))
+        return max(0, len(self.script) - max(self._lines_used.values(), default=0))
 
     async def resolve(self, thread_id: str) -> ResolvedModel:
-        return await self.children.resolve(thread_id) if self.children and "." in thread_id else self._model
+        if self.children and parent_of(thread_id):
+            return await self.children.resolve(thread_id)
+        return self._model
 
     async def describe(self, model_id: str) -> ModelInfo:
         return ModelInfo(self._model.context_window, self._model.images)
 
     async def complete(self, request: ModelRequest, on_delta: Callable[[Delta], None]) -> Reply:
         self.requests.append(request)
-        if request.system == SYSTEM:
+        if request.is_summary:
             return Reply(text=self.summary)
-        place = self._places[request.thread_id]
-        if place >= len(self.script) and not (self.repeat and self.script):
-            raise ProviderError(f"The script has no line {place + 1}, for: {request.messages[-1].text[:200]!r}")
-        self._places[request.thread_id] += 1
-        line = self.script[place % len(self.script)]
-        made = line(request) if callable(line) else line
-        reply = await made if inspect.isawaitable(made) else made
-        if isinstance(reply, Exception):
-            raise reply
-        if isinstance(reply, str):
-            reply = says(reply)
-        if isinstance(reply, list):
-            reply = Reply(text="".join(r.text for r in reply), calls=[call for r in reply for call in r.calls])
-        for delta in (Delta(reply.thinking, thinking=True), Delta(reply.text)):
-            if delta.text:
-                on_delta(delta)
+        reply = _as_reply(await self._next_line(request))
+        if reply.thinking:
+            on_delta(Delta(reply.thinking, thinking=True))
+        if reply.text:
+            on_delta(Delta(reply.text))
         return reply
+
+    async def _next_line(self, request: ModelRequest) -> Line:
+        used = self._lines_used[request.thread_id]
+        if not self.script or (used >= len(self.script) and not self.repeat):
+            raise ProviderError(f"The script has no line {used + 1}, for: {request.messages[-1].text[:200]!r}")
+        self._lines_used[request.thread_id] += 1
+        line = self.script[used % len(self.script)]
+        if not callable(line):
+            return line
+        result = line(request)
+        if inspect.isawaitable(result):
+            return await result
+        return result
 
     async def aclose(self) -> None:
         pass
+
+
+def _as_reply(line: Line) -> Reply:
+    if isinstance(line, Exception):
+        raise line
+    if isinstance(line, str):
+        return says(line)
+    if isinstance(line, list):
+        text = "".join(part.text for part in line)
+        return Reply(text=text, calls=[call for part in line for call in part.calls])
+    return line

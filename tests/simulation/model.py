@@ -6,7 +6,6 @@ import zlib
 from datetime import UTC, datetime
 from itertools import pairwise
 
-from infinity_daemon.core.compaction import SYSTEM
 from infinity_daemon.core.values import Usage
 from infinity_daemon.models.base import (
     AccessRefused,
@@ -58,7 +57,7 @@ class Provider:
         pass
 
     async def complete(self, request, on_delta):
-        world, summary = self.world, request.system == SYSTEM
+        world, summary = self.world, request.is_summary
         OWNER.get().point("ask the model for", request.thread_id)
         world.note("model: summary" if summary else "model: round", request.thread_id, request.model.model_id)
         problem = invalid(request.messages)

@@ -19,7 +19,6 @@ from infinity_daemon import (
     tool,
 )
 from infinity_daemon.core import advance, decide
-from infinity_daemon.core.compaction import SYSTEM
 from infinity_daemon.models.base import RequestedCall, RequestRejected
 from infinity_daemon.testing import ScriptedModel, calls, says
 from tests.simulation.tools import PICTURE
@@ -139,7 +138,7 @@ class Summariser(ScriptedModel):
         self.summaries = list(summaries)
 
     async def complete(self, request, on_delta):
-        if request.system != SYSTEM or not self.summaries:
+        if not request.is_summary or not self.summaries:
             return await super().complete(request, on_delta)
         summary = self.summaries.pop(0)
         if isinstance(summary, Exception):

@@ -17,9 +17,9 @@ class Places:
         self.started.append(request.thread_id)
         await asyncio.Future()
 
-    async def ask(self, *thread_ids, role="tool"):
+    async def ask(self, *thread_ids, role="tool", is_summary=False):
         for id in thread_ids:
-            request = ModelRequest(id, None, "", [ModelMessage(role, "Go.")])
+            request = ModelRequest(id, None, "", [ModelMessage(role, "Go.")], is_summary=is_summary)
             self.tasks[id] = asyncio.create_task(self.shared.complete(request, print))
         await asyncio.sleep(0)
 
@@ -48,6 +48,13 @@ async def test_a_free_place_goes_to_a_person_and_then_to_the_session_that_holds_
     for id in ("b", "d", "a.1", "a.2"):
         await places.end(id)
     assert places.started[3:] == ["d", "c", "a.3"]
+
+
+async def test_a_request_for_a_summary_is_not_taken_for_a_persons(places):
+    await places.ask("a.1", "a.2")
+    await places.ask("a.3", role="user", is_summary=True)
+    await places.ask("a", role="user")
+    assert places.started == ["a.1", "a.2", "a"]
 
 
 async def test_cancelled_requests_give_their_places_back(places):
