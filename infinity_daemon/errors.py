@@ -2,18 +2,22 @@
 
 
 class InfinityError(Exception):
-    """`code` and `status` are how the socket API reports it."""
+    """The base of all errors that a person is shown. `code` and `status` are how the socket API reports one."""
 
     code = "error"
     status = 500
 
 
 class BadInput(InfinityError):
+    """A request, a setting or a file is wrong, and the same one would be refused again."""
+
     code = "bad_input"
     status = 400
 
 
 class NotFound(InfinityError):
+    """There is no such session, thread, prompt or file."""
+
     code = "not_found"
     status = 404
 
@@ -26,6 +30,8 @@ class Conflict(InfinityError):
 
 
 class LimitExceeded(InfinityError):
+    """A limit has been reached, such as that on a thread's queue. There may be room later."""
+
     code = "limit_exceeded"
     status = 429
 
@@ -37,7 +43,7 @@ class Damaged(InfinityError):
 
 
 class NewerFormat(Damaged):
-    """A later version wrote it."""
+    """Stored data is from a later version, which this one cannot read."""
 
 
 class Unavailable(InfinityError):

@@ -37,6 +37,7 @@ class InMemoryConversationStore:
         self._system = _Session()
         """The holder of the system's own values."""
         self._busy: dict[str, None] = {}
+        """The threads that have work. Unlike a set, a dict keeps their order, so that a run can be repeated."""
         self._deadlines: dict[str, float] = {}
         self._is_claimed = False
 
@@ -61,7 +62,8 @@ class InMemoryConversationStore:
         if commit.is_first and parent_of(thread_id) is None:
             self._sessions.setdefault(thread_id, _Session())
         session = self._existing_session(thread_id)
-        if self._last_seq(thread_id) != (0 if commit.is_first else commit.seq - 1):
+        follows_seq = 0 if commit.is_first else commit.seq - 1
+        if self._last_seq(thread_id) != follows_seq:
             raise overtaken(thread_id)
         if busy:
             self._busy[thread_id] = None
@@ -133,7 +135,7 @@ class InMemoryConversationStore:
         return sorted(session_id for session_id in self._sessions if session_id.startswith(prefix))
 
     async def mentioning(self, session_ids: list[str], text: str) -> set[str]:
-        return set(session_ids)
+        return set(session_ids)  # This may name too many, since the caller searches each.
 
     async def threads(self, session_id: str) -> list[str]:
         return sorted(self._session(session_id).logs)

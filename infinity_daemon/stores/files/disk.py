@@ -1,6 +1,6 @@
-"""The file operations that the JSON stores use, so that a simulation can put another disk under them."""
+"""`Disk`: the file operations that the JSON stores use, so that a simulation can put another disk under them."""
 
-from __future__ import annotations  # Or those of nested functions would be worked out on every call.
+from __future__ import annotations  # Otherwise a nested function's annotations are evaluated at every call.
 
 import fcntl
 import os
@@ -18,23 +18,25 @@ T = TypeVar("T")
 
 
 class Disk:
-    """Nothing is durable until it is synced: a file's bytes by `sync`, and its name by `sync_folder`."""
+    """The real disk. Nothing is durable until it is synced: a file's bytes by `sync`, its name by `sync_folder`."""
+
+    # Running work
 
     async def run(self, key: str | None, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop, in order with all other work that has this key."""
 
-        def job() -> Syncing[T]:
-            yield from ()
+        def without_shared_syncs() -> Syncing[T]:
+            yield from ()  # This makes it a generator, like the work that does yield what it needs synced.
             return work()
 
-        return await run_in_order(key, job(), self, is_brief=False)
+        return await run_in_order(key, without_shared_syncs(), self, is_brief=False)
 
     async def run_together(self, key: str, work: Syncing[T]) -> T:
-        """As `run`, for brief work that yields what it needs synced, so that one sync can serve many."""
+        """Do brief work as `run` does. It yields what it needs synced, so that one sync can serve many."""
         return await run_in_order(key, work, self, is_brief=True)
 
     def perform(self, work: Syncing[T]) -> T:
-        """Do such work here and now."""
+        """Do work that yields what it needs synced, on this thread and with syncs of its own."""
         return run_alone(work, self)
 
     def sync_one(self, target: SyncTarget) -> None:
@@ -44,16 +46,25 @@ class Disk:
             self.sync(target)
 
     def sync_together(self, targets: Sequence[SyncTarget]) -> bool:
+        """Sync all of these with one call, and return True. False means that each still needs its own sync."""
         return sync_file_system(targets)
+
+    # The operations that a simulation replaces
 
     def reader(self, path: str) -> BinaryIO:
         return open(path, "rb")
 
     def open(self, path: str, *, create: bool = False, wait: bool = True) -> int:
         """Open a file for writing, locked against other processes. Without `wait`, may raise BlockingIOError."""
-        fd = os.open(path, os.O_WRONLY | (os.O_CREAT if create else 0), 0o600)
+        open_flags = os.O_WRONLY
+        if create:
+            open_flags |= os.O_CREAT
+        lock_flags = fcntl.LOCK_EX
+        if not wait:
+            lock_flags |= fcntl.LOCK_NB
+        fd = os.open(path, open_flags, 0o600)
         try:
-            fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(fd, lock_flags)
         except OSError:
             os.close(fd)
             raise
@@ -82,7 +93,10 @@ class Disk:
     def sync_folder(self, path: str) -> None:
         fd = os.open(path, os.O_RDONLY)
         try:
-            (self.sync if sys.platform == "darwin" else os.fsync)(fd)
+            if sys.platform == "darwin":
+                self.sync(fd)
+            else:
+                os.fsync(fd)
         finally:
             os.close(fd)
 
@@ -91,6 +105,7 @@ class Disk:
             os.mkdir(path, 0o700)
 
     def names(self, path: str) -> list[str]:
+        """Return the names in a folder. One that is not there has none."""
         try:
             return os.listdir(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -109,7 +124,7 @@ class Disk:
     def remove_folder(self, path: str) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
-    # Made of the above
+    # Operations that are made of those above
 
     def read(self, path: str) -> bytes:
         with self.reader(path) as file:
@@ -126,6 +141,7 @@ class Disk:
         self.close(self.open(path, create=True))
 
     def append(self, path: str, data: bytes) -> None:
+        """Add to a file and sync its bytes. If the file is new, its folder still needs a sync."""
         fd = self.open(path, create=True)
         try:
             self.write(fd, data, self.size(fd))
