@@ -5,6 +5,7 @@ import os
 import shlex
 import socket
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import psutil
@@ -14,6 +15,7 @@ from infinity_daemon.daemon.api import event_stream
 from infinity_daemon.daemon.process import take_home
 from infinity_daemon.errors import Conflict
 from infinity_daemon.processes import on_demand, supervisor
+from infinity_daemon.rap import command as rap_command
 from infinity_daemon.system import clock as real_clock
 from tests.daemon.test_tool_servers import call_back, received
 from tests.faults.process import ProcessWorld
@@ -108,7 +110,7 @@ async def test_a_tool_that_kills_the_daemon_runs_once_and_no_process_outlives_it
 
 
 async def test_a_server_that_never_prints_its_port_runs_out_of_time(world, monkeypatch):
-    monkeypatch.setattr(on_demand.booted, "__defaults__", (0.5,))
+    monkeypatch.setattr(rap_command, "booted", partial(on_demand.booted, seconds=0.5))
     world.use({"type": "toolset_command", "command": shlex.join(["sh", "-c", "echo warming up >&2; exec sleep 100"])})
     session = await world.session()
     await session.ask("hello")

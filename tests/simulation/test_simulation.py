@@ -1,5 +1,6 @@
 """The real engine and JSON stores keep their promises in simulated worlds, and the simulation can tell when not."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -10,10 +11,10 @@ import pytest
 
 from infinity_daemon.core import calls, children, schedules
 from infinity_daemon.core.messages import Assistant
+from infinity_daemon.core.records import CallState
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.stores.files import stores as json_files
 from infinity_daemon.system.local.scheduler import Scheduler
-from infinity_daemon.system.step import Step
 from infinity_daemon.tools.permissions import Permissions
 from tests.simulation.drive import SimulatedDisk
 from tests.simulation.runs import FAULTS, SPELLS, Run, one_turn
@@ -93,14 +94,17 @@ def test_it_catches_a_shared_sync_that_does_nothing(monkeypatch):
 
 
 def test_it_catches_calls_that_are_dispatched_before_their_commit(monkeypatch):
-    decide = Step._decide
+    append = json_files.JsonConversationStore.append
+    appending = []
 
-    def acting_at_once(step, decision, batch):
-        decide(step, decision, batch)
-        if decision.thread.calls_at("started"):
-            step._effects.perform_owed(None, replace(decision.thread, outbox={}))
+    async def returning_early(store, thread_id, commit, *, busy):
+        storing = append(store, thread_id, commit, busy=busy)
+        if any(isinstance(record, CallState) and record.stage == "started" for record in commit.records):
+            appending.append(asyncio.create_task(storing))
+        else:
+            await storing
 
-    monkeypatch.setattr(Step, "_decide", acting_at_once)
+    monkeypatch.setattr(json_files.JsonConversationStore, "append", returning_early)
     must_be_caught("a call is stored before it runs")
 
 
