@@ -58,6 +58,25 @@ async def test_the_token_is_void_once_the_port_is_found_taken(world, url):
     assert (await fetch(fresh, "/v1/health", token_of(url))).status == 401
 
 
+async def test_a_console_that_format_1_left_on_keeps_its_address_until_it_is_stopped(world):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}/#token=old-token"
+    old_file = Path(world.paths.data, "console.json")
+    old_file.parent.mkdir()
+    old_file.write_text(f'{{"port":{port},"token":"old-token"}}')
+
+    for _ in range(2):
+        await world.restart()
+        assert (await fetch(url, "/v1/health", "old-token")).status == 200
+    assert not old_file.exists()
+
+    await world.ok("DELETE", "/console")
+    await world.restart()
+    with pytest.raises(aiohttp.ClientConnectorError):
+        await fetch(url, "/")
+
+
 async def test_a_damaged_address_turns_the_console_off_and_the_daemon_starts(world, url):
     await world.daemon.system.values("console").set("local", b"rubbish")
     await world.restart()

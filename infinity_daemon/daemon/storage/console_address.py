@@ -16,5 +16,8 @@ class StoredConsoleAddress:
     async def save(self, address: bytes) -> None:
         await self._values.set(self._key, address)
 
+    async def save_unless_stored(self, address: bytes) -> None:
+        await self._values.get_or_create(self._key, address)
+
     async def remove(self) -> None:
         await self._values.delete(self._key)

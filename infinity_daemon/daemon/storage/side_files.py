@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from infinity_daemon.daemon.storage.console_address import StoredConsoleAddress
 from infinity_daemon.errors import BadInput, NotFound, Unavailable
 from infinity_daemon.paths import Paths
 from infinity_daemon.system.base import System
@@ -18,6 +19,7 @@ async def move_side_files(paths: Paths, system: System, worker: int) -> None:
     """Store each file as a value, and only then remove it. After a crash, the next start does the rest."""
     movers: dict[str, Mover] = {f"notices{worker or ''}/*": _move_notice}
     if not worker:
+        movers["console.json"] = _move_console
         movers["watches/*.json"] = _move_watch
     data = Path(paths.data)
     try:
@@ -36,6 +38,10 @@ async def move_side_files(paths: Paths, system: System, worker: int) -> None:
 
 def _files(data: Path, pattern: str) -> list[Path]:
     return [path for path in data.glob(pattern) if path.is_file()]
+
+
+async def _move_console(system: System, path: Path, content: bytes) -> None:
+    await StoredConsoleAddress(system).save_unless_stored(content)
 
 
 async def _move_notice(system: System, path: Path, content: bytes) -> None:
