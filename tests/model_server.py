@@ -238,15 +238,15 @@ def _aws_frame(event):
 def _check(request):
     json.dumps(request.body, ensure_ascii=False).encode()  # fails on half a surrogate pair
     turns, calls = request.turns, [call for turn in request.turns for call in turn.calls]
-    assert turns[0].role == "user" and turns[-1].role != "assistant", (
-        "the user must speak first, and not the model last"
-    )
+    assert turns[0].role == "user", "the user must speak first"
+    assert turns[-1].role != "assistant", "the model must not speak last"
     assert len({*request.tools}) == len(request.tools), "a tool is offered twice"
     assert len({call[0] for call in calls}) == len(calls), "a call id is used twice"
     for name in request.tools + [call[1] for call in calls]:
         assert re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), f"the tool name {name!r}"
     for label, _, arguments in calls:
-        assert re.fullmatch(r"[\w-]{1,40}", label, re.ASCII) and isinstance(arguments, dict), f"the call {label!r}"
+        assert re.fullmatch(r"[\w-]{1,40}", label, re.ASCII), f"the call {label!r}"
+        assert isinstance(arguments, dict), f"the call {label!r}"
     owed = []
     for turn in turns:
         if turn.role == "tool":

@@ -35,4 +35,5 @@ def test_the_examples_run(page, tmp_path, request):
     if "DATABASE_URL" in source:
         env["DATABASE_URL"] = request.getfixturevalue("database")
     done = subprocess.run(command, input=source, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr

@@ -45,7 +45,8 @@ async def test_bad_files_get_one_message(infinity):
     exports = [["export", infinity.newest, "-o", path] for path in (".", "no/folder")]
     for words in (["import", "junk"], ["import", "empty"], ["import", "nothing"], *exports):
         done = await infinity(*words)
-        assert done.code in (1, 2) and done.err.count("\n") == 1, words
+        assert done.code in (1, 2), words
+        assert done.err.count("\n") == 1, words
 
 
 async def test_markdown_is_for_reading_and_keeps_tool_text_in_its_fence(infinity, model):

@@ -44,7 +44,8 @@ async def test_small_parts_of_requests_have_their_limits(world, stub, waiting):
         (10_000, lambda n: status("GET", f"/threads/{session.id}/history?limit={n}")),
     ]
     for limit, attempt in limits:
-        assert await attempt(limit) < 300 and await attempt(limit + 1) == 400, limit
+        assert await attempt(limit) < 300, limit
+        assert await attempt(limit + 1) == 400, limit
     await world.restart()
     await session.say("still there?", interrupt=True)
     await world.model.sees("still there?")

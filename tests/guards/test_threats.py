@@ -242,7 +242,8 @@ async def test_no_project_server_or_model_can_command_the_terminal(world, model,
         command = [sys.executable, "-m", "infinity_daemon", *words]
         done = await asyncio.to_thread(subprocess.run, command, capture_output=True, check=True)
         shown = (done.stdout + done.stderr).decode()
-        assert "title" in shown and not set(shown) & set("\x1b\x07\x9b\r\u202e"), words
+        assert "title" in shown, words
+        assert not set(shown) & set("\x1b\x07\x9b\r\u202e"), words
 
 
 async def test_keys_and_tokens_are_found_nowhere_after_failures_of_every_kind(capped, stub, model):

@@ -92,7 +92,8 @@ async def infinity(world, command):
     finally:
         if process.returncode is None:
             process.kill()
-    assert process.returncode == 1 and "Traceback" not in printed, printed
+    assert process.returncode == 1, printed
+    assert "Traceback" not in printed, printed
     return printed
 
 
