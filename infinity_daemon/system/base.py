@@ -206,7 +206,7 @@ class System(ABC):
             message = InputMessage(thread_id=message.thread_id, content=later, id=message.id)
         self._check_open(session_of(message.thread_id))
         if isinstance(message.content, UserMessage):
-            await self.pin_if_needed(session_of(message.thread_id))
+            await self.tie_if_needed(session_of(message.thread_id))
         if not isinstance(message.content, Start):
             await self._deliver(message)
         elif await self._open(message):
@@ -235,7 +235,7 @@ class System(ABC):
 
     async def _announce_session(self, session_id: str) -> None:
         if self.features:
-            await self.pin_if_needed(session_id)
+            await self.tie_if_needed(session_id)
             session = await self._engine.session_of(session_id)
             for feature in self.features:
                 await feature.session_added(session)
@@ -396,7 +396,7 @@ class System(ABC):
         """Return whether the session's folder is on this machine."""
         return session.folder is not None and self.node in (None, session.node)
 
-    async def pin_if_needed(self, session_id: str) -> None:
+    async def tie_if_needed(self, session_id: str) -> None:
         """Pin a session to this node if a feature needs that. This is done for each new session and user's message."""
         if self.node is None or not self.features:
             return
@@ -405,10 +405,10 @@ class System(ABC):
             return
         for feature in self.features:
             if feature.is_offered and await feature.needs_this_node(session):
-                await self.pin_to_node(session_id)
+                await self.tie(session_id)
                 return
 
-    async def pin_to_node(self, session_id: str) -> None:
+    async def tie(self, session_id: str) -> None:
         """Have this system alone run that session from now on, since it needs what only this machine has."""
         return
 

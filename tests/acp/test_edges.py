@@ -28,7 +28,8 @@ def test_without_the_extra_one_message_says_how_to_install_it(monkeypatch):
 
 async def test_run_by_hand_it_says_what_it_is_for(infinity):
     done = await infinity("acp")
-    assert (done.code, done.out) == (1, "") and "editor's settings" in done.err
+    assert (done.code, done.out) == (1, "")
+    assert "editor's settings" in done.err
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -76,8 +77,10 @@ def test_a_sign_in_link_is_shown_once_and_holds_the_turn_until_it_is_used():
     narrator = Narrator(SESSION, [])
     prompt = {"id": "p", "kind": "oauth", "text": "Sign in.", "url": "http://127.0.0.1/in?a=%20&b=> ![](x)"}
     [note] = [update for _ in range(2) for update in questions.review({"prompts": [prompt]}, narrator)]
-    assert note.content.text.endswith("Open <http://127.0.0.1/in?a=%20&b=%3E%20![](x)>\n\n") and questions.hold_the_turn
-    assert not [*questions.review({"prompts": []}, narrator)] and not questions.hold_the_turn
+    assert note.content.text.endswith("Open <http://127.0.0.1/in?a=%20&b=%3E%20![](x)>\n\n")
+    assert questions.hold_the_turn
+    assert not [*questions.review({"prompts": []}, narrator)]
+    assert not questions.hold_the_turn
 
 
 def embedded(path, **content):

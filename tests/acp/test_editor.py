@@ -44,8 +44,10 @@ async def test_a_session_begun_with_run_goes_on_in_the_editor_and_outlives_it(in
     link = schema.ResourceContentBlock(name="b.py", uri="file:///src/b.py")
     assert await editor.say("Compare ", note, " with", link, dot()) == "end_turn"
     sent = model.requests[-1].turns[-1]
-    assert "Compare /my notes.md#L1:2 with /src/b.py" in sent.text and "````\nBuy ```milk```\n````" in sent.text
-    assert sent.images == 1 and "It said hi." in model.requests[-1].text
+    assert "Compare /my notes.md#L1:2 with /src/b.py" in sent.text
+    assert "````\nBuy ```milk```\n````" in sent.text
+    assert sent.images == 1
+    assert "It said hi." in model.requests[-1].text
     assert (editor.text(), editor.of("user_message_chunk")) == ("ok", [])
     await editor.load(editor.session)
     assert [u.content.mime_type for u in editor.of("user_message_chunk") if u.content.type == "image"] == ["image/png"]
@@ -116,19 +118,22 @@ async def test_turns_stream_and_end_as_they_do_for_run(editor, infinity, model):
     await editor.shows("Wrong")
     slow.go.set()
     assert await turn == "end_turn"
-    assert editor.text().startswith("Wrong") and editor.text().endswith(f"{CUT_OFF}\n\nRight")
+    assert editor.text().startswith("Wrong")
+    assert editor.text().endswith(f"{CUT_OFF}\n\nRight")
 
     model.queue(Stall("On and on"))
     turn = editor.say("Ramble")
     await editor.shows("On and on")
     await editor.agent.cancel(session_id=editor.session)
-    assert await turn == "cancelled" and infinity.client.session(editor.session)["status"] == "idle"
+    assert await turn == "cancelled"
+    assert infinity.client.session(editor.session)["status"] == "idle"
 
     model.queue(Stall("More"))
     turn = editor.say("Ramble")
     await editor.shows("More")
     await editor.agent.cancel(session_id=editor.session)
-    assert (await editor.say("At once"), await turn) == ("end_turn", "cancelled") and editor.text().endswith("\nok")
+    assert (await editor.say("At once"), await turn) == ("end_turn", "cancelled")
+    assert editor.text().endswith("\nok")
 
     await editor.agent.cancel(session_id=editor.session)  # One that comes late strikes no later prompt.
     model.queue(Call("sleep", seconds=0.2), "ReplyWaived.")
@@ -144,7 +149,8 @@ async def test_turns_stream_and_end_as_they_do_for_run(editor, infinity, model):
     turn = editor.say("Work")
     await editor.shows("Busy")
     infinity.client.stop(editor.session)
-    assert await turn == "end_turn" and "was stopped" in editor.text()
+    assert await turn == "end_turn"
+    assert "was stopped" in editor.text()
 
     for _ in range(2):
         model.queue(Fail(401, "wrong key"))
@@ -189,13 +195,15 @@ async def test_approvals_are_asked_in_the_editor_and_may_be_settled_anywhere(edi
         assert f'"{version}"' in call.content[0].content.text
         assert [option.kind for option in options] == ["allow_once", "allow_always", "reject_once"]
         choice.set_result(0 if version == "1" else 2)
-    assert await turn == "end_turn" and [call.status for call in editor.calls] == ["completed", "failed"]
+    assert await turn == "end_turn"
+    assert [call.status for call in editor.calls] == ["completed", "failed"]
 
     model.queue(Call("deploy", version="3"))
     turn = editor.say("Ship")
     call, _, _ = await editor.asked()
     infinity.client.answer(infinity.client.session(editor.session)["prompts"][0]["id"], 0)
-    assert await turn == "end_turn" and editor.calls[0].status == "completed"
+    assert await turn == "end_turn"
+    assert editor.calls[0].status == "completed"
     await until(lambda: editor.withdrawn == [call.tool_call_id], lambda: "the request to be withdrawn")
 
     model.queue(Call("deploy", version="4"))
@@ -203,7 +211,8 @@ async def test_approvals_are_asked_in_the_editor_and_may_be_settled_anywhere(edi
     _, _, choice = await editor.asked()
     await editor.agent.cancel(session_id=editor.session)
     choice.set_result(None)
-    assert await turn == "cancelled" and editor.calls[0].status == "failed"
+    assert await turn == "cancelled"
+    assert editor.calls[0].status == "failed"
 
     model.queue(Call("spawn_thread", instructions="ship five"))
     model.default = lambda request: Call("deploy", version="5") if "ship five" in request.last else "ok"
@@ -211,10 +220,12 @@ async def test_approvals_are_asked_in_the_editor_and_may_be_settled_anywhere(edi
     call, _, choice = await editor.asked()
     assert editor.calls[-1].title.startswith(f"Thread {editor.session}.1 asks: Run deploy")
     choice.set_result(None)
-    assert await turn == "end_turn" and "still open" in editor.text()
+    assert await turn == "end_turn"
+    assert "still open" in editor.text()
     turn = editor.say("Well?")
     (await editor.asked())[2].set_result(0)
-    assert await turn == "end_turn" and await model.sees("shipped 5")
+    assert await turn == "end_turn"
+    assert await model.sees("shipped 5")
     assert [u.status for u in editor.of("tool_call_update") if u.tool_call_id == call.tool_call_id] == ["completed"]
 
 
@@ -224,22 +235,26 @@ async def test_a_tools_questions_and_links_reach_the_editor(infinity, model):
     editor, _ = await asyncio.gather(Editor(infinity).start(), infinity.serve())
     await editor.new()
     model.queue(Call("s__ask", request=NAME_FORM))
-    assert await editor.say("Ask me") == "end_turn" and "Who?" in editor.text()
-    assert await editor.say("Ada") == "end_turn" and '"name": "Ada"' in model.requests[-1].last
+    assert await editor.say("Ask me") == "end_turn"
+    assert "Who?" in editor.text()
+    assert await editor.say("Ada") == "end_turn"
+    assert '"name": "Ada"' in model.requests[-1].last
 
     colour = {"type": "object", "properties": {"colour": {"type": "string", "enum": ["red", "blue"]}}}
     model.queue(Call("s__ask", request={"message": "Which?", "requestedSchema": colour}))
     turn = editor.say("Ask me")
     _, options, choice = await editor.asked()
     choice.set_result([option.name for option in options].index("blue"))
-    assert await turn == "end_turn" and '"colour": "blue"' in model.requests[-1].last
+    assert await turn == "end_turn"
+    assert '"colour": "blue"' in model.requests[-1].last
 
     model.queue(Call("s__gated"))
     turn = editor.say("Pay")
     call, _, choice = await editor.asked()
     assert "open http://127.0.0.1/pay" in call.content[0].content.text
     choice.set_result(0)
-    assert await turn == "end_turn" and editor.calls[0].status == "completed"
+    assert await turn == "end_turn"
+    assert editor.calls[0].status == "completed"
     await editor.close()
 
 
@@ -330,9 +345,11 @@ async def test_a_turn_waits_for_a_sign_in_and_ends_at_a_limit(infinity, model):
         turn = editor.say("Am I busy?")
         await editor.shows("Open <http://127.0.0.1/in>")
         await calendar.finish()
-        assert await turn == "end_turn" and editor.text().endswith("You are free.")
+        assert await turn == "end_turn"
+        assert editor.text().endswith("You are free.")
         model.default = Call("sleep", seconds=0.01)
-        assert await editor.say("Loop") == "max_turn_requests" and "rounds_per_turn" in editor.text()
+        assert await editor.say("Loop") == "max_turn_requests"
+        assert "rounds_per_turn" in editor.text()
         await editor.close()
 
 
@@ -346,8 +363,10 @@ async def test_a_restart_in_mid_turn_misses_and_repeats_nothing(editor, infinity
     await infinity.crash()
     choice.set_result(0)
     assert (await turn, editor.text()) == ("end_turn", "Half of it.Done.")
-    assert [call.title for call in editor.of("tool_call")] == ["echo", "deploy"] and editor.requests.empty()
+    assert [call.title for call in editor.of("tool_call")] == ["echo", "deploy"]
+    assert editor.requests.empty()
     assert [call.status for call in editor.calls] == ["completed", "completed"]
 
     await infinity.ok("shutdown")
-    assert await editor.say("Still there?") == "end_turn" and editor.text() == "ok"
+    assert await editor.say("Still there?") == "end_turn"
+    assert editor.text() == "ok"

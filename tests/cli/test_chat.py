@@ -40,7 +40,8 @@ async def test_typing_goes_on_while_the_agent_works_and_ctrl_c_interrupts(infini
     await chat.shows("heard you")
     chat.type("ee\r")
     await model.sees("three")
-    assert said(infinity) == ["one", "two", "three"] and "cut off" in await chat.leave()
+    assert said(infinity) == ["one", "two", "three"]
+    assert "cut off" in await chat.leave()
 
 
 async def test_ctrl_d_sends_what_was_entered_and_leaves_the_session_running(infinity, model):
@@ -72,7 +73,9 @@ async def test_a_prompt_is_answered_in_place_but_not_by_what_was_typed_before_it
     await chat.shows("does not name one choice")
     chat.type(f"\x15{UP}{UP}\r")
     await chat.shows("it is live")
-    assert "▸ Allow once\n" in chat.text and "shipped v1" in chat.text and "3. Deny" not in chat.text
+    assert "▸ Allow once\n" in chat.text
+    assert "shipped v1" in chat.text
+    assert "3. Deny" not in chat.text
 
 
 async def test_a_free_text_answer_stays_out_of_the_history_and_progress_is_shown(infinity, model):
@@ -106,7 +109,8 @@ async def test_the_chat_outlasts_a_crash_with_nothing_missed_or_repeated(infinit
     await chat.shows("got it")
     text = await chat.leave()
     assert [text.count(part) for part in ("hello", "← echo", "first part", "second", "meanwhile")] == [1] * 5
-    assert "cut off" not in text and "Lost" not in text
+    assert "cut off" not in text
+    assert "Lost" not in text
 
 
 async def test_slash_commands_steer_the_session(infinity, model, tmp_path):
@@ -158,7 +162,8 @@ async def test_a_long_session_opens_on_its_newest_messages(infinity, model):
         infinity.client.send(session, f"note {number}.")
         await infinity.becomes("idle")
     text = await (await infinity.chat("chat", session[:5])).leave()
-    assert re.findall(r"note (\d+)", text) == [str(number) for number in range(2, 12)] and "older messages" in text
+    assert re.findall(r"note (\d+)", text) == [str(number) for number in range(2, 12)]
+    assert "older messages" in text
 
 
 async def test_a_narrow_chat_without_colour_passes_on_no_escape_or_link(infinity, model):

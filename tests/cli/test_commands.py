@@ -23,7 +23,8 @@ async def test_commands_that_only_read_or_manage_start_no_daemon(infinity):
 async def test_wrong_usage_is_one_line(infinity, words):
     done = await infinity(*words)
     assert (done.code, done.err.count("\n")) == (2, 1)
-    assert "--help" in done.err and "\x1b" not in done.err
+    assert "--help" in done.err
+    assert "\x1b" not in done.err
 
 
 async def test_ls_and_show_say_what_each_thread_waits_for(infinity, model):
@@ -36,11 +37,13 @@ async def test_ls_and_show_say_what_each_thread_waits_for(infinity, model):
     await infinity.ok("run", "delegate a nap")
     session = infinity.newest
     head, row = (await infinity.ok("ls")).out.splitlines()
-    assert row.split()[:2] == [session, "waiting"] and row[head.index("WAITS FOR") :] == "a timer in 2h"
+    assert row.split()[:2] == [session, "waiting"]
+    assert row[head.index("WAITS FOR") :] == "a timer in 2h"
     assert await infinity.json("ls") == await infinity.json("ls", "--all") == infinity.client.sessions()
 
     shown = (await infinity.ok("show")).out
-    assert "\n  delegate a nap\n" in shown and "\n  The child naps.\n" in shown
+    assert "\n  delegate a nap\n" in shown
+    assert "\n  The child naps.\n" in shown
     child = infinity.client.session(session)["threads"][1]["id"]
     assert f"{session}  waiting for thread {child}\n         └─ {child}  waiting for a timer in 2h\n" in shown
     assert "→ sleep" in (await infinity.ok("show", child.replace(session, session[:5]))).out
@@ -61,7 +64,8 @@ async def test_a_narrow_terminal_without_colour_gets_plain_lines_that_fit(infini
     for width in (1, 45):
         listing = await infinity.terminal("ls", width=width)
         assert await listing.exit() == 0
-    assert "\x1b" not in listing.raw and infinity.newest in listing.text
+    assert "\x1b" not in listing.raw
+    assert infinity.newest in listing.text
     assert max(map(len, listing.text.splitlines())) <= 45
 
 
@@ -78,7 +82,8 @@ async def test_a_closed_pipe_ends_the_command_quietly(infinity):
 async def test_a_deleted_folder_is_named_as_the_cause(infinity):
     for words in (["run", "hello"], ["trust"]):
         done = await infinity(*words, before=["sh", "-c", 'mkdir gone && cd gone && rmdir ../gone && exec "$@"', "sh"])
-        assert done.code == 1 and "folder has been deleted" in done.err
+        assert done.code == 1
+        assert "folder has been deleted" in done.err
 
 
 async def test_rm_asks_first(infinity):
@@ -119,7 +124,9 @@ async def test_a_project_is_warned_of_once_until_it_is_trusted(infinity, model):
     servers.parent.mkdir()
     servers.write_text(json.dumps({"tool_sets": [{"type": "toolset_command", "command": "true --from-the-project"}]}))
     refused = await infinity("trust")
-    assert refused.code == 1 and "true --from-the-project" in refused.err and "--yes" in refused.err
+    assert refused.code == 1
+    assert "true --from-the-project" in refused.err
+    assert "--yes" in refused.err
     assert not infinity.is_up()
 
     model.queue(Call("echo", text="hi"))
@@ -145,7 +152,8 @@ async def test_start_up_imports_nothing_heavy(infinity):
     heavy = {"aiohttp", "pydantic", "asyncio", "rich", "http"}
     for words, unwanted in ((["ls"], heavy | {"click"}), (["--help"], heavy)):
         loaded = {line.split("|")[-1].strip() for line in (await infinity(*words)).err.splitlines()}
-        assert "infinity_daemon.client" in loaded and not loaded & unwanted
+        assert "infinity_daemon.client" in loaded
+        assert not loaded & unwanted
 
 
 async def test_ls_filters_by_status_folder_and_text(infinity, model):
@@ -176,7 +184,9 @@ async def test_a_key_that_the_daemon_lacks_is_named_with_the_cure(infinity):
     infinity.env["OPENROUTER_API_KEY"] = "dummy-key"
     for words in (["run", "hello"], ["status"]):
         said = (await infinity.ok(*words)).err
-        assert "OPENROUTER_API_KEY" in said and "infinity shutdown" in said and "dummy-key" not in said
+        assert "OPENROUTER_API_KEY" in said
+        assert "infinity shutdown" in said
+        assert "dummy-key" not in said
 
 
 async def test_the_shell_completes_commands_and_session_ids(infinity):

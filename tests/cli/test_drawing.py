@@ -32,7 +32,8 @@ def test_escaping_spells_out_controls_and_keeps_all_scripts():
 @seeded
 @given(st.text("a世\u0301\x1b\n\t "), st.integers(0, 12))
 def test_clipped_text_is_one_line_that_fits(text, width):
-    assert display_width(shown := clip(text, width)) <= width and "\n" not in shown
+    assert display_width(shown := clip(text, width)) <= width
+    assert "\n" not in shown
 
 
 @seeded

@@ -62,7 +62,9 @@ def test_a_long_reply_is_drawn_whole_with_bounded_work_for_each_piece(shape, mon
     sizes, parse = [], markdown_stream.PARSER.parse
     monkeypatch.setattr(markdown_stream.PARSER, "parse", lambda text: sizes.append(len(text)) or parse(text))
     shown = "\n".join(streamed(LONG_REPLIES[shape](words), 500))
-    assert re.findall(r"w\d+x+", shown) == words and "`" not in shown and "|" not in shown
+    assert re.findall(r"w\d+x+", shown) == words
+    assert "`" not in shown
+    assert "|" not in shown
     assert max(sizes) <= markdown_stream.LONGEST_BLOCK_SIZE + 500
 
 
@@ -91,7 +93,8 @@ def test_markdown_hides_nothing_and_commands_nothing(source, shown):
 @pytest.mark.parametrize("width", [12, 30, 80])
 def test_a_wide_table_fits_and_loses_nothing(width):
     shown = plain(render("|a|b|c|d|e|\n|-|-|-|-|-|\n" + f"|{'世' * 30}" * 5, width))
-    assert max(map(display_width, shown)) <= width and "".join(shown).count("世") == 150
+    assert max(map(display_width, shown)) <= width
+    assert "".join(shown).count("世") == 150
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,8 @@ async def test_a_session_moves_through_a_private_file_and_runs_once_resumed(infi
     await infinity.ok("run", "rest")
     session, file = infinity.newest, infinity.project / "s.jsonl"
     assert await infinity.json("export", session, "-o", "s.jsonl") == {"id": session, "file": str(file)}
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600 and list(infinity.project.iterdir()) == [file]
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert list(infinity.project.iterdir()) == [file]
     printed = (await infinity.ok("export", session)).out
     assert printed.count("\n") == file.read_text().count("\n")
     assert (await infinity("import", "s.jsonl")).code == 1
@@ -45,14 +46,17 @@ async def test_bad_files_get_one_message(infinity):
     exports = [["export", infinity.newest, "-o", path] for path in (".", "no/folder")]
     for words in (["import", "junk"], ["import", "empty"], ["import", "nothing"], *exports):
         done = await infinity(*words)
-        assert done.code in (1, 2) and done.err.count("\n") == 1, words
+        assert done.code in (1, 2), words
+        assert done.err.count("\n") == 1, words
 
 
 async def test_markdown_is_for_reading_and_keeps_tool_text_in_its_fence(infinity, model):
     model.queue(Call("echo", text="```\n# out\x1b"), "**done**")
     await infinity.ok("run", "hello")
     text = (await infinity.ok("export", infinity.newest, "--format", "markdown")).out
-    assert "\n````\nechoed ```\n# out\\x1b\n````\n" in text and "\n**done**\n" in text and "## You (" in text
+    assert "\n````\nechoed ```\n# out\\x1b\n````\n" in text
+    assert "\n**done**\n" in text
+    assert "## You (" in text
 
 
 async def test_an_export_that_is_cut_short_leaves_the_old_file_and_names_another_version(infinity):
@@ -75,9 +79,12 @@ async def test_an_export_that_is_cut_short_leaves_the_old_file_and_names_another
         export, usage = await infinity("export", "s", "-o", "s.jsonl"), await infinity("usage")
     finally:
         await runner.cleanup()
-    assert export.code == 1 and "went away" in export.err
-    assert file.read_text() == "old" and list(infinity.project.iterdir()) == [file]
-    assert "version 0.0.1" in usage.err and "infinity shutdown" in usage.err
+    assert export.code == 1
+    assert "went away" in export.err
+    assert file.read_text() == "old"
+    assert list(infinity.project.iterdir()) == [file]
+    assert "version 0.0.1" in usage.err
+    assert "infinity shutdown" in usage.err
 
 
 async def test_both_ends_of_a_move_name_a_server_that_keeps_state(infinity):
@@ -88,7 +95,8 @@ async def test_both_ends_of_a_move_name_a_server_that_keeps_state(infinity):
     assert exported.err.count("The RAP server test keeps state") == 1
     await infinity.ok("rm", "-y", session)
     imported = await infinity.ok("import", "-", input=exported.out.encode())
-    assert imported.err.count("The RAP server test keeps state") == 1 and imported.out.strip() == session
+    assert imported.err.count("The RAP server test keeps state") == 1
+    assert imported.out.strip() == session
 
 
 async def test_an_import_gets_the_exports_folder_only_if_the_user_is_in_it_or_agrees(infinity, tmp_path):

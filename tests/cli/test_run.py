@@ -36,7 +36,8 @@ async def test_a_daemon_that_cannot_start_says_why(infinity):
     infinity.settings.with_name("data").write_text("a file in the way")
     run = await infinity("run", "hello")
     assert run.code == 1
-    assert run.err.startswith("error: The daemon did not start.") and infinity.paths.data in run.err
+    assert run.err.startswith("error: The daemon did not start.")
+    assert infinity.paths.data in run.err
 
 
 async def test_an_unknown_model_is_one_message_and_leaves_no_session(infinity):
@@ -109,18 +110,23 @@ async def test_a_failure_a_pause_and_a_provider_that_is_down_each_have_an_exit_c
 
     model.queue(Fail(429, "slow down", {"Retry-After": "3600"}))
     down = await infinity("run", "two")
-    assert down.code == 6 and "slow down" in down.err and "waits for the provider" in down.err
+    assert down.code == 6
+    assert "slow down" in down.err
+    assert "waits for the provider" in down.err
 
     model.default = Call("echo", text="again")
     paused = await infinity("run", "three")
-    assert paused.code == 4 and "rounds_per_turn" in paused.err
+    assert paused.code == 4
+    assert "rounds_per_turn" in paused.err
 
 
 async def test_without_a_terminal_a_prompt_is_left_for_the_answer_command(infinity, model):
     model.queue(Call("deploy", version="v1"), "it is live")
     run = await infinity("run", "ship")
     session = infinity.newest
-    assert run.code == 3 and "1. Allow once" in run.err and f"infinity answer {session} NUMBER" in run.err
+    assert run.code == 3
+    assert "1. Allow once" in run.err
+    assert f"infinity answer {session} NUMBER" in run.err
     assert (await infinity("answer", session)).code == 3
     assert "Give a number from 1 to" in (await infinity("answer", session, "9")).err
     await infinity.ok("answer", session, "1")
@@ -157,7 +163,8 @@ async def test_a_prompt_that_is_answered_elsewhere_stops__asking(infinity, model
     await run.shows("Choose 1-")
     await infinity.ok("answer", infinity.newest, "deny")
     assert await run.exit() == 0
-    assert "settled elsewhere" in run.text and "shipped" not in run.text
+    assert "settled elsewhere" in run.text
+    assert "shipped" not in run.text
 
 
 async def test_ctrl_d_leaves_a_prompt_open(infinity, model):
@@ -197,7 +204,8 @@ async def test_images_and_text_files_are_attached_and_other_files_refused(infini
         (infinity.project / name).write_bytes(data)
     await infinity.ok("run", "look", "--attach", "dot.png", "--attach", "notes.md")
     turn = model.requests[0].turns[0]
-    assert turn.images == 1 and "look\n\nAttached file notes.md:\n````\n```\nhi\n````" in turn.text
+    assert turn.images == 1
+    assert "look\n\nAttached file notes.md:\n````\n```\nhi\n````" in turn.text
     for name in ("blob.bin", "broken.png", "nothing", "."):
         refused = await infinity("run", "look", "--attach", name)
         assert (refused.code, refused.err.count("\n")) == (1, 1)
@@ -213,13 +221,15 @@ async def test_a_prompt_for_text_is_answered_by_command_or_on_a_terminal(infinit
     infinity.add_mcp_server()
     model.queue(Call("s__ask", request=NAME_FORM), Call("s__ask", request=NAME_FORM))
     run = await infinity("run", "ask")
-    assert run.code == 3 and f"infinity answer {infinity.newest} TEXT" in run.err
+    assert run.code == 3
+    assert f"infinity answer {infinity.newest} TEXT" in run.err
     await infinity.ok("answer", infinity.newest, "Ada")
     run = await infinity.terminal("run", "--continue")
     await run.shows("Your answer: ")
     run.type("Grace H\n")
     assert await run.exit() == 0
-    assert '"name": "Ada"' in model.requests[-1].text and '"name": "Grace H"' in model.requests[-1].text
+    assert '"name": "Ada"' in model.requests[-1].text
+    assert '"name": "Grace H"' in model.requests[-1].text
 
 
 async def test_a_webhooks_url_and_secret_are_shown_whole(infinity, model):
@@ -230,4 +240,5 @@ async def test_a_webhooks_url_and_secret_are_shown_whole(infinity, model):
     show = await infinity.terminal("show", width=40)
     assert await show.exit() == 0
     for line in result["display"][0]["content"].splitlines():
-        assert line in run.err and line in show.text
+        assert line in run.err
+        assert line in show.text

@@ -76,7 +76,8 @@ async def test_a_session_moves_with_its_children_files_and_timers_and_runs_nothi
     tokens = re.findall("[0-9a-f]{32}", json.dumps(await source.history()))
     data = await export(world, source)
     await world.stop()
-    assert tokens and not any(token.encode() in data for token in tokens)
+    assert tokens
+    assert not any(token.encode() in data for token in tokens)
 
     requests = len(model.requests)
     info = await elsewhere.ok("POST", f"/sessions/import?cwd={elsewhere.project}", data)
@@ -139,7 +140,8 @@ async def test_the_openapi_document_and_the_manual_list_the_same_routes(world, r
     manual = (request.config.rootpath / "docs" / "api.md").read_text()
     assert routes == set(re.findall(r"^\| `([A-Z]+ /\S+)`", manual, re.MULTILINE))
     named = set(re.findall(r"#/components/schemas/([\w-]+)", json.dumps(document)))
-    assert "Session" in named and named <= document["components"]["schemas"].keys()
+    assert "Session" in named
+    assert named <= document["components"]["schemas"].keys()
 
 
 @pytest.mark.parametrize("text", ['SAY "HI"', "c:\\temp", "one\ntwo", "STRASSE", "日本", "\t", "two three", "my title"])

@@ -44,7 +44,8 @@ async def test_each_ending_is_told_once_even_across_a_restart(world, model, inbo
     await world.restart()
     await clock.advance(hours=1)
     assert [(note["about"], note["session"]) for note in inbox] == [(about, session.id)]
-    assert words in inbox[0]["text"] and "Ship it" in inbox[0]["title"]
+    assert words in inbox[0]["text"]
+    assert "Ship it" in inbox[0]["title"]
 
 
 async def test_a_watched_session_and_a_quiet_scheduled_run_say_nothing_until_the_agent_speaks(

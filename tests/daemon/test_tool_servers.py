@@ -108,7 +108,8 @@ async def test_a_project_counts_once_it_is_trusted_and_until_it_changes(world):
 
     trust.grant(world.paths, trust.review(str(world.project)))
     tools = (await session.ask("two")).tools
-    assert "from_project" in tools and "from_user" not in tools
+    assert "from_project" in tools
+    assert "from_user" not in tools
     assert await session.warnings() == ""
 
     world.use(tool_server("swapped", id="same"), project=True)

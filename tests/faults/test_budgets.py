@@ -38,7 +38,8 @@ async def test_a_loop_is_paused_until_a_message(world, model, clock, limit):
     await session.becomes("paused")
     await world.restart()
     await clock.advance(days=2)
-    assert "limits.rounds_per_turn" in (await session.becomes("paused"))["error"] and len(model.requests) == 3
+    assert "limits.rounds_per_turn" in (await session.becomes("paused"))["error"]
+    assert len(model.requests) == 3
     model.default = "ok"
     assert (await session.ask("enough")).last.endswith("enough")
 
@@ -64,7 +65,8 @@ async def test_a_days_budget_holds_input_until_midnight(world, model, clock, lim
     await clock.advance(minutes=61)
     await session.becomes("idle")
     await other.says("ok")
-    assert await session.texts("user") == ["dear", "one", "two"] and "one" in (await model.sees("two")).text
+    assert await session.texts("user") == ["dear", "one", "two"]
+    assert "one" in (await model.sees("two")).text
 
 
 async def test_the_daemons_budget_stops_a_loop_at_once_and_outlives_its_session(world, model, limit):
@@ -102,7 +104,8 @@ async def test_usage_is_reported_by_day_model_and_session(world, model, clock, l
     assert report["sessions"] == {session.id: (await session.info())["usage"] for session in (dear, free)}
     total = report["total"]
     assert (total["cache_read_tokens"], total["output_tokens"]) == (1_500, 30)
-    assert total["cost"] == report["models"][PRICED]["cost"] > 0 and report["models"]["test/one"]["cost"] is None
+    assert total["cost"] == report["models"][PRICED]["cost"] > 0
+    assert report["models"]["test/one"]["cost"] is None
     assert list((await spent(world, "?days=1"))["days"]) == ["2030-01-08"]
 
 

@@ -103,12 +103,14 @@ async def test_damage_fails_one_thread_and_repair_lets_it_go_on(world, model, cl
     status, refusal = await world.request("POST", f"/threads/{session.id}/messages", {"text": "hello?"})
     (fault,) = (await world.ok("GET", "/stores"))["faults"]
     assert (status, refusal["error"]["code"]) == (500, "damaged")
-    assert where in refusal["error"]["message"] and where in fault
+    assert where in refusal["error"]["message"]
+    assert where in fault
     assert path.read_bytes() == damaged
 
     report = await repair(world, running)
     (copy,) = path.parent.glob("*.damaged-*")
-    assert copy.read_bytes() == damaged and copy.name in report
+    assert copy.read_bytes() == damaged
+    assert copy.name in report
     if kind == "last line":  # The sleep itself is lost, so the model is told, and asked again.
         await model.sees("has been repaired")
     else:
@@ -117,9 +119,11 @@ async def test_damage_fails_one_thread_and_repair_lets_it_go_on(world, model, cl
     assert await session.texts("user") == kept
     assert "alpha" in (await session.ask("still there?")).text
     folder = world.home / "recovered" / session.id if kind == "first line deleted" else world.project
-    assert (await session.info())["cwd"] == str(folder.resolve()) and folder.is_dir()
+    assert (await session.info())["cwd"] == str(folder.resolve())
+    assert folder.is_dir()
     assert len((await world.ok("GET", "/sessions"))["sessions"]) == 2
-    assert listed[session.id]["status"] == "failed" and where in listed[session.id]["error"]
+    assert listed[session.id]["status"] == "failed"
+    assert where in listed[session.id]["error"]
 
 
 @pytest.mark.parametrize(("text", "running"), [('"created"', True), ("asleep", False)], ids=["first line", "last line"])
@@ -183,6 +187,23 @@ async def test_a_call_whose_end_is_lost_is_not_run_again(world, model):
     assert "Outcome unknown" in (await model.sees("has been repaired")).text
     await session.becomes("idle")
     assert len(received(world, "hang")) == 1
+
+
+async def test_a_result_that_was_lost_long_ago_is_unknown_and_the_rest_of_the_conversation_stays(world, model):
+    world.use(tool_server())
+    model.queue(Call("echo", text="first"))
+    session = await world.session()
+    await session.ask("go")
+    await session.ask("beta")
+    await world.stop()
+    spoil(log_of(world, session.id), '"kind":"tool"')
+
+    await repair(world, running=False)
+    await model.sees("has been repaired")
+    text = (await session.ask("still there?")).text
+    assert text.index("Outcome unknown") < text.index("beta")
+    assert "parent thread" not in text
+    assert len(received(world, "echo")) == 1
 
 
 async def long_session(world):
@@ -252,7 +273,8 @@ async def test_a_damaged_small_file_is_named_and_set_aside(world, clock, name):
     await world.stop()
     (path := Path(world.paths.data, name)).write_bytes(content := b"\xff rubbish")
     (fault,) = (await check_stores(JsonStores(world.paths.data), None, repair=False)).faults
-    assert str(path) in fault and path.read_bytes() == content
+    assert str(path) in fault
+    assert path.read_bytes() == content
 
     await repair(world, running=False)
     assert [copy.read_bytes() for copy in path.parent.glob("*.damaged-*")] == [content]
@@ -277,4 +299,6 @@ async def test_repair_leaves_a_newer_format_alone(world):
     spoil(path, "asleep")
     newer = path.read_bytes()
     report = await check_stores(JsonStores(world.paths.data), None, repair=True)
-    assert "Upgrade" in report.faults[0] and not report.repairs and path.read_bytes() == newer
+    assert "Upgrade" in report.faults[0]
+    assert not report.repairs
+    assert path.read_bytes() == newer

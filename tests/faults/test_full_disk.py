@@ -35,7 +35,8 @@ def fill(home):
 async def refused(world, path, body):
     status, answer = await world.request("POST", path, body)
     assert (status, answer["error"]["code"]) == (503, "unavailable"), answer
-    assert "No space left" in answer["error"]["message"] and "Make room" in answer["error"]["message"]
+    assert "No space left" in answer["error"]["message"]
+    assert "Make room" in answer["error"]["message"]
 
 
 async def work_under_way(world, model):
@@ -54,7 +55,8 @@ async def work_under_way(world, model):
     await refused(world, f"/threads/{calling.id}/messages", {"text": LONG, "id": "m"})
     await refused(world, "/sessions", {"cwd": str(world.project)})
     assert len((await world.ok("GET", "/sessions"))["sessions"]) == 2
-    assert await replying.texts("user") == ["reply"] and await replying.texts("assistant") == []
+    assert await replying.texts("user") == ["reply"]
+    assert await replying.texts("assistant") == []
     async with replying.events() as next_event:
         assert (await next_event())[2]["text"] == "reply"
 

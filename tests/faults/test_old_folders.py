@@ -45,9 +45,12 @@ async def test_it_opens_whole_and_resumes(folder, tmp_path, checkpoints):
     await story.clock.advance(hours=12)
     users, events = await story.texts("user"), await story.texts("event")
     await story.close()
-    assert users[-2:] == ["Wipe it.", "A reminder."] and users.count("Wipe it.") == 1
-    assert events[-2:] == ["Snow.", "OK."] and len(story.wipe.calls) == 1
-    assert "The schedule is due" in story.requests[-1].messages[-1].text and story.faults == []
+    assert users[-2:] == ["Wipe it.", "A reminder."]
+    assert users.count("Wipe it.") == 1
+    assert events[-2:] == ["Snow.", "OK."]
+    assert len(story.wipe.calls) == 1
+    assert "The schedule is due" in story.requests[-1].messages[-1].text
+    assert story.faults == []
 
 
 @each_format

@@ -5,6 +5,7 @@ import os
 import shlex
 import socket
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import psutil
@@ -14,6 +15,7 @@ from infinity_daemon.daemon.api import event_stream
 from infinity_daemon.daemon.process import take_home
 from infinity_daemon.errors import Conflict
 from infinity_daemon.processes import on_demand, supervisor
+from infinity_daemon.rap import command as rap_command
 from infinity_daemon.system import clock as real_clock
 from tests.daemon.test_tool_servers import call_back, received
 from tests.faults.process import ProcessWorld
@@ -49,7 +51,8 @@ async def test_a_home_too_long_for_a_socket_gets_a_short_private_one(world, mode
     await (far := World(deep, model)).start()
     try:
         path = (await far.ok("GET", "/status"))["socket"]
-        assert len(path) <= 100 and os.stat(os.path.dirname(path)).st_mode & 0o777 == 0o700
+        assert len(path) <= 100
+        assert os.stat(os.path.dirname(path)).st_mode & 0o777 == 0o700
     finally:
         await far.stop()
 
@@ -103,16 +106,18 @@ async def test_a_tool_that_kills_the_daemon_runs_once_and_no_process_outlives_it
         processes = descendants(world.daemon.pid)
         await world.restart()
         await session.becomes("idle")
-        assert "Outcome unknown" in model.requests[-1].last and len(received(world, "hang")) == 1
+        assert "Outcome unknown" in model.requests[-1].last
+        assert len(received(world, "hang")) == 1
         await until(lambda: not any(map(is_alive, processes)))
 
 
 async def test_a_server_that_never_prints_its_port_runs_out_of_time(world, monkeypatch):
-    monkeypatch.setattr(on_demand.booted, "__defaults__", (0.5,))
+    monkeypatch.setattr(rap_command, "booted", partial(on_demand.booted, seconds=0.5))
     world.use({"type": "toolset_command", "command": shlex.join(["sh", "-c", "echo warming up >&2; exec sleep 100"])})
     session = await world.session()
     await session.ask("hello")
-    assert "not ready" in await session.warnings() and "warming up" in await session.warnings()
+    assert "not ready" in await session.warnings()
+    assert "warming up" in await session.warnings()
     await until(lambda: not world.processes)
 
 

@@ -23,8 +23,10 @@ async def test_an_outage_parks_the_thread_with_its_reason_and_ends_by_itself(wor
     await world.restart()
     info = await session.info()
     (wait,) = info["threads"][0]["waits"]
-    assert "down for repairs" in info["error"] and wait["kind"] == "provider"
-    assert len(model.requests) < 10 and (await world.ok("GET", "/status"))["running_threads"] == 0
+    assert "down for repairs" in info["error"]
+    assert wait["kind"] == "provider"
+    assert len(model.requests) < 10
+    assert (await world.ok("GET", "/status"))["running_threads"] == 0
 
     model.default = "back"
     await clock.advance(wait["until"] - clock.now() + 1)
@@ -94,7 +96,8 @@ async def test_a_thread_that_gets_nowhere_over_ten_restarts_is_failed_until_a_me
     for tries in range(1, MAX_RESTARTS + 1):
         await until(lambda tries=tries: len(model.requests) == tries)
         await world.restart()
-    assert "10 restarts" in (await session.becomes("failed"))["error"] and len(model.requests) == 10
+    assert "10 restarts" in (await session.becomes("failed"))["error"]
+    assert len(model.requests) == 10
     model.default = "ok"
     await session.ask("try again")
 

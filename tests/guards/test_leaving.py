@@ -41,7 +41,8 @@ async def test_an_export_holds_no_key_token_or_webhook_secret(world, model, stub
     lines = (await (await world.http.get(f"/v1/sessions/{session.id}/export")).text()).splitlines()
     files = [base64.b64decode(json.loads(line)["file"]).decode() for line in lines if line.startswith('{"file"')]
     text = "".join(lines + files)
-    assert "[token]" in text and [secret for secret in (KEY, call.token, *secrets) if secret in text] == []
+    assert "[token]" in text
+    assert [secret for secret in (KEY, call.token, *secrets) if secret in text] == []
 
 
 async def test_an_import_runs_nothing_brings_no_consent_and_reaches_no_other_session(world, model, stub):
@@ -59,13 +60,15 @@ async def test_an_import_runs_nothing_brings_no_consent_and_reaches_no_other_ses
     await world.ok("POST", f"/sessions/import?cwd={world.project}", export)
     await world.restart()
     await world.clock.advance(hours=1)
-    assert (await world.ok("GET", "/sessions/crafted"))["status"] == "paused" and model.requests == []
+    assert (await world.ok("GET", "/sessions/crafted"))["status"] == "paused"
+    assert model.requests == []
 
     model.queue(Call("wipe"))
     await world.ok("POST", "/sessions/crafted/resume")
     imported = Session(world, "crafted")
     assert (await imported.becomes("needs_input"))["cwd"] == str(world.project.resolve())
-    assert stub.calls.empty() and await other.history() == []
+    assert stub.calls.empty()
+    assert await other.history() == []
 
 
 @pytest.mark.parametrize("query", ["", "?cwd=", "?cwd=/nowhere"])
@@ -81,7 +84,8 @@ async def test_an_export_never_chooses_the_folder_that_may_be_written(world, tmp
 async def test_an_import_writes_only_its_own_session(world, tmp_path, names):
     await world.start()
     assert (await world.request("POST", f"/sessions/import?cwd={world.project}", crafted(**names)))[0] == 400
-    assert not list(tmp_path.rglob("*escaped*")) and not list(tmp_path.rglob("*.jsonl"))
+    assert not list(tmp_path.rglob("*escaped*"))
+    assert not list(tmp_path.rglob("*.jsonl"))
 
 
 async def test_a_notifications_text_is_never_an_option_a_script_or_an_escape(world, model, tmp_path):

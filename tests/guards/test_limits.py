@@ -44,7 +44,8 @@ async def test_small_parts_of_requests_have_their_limits(world, stub, waiting):
         (10_000, lambda n: status("GET", f"/threads/{session.id}/history?limit={n}")),
     ]
     for limit, attempt in limits:
-        assert await attempt(limit) < 300 and await attempt(limit + 1) == 400, limit
+        assert await attempt(limit) < 300, limit
+        assert await attempt(limit + 1) == 400, limit
     await world.restart()
     await session.say("still there?", interrupt=True)
     await world.model.sees("still there?")
@@ -152,7 +153,9 @@ async def test_a_long_result_goes_to_a_file_and_the_model_gets_its_ends(world, m
     if length == 50_000:
         assert shown == text
     else:
-        assert shown.startswith("start") and shown.endswith("end") and len(shown) < 25_000
+        assert shown.startswith("start")
+        assert shown.endswith("end")
+        assert len(shown) < 25_000
         name = (await session.history())[2]["file"]
         assert await (await world.http.get(f"/v1/sessions/{session.id}/files/{name}")).text() == text
 
@@ -234,7 +237,8 @@ async def test_a_servers_log_keeps_two_files_of_about_a_mebibyte(tmp_path):
     program = "[print('x' * 999) for _ in range(9000)]; print('y' * 3_000_000); print('the end')"
     async with Supervisor(str(tmp_path)).run("loud", [sys.executable, "-c", program]) as child:
         ending = await child.ending()
-    assert ending.endswith("the end") and len(ending) < 1_600
+    assert ending.endswith("the end")
+    assert len(ending) < 1_600
     assert 0 < len(logs := list(tmp_path.iterdir())) <= 2
     assert all(log.stat().st_size <= 2 * MIB for log in logs)
 

@@ -99,7 +99,8 @@ async def test_a_queue_of_large_messages_is_full_before_memory_is(capped, model)
     await model.sees("hold")
     body = json.dumps({"text": "a" * 30_000_000}).encode()
     posts = [await capped.http.post(f"/v1/threads/{session.id}/messages", data=io.BytesIO(body)) for _ in range(4)]
-    assert posts[0].status == 202 and posts[-1].status == 429
+    assert posts[0].status == 202
+    assert posts[-1].status == 429
     await still_works(await capped.session())
 
 
@@ -109,7 +110,8 @@ async def test_an_image_has_80_million_pixels(capped):
     body = {"text": "look", "images": [png(10_000, 8_001)]}
     with quickly(capped):
         status, answer = await capped.request("POST", f"/threads/{session.id}/messages", body)
-    assert status == 400 and "80,000,000 pixels" in answer["error"]["message"]
+    assert status == 400
+    assert "80,000,000 pixels" in answer["error"]["message"]
     await still_works(session)
 
 

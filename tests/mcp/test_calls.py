@@ -32,7 +32,8 @@ async def test_a_banner_and_a_flood_of_errors_go_to_the_log(start, tmp_path):
     agent = await start(program("older", "noisy", supervisor=Supervisor(str(tmp_path))))
     assert (await agent.call("say", text="hello")).text == "hello"
     log = (tmp_path / "s.log").read_text()
-    assert "Starting..." in log and "jsonrpc" not in log
+    assert "Starting..." in log
+    assert "jsonrpc" not in log
 
 
 async def test_a_server_that_dies_of_the_probe_is_greeted_the_old_way_from_then_on(start):
@@ -47,16 +48,20 @@ async def test_kept_definitions_boot_nothing_until_a_call_and_a_stop_leaves_no_p
     agent = await start(program("older", supervisor=(supervisor := Supervisor())))
     kept, pid = await agent.server.fetch(), supervisor.children[0].pid
     await agent.server.stop()
-    assert agent.server.tools(kept) and not agent.server.is_up and not psutil.pid_exists(pid)
+    assert agent.server.tools(kept)
+    assert not agent.server.is_up
+    assert not psutil.pid_exists(pid)
     assert (await agent.call("say", text="back")).text == "back"
-    assert agent.server.is_up and not agent.server.calls
+    assert agent.server.is_up
+    assert not agent.server.calls
 
 
 async def test_a_server_that_dies_settles_its_calls_and_boots_again(start):
     agent = await start(program("older"))
     await agent.begin(("hang", {}), ("die", {}))
     for result in await agent.results():
-        assert "Outcome unknown. s exited with status 3" in result.text and "out of cheese" in result.text
+        assert "Outcome unknown. s exited with status 3" in result.text
+        assert "out of cheese" in result.text
     assert not {"hang", "die"} & set(await agent.heard())
 
 
@@ -127,7 +132,9 @@ async def test_a_changed_list_is_followed_and_only_its_invalid_tools_are_left_ou
     await agent.call("grow", tools=[broken, {"name": "listy", "inputSchema": [1]}, 7, {"name": "fresh"}])
     assert (await agent.call("fresh")).text == "done"
     first, second, third = agent.server.problems
-    assert "s__broken" in first and "listy" in second and "no name" in third
+    assert "s__broken" in first
+    assert "listy" in second
+    assert "no name" in third
     assert not {"broken", "listy"} & set(agent.tools)
 
 
@@ -144,11 +151,13 @@ async def test_progress_is_one_view_that_a_cancel_clears_and_the_server_is_told(
     agent = await start(await reach(kind))
     await agent.begin(("hang", {"steps": 300}))
     (view,) = (await until(agent.views)).values()
-    assert view["tool"] == "s__hang" and agent.server.calls == {view["call"]}
+    assert view["tool"] == "s__hang"
+    assert agent.server.calls == {view["call"]}
     await agent.thread.cancel(view["call"])
     await until(lambda: not agent.server.calls)
     assert "notifications/cancelled" in await agent.heard()
-    assert await agent.views() == {} and (await agent.thread.status()).threads[0].seq < 40
+    assert await agent.views() == {}
+    assert (await agent.thread.status()).threads[0].seq < 40
 
 
 async def test_a_newer_server_sees_a_cancel_too(start, newer_site):

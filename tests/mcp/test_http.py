@@ -36,7 +36,8 @@ async def test_a_server_that_goes_away_settles_its_call_and_is_reached_again(sta
     await site.stop()
     assert "Outcome unknown" in (await agent.result()).text
     refused = (await agent.call("write", text="x")).text
-    assert "s cannot be reached" in refused and "unknown" not in refused
+    assert "s cannot be reached" in refused
+    assert "unknown" not in refused
     await site.start()
     assert (await agent.call("write", text="x")).text == "done"
     assert site.server.heard.count("hang") == 1
@@ -82,4 +83,5 @@ async def test_a_wrong_address_or_header_is_explained_without_secrets(site, capl
     async with McpServer.url("s", url, headers=headers, sse=sse) as server:
         with pytest.raises(InfinityError) as caught:
             await server.load()
-    assert expected in str(caught.value) and "hush" not in str(caught.value) + caplog.text
+    assert expected in str(caught.value)
+    assert "hush" not in str(caught.value) + caplog.text

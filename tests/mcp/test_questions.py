@@ -45,7 +45,9 @@ async def test_a_form_is_asked_field_by_field_checked_and_reviewed(start):
     }
     await agent.begin(("ask", {"request": form("name", "age", **fields)}))
     prompts = [await agent.answer(said) for said in ["007", "old", "-1", "41", "", "Dog", "Skip", "Mon, Wed", "Send"]]
-    assert "That will not do" in prompts[2].text and "minimum" in prompts[3].text and "age: 41" in prompts[-1].text
+    assert "That will not do" in prompts[2].text
+    assert "minimum" in prompts[3].text
+    assert "age: 41" in prompts[-1].text
     assert (await outcome(agent))["content"] == {
         "name": "007",
         "age": 41,
@@ -119,4 +121,5 @@ async def test_a_server_that_stops_while_it_asks_settles_the_call(start):
     await agent.begin(("ask", {"request": SURE}))
     await agent.prompt()
     await agent.server.stop()
-    assert "Outcome unknown" in (await agent.result()).text and not await agent.prompts()
+    assert "Outcome unknown" in (await agent.result()).text
+    assert not await agent.prompts()

@@ -56,7 +56,8 @@ async def test_a_long_call_shows_progress_until_it_ends(everything):
         if getattr(event, "view_type", None):
             assert event.content["total"] == 20
             break
-    assert "completed" in (await everything.result()).text and not await everything.views()
+    assert "completed" in (await everything.result()).text
+    assert not await everything.views()
 
 
 async def test_a_form_with_every_kind_of_field_is_filled_in(everything):

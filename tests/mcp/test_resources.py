@@ -16,7 +16,8 @@ async def test_a_server_without_resources_gets_no_tools_for_them(start):
 async def test_resources_are_listed_by_the_page_and_read(start, reach):
     agent = await start(await reach("http"))
     first, more = (await agent.call("list_resources")).text.splitlines()
-    assert first == f"{NOTE} | note | text/plain" and "p2" in more
+    assert first == f"{NOTE} | note | text/plain"
+    assert "p2" in more
     assert (await agent.call("list_resources", cursor="p2")).text == "memo://late | late"
     assert (await agent.call("read_resource", uri=NOTE)).text == "first"
     for tool in ("read_resource", "subscribe_resource"):

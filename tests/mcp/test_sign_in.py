@@ -20,7 +20,8 @@ async def visit(url):
 async def signed_in(start, site, path="/mcp", **options):
     site.guarded = EVERYTHING
     agent = await start(McpServer.url("s", site.origin + path, **options))
-    assert list(agent.tools) == ["sign_in"] and "s__sign_in" in agent.server.problems[0]
+    assert list(agent.tools) == ["sign_in"]
+    assert "s__sign_in" in agent.server.problems[0]
     await agent.begin(("sign_in", {}))
     assert (prompt := await agent.prompt()).kind == "oauth"
     assert "Signed in" in await visit(prompt.url)
@@ -32,10 +33,13 @@ async def signed_in(start, site, path="/mcp", **options):
 async def test_tools_appear_after_a_sign_in_of_which_the_model_sees_nothing(start, site, path):
     agent = await signed_in(start, site, path, sse=path == "/sse")
     assert (await agent.call("say", text="hello")).text == "hello"
-    assert "sign_in" not in agent.tools and not agent.server.problems and not await agent.prompts()
+    assert "sign_in" not in agent.tools
+    assert not agent.server.problems
+    assert not await agent.prompts()
     await agent.system.settle()
     seen = str(agent.model.requests[-1].messages)
-    assert "hello" in seen and not [secret for secret in ("authorize", *site.tokens) if secret in seen]
+    assert "hello" in seen
+    assert not [secret for secret in ("authorize", *site.tokens) if secret in seen]
     assert (await agent.call("say", error={"code": 1, "message": min(site.tokens)})).text.endswith(": [secret]")
 
 
@@ -122,7 +126,8 @@ async def test_the_listener_ignores_a_stray_visit_and_closes_with_a_cancel(waiti
     agent, link = waiting
     back = URL(link).query["redirect_uri"]
     assert back.startswith("http://127.0.0.1:")
-    assert "No sign-in" in await visit(f"{back}?state=other&code=1") and await agent.prompts()
+    assert "No sign-in" in await visit(f"{back}?state=other&code=1")
+    assert await agent.prompts()
     await agent.thread.interrupt()
     await until(lambda: not agent.server.calls)
     with pytest.raises(aiohttp.ClientConnectorError):

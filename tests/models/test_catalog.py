@@ -11,7 +11,9 @@ from infinity_daemon.models.known import KNOWN
 @pytest.mark.parametrize("name", [name for name, known in KNOWN.items() if known.default_model])
 async def test_each_default_model_is_in_the_catalog(name):
     listing = await catalog.find(name, KNOWN[name].base_url or name, KNOWN[name].default_model)
-    assert listing.is_hosted and listing.info.images and listing.info.context_window >= 200_000
+    assert listing.is_hosted
+    assert listing.info.images
+    assert listing.info.context_window >= 200_000
     assert listing.with_cost(Usage(input_tokens=1000)).cost > 0
 
 

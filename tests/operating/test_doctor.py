@@ -63,7 +63,8 @@ async def test_a_refused_key_is_named_but_not_shown(world, model, aiohttp_server
     url = (await aiohttp_server(app, host="127.0.0.1")).make_url("/v1" if api == "openai" else "")
     world.configure(f'[providers.other]\napi = "{api}"\nbase_url = "{url}"\napi_key_env = "TEST_MODEL_KEY"')
     detail = (await faults(world))["provider other"]
-    assert "Check the provider's key" in detail and KEY not in detail
+    assert "Check the provider's key" in detail
+    assert KEY not in detail
 
 
 async def test_a_provider_that_is_down_and_a_model_that_it_lacks_are_faults(world, model, closed_port):
@@ -71,7 +72,8 @@ async def test_a_provider_that_is_down_and_a_model_that_it_lacks_are_faults(worl
     down = f'[providers.down]\napi = "openai"\nbase_url = "http://127.0.0.1:{closed_port}/v1"'
     world.configure(down, top='fallback_models = ["down/x"]')
     found = await faults(world)
-    assert "no model one" in found["provider test"] and "three, four" in found["provider test"]
+    assert "no model one" in found["provider test"]
+    assert "three, four" in found["provider test"]
     assert f"no answer from 127.0.0.1:{closed_port}" in found["provider down"]
 
 
@@ -104,7 +106,8 @@ async def test_open_files_a_full_disk_and_a_taken_port_each_have_a_cure(world, c
     monkeypatch.setattr(doctor, "LEAST_FREE_BYTES", 10**20)
     found = await faults(world)
     assert f"chmod go-rwx {world.paths.data}" in found["permissions"]
-    assert "infinity rm" in found["disk"] and "callbacks.port" in found["callback port"]
+    assert "infinity rm" in found["disk"]
+    assert "callbacks.port" in found["callback port"]
 
 
 async def test_a_sandbox_that_is_wanted_and_missing_is_a_fault(infinity, tmp_path):
@@ -112,7 +115,8 @@ async def test_a_sandbox_that_is_wanted_and_missing_is_a_fault(infinity, tmp_pat
     infinity.settings.write_text(infinity.settings.read_text() + "[permissions]\nsandbox = true")
     await infinity.serve()
     done = await infinity("doctor")
-    assert done.code == 1 and "FAULT  sandbox: bwrap is not on the daemon's PATH" in done.out
+    assert done.code == 1
+    assert "FAULT  sandbox: bwrap is not on the daemon's PATH" in done.out
 
 
 async def test_without_a_daemon_it_says_so_starts_none_and_still_finds_bad_settings(infinity):
@@ -120,8 +124,11 @@ async def test_without_a_daemon_it_says_so_starts_none_and_still_finds_bad_setti
     infinity.settings.write_text("defualt_model = 'a/b'")
     infinity.settings.with_name("rap.json").write_text("{]")
     done = await infinity("doctor")
-    assert done.code == 1 and "Write default_model" in done.out and "rap.json, line 1" in done.out
-    assert "Found 2 faults." in done.out and not os.path.exists(infinity.paths.data)
+    assert done.code == 1
+    assert "Write default_model" in done.out
+    assert "rap.json, line 1" in done.out
+    assert "Found 2 faults." in done.out
+    assert not os.path.exists(infinity.paths.data)
 
 
 @pytest.mark.parametrize("running", [True, False])
@@ -135,6 +142,9 @@ async def test_a_damaged_log_is_found_and_repaired(infinity, running):
         await infinity.serve()
     done = await infinity("doctor", "--json")
     (fault,) = [check for check in json.loads(done.out)["checks"] if not check["ok"]]
-    assert done.code == 1 and str(log) in fault["detail"] and "--repair" in fault["detail"]
+    assert done.code == 1
+    assert str(log) in fault["detail"]
+    assert "--repair" in fault["detail"]
     report = await infinity.json("doctor", "--repair")
-    assert report["ok"] and "Repaired" in report["repairs"][0]
+    assert report["ok"]
+    assert "Repaired" in report["repairs"][0]

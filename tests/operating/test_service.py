@@ -58,7 +58,8 @@ async def test_the_service_takes_over_has_the_keys_is_started_by_run_and_goes_aw
     assert (await infinity.json("service", "status"))["pid"] == infinity.client.status()["pid"]
 
     await infinity.ok("service", "uninstall")
-    assert not infinity.is_up() and not os.path.exists(status["file"])
+    assert not infinity.is_up()
+    assert not os.path.exists(status["file"])
 
 
 @pytest.mark.parametrize("kind", ["systemd", "launchd"])
@@ -91,8 +92,10 @@ async def test_without_a_working_manager_nothing_is_installed_and_the_daemon_run
     await infinity.serve()
     (manager / "refuse").write_text("daemon-reload")
     done = await infinity("service", "install", "--manager", "systemd")
-    assert done.code == 1 and "Failed to connect to bus" in done.err
-    assert infinity.is_up() and not list(tmp_path.rglob("infinity.service"))
+    assert done.code == 1
+    assert "Failed to connect to bus" in done.err
+    assert infinity.is_up()
+    assert not list(tmp_path.rglob("infinity.service"))
 
 
 async def test_a_unit_for_another_home_is_neither_replaced_nor_started(infinity, manager, tmp_path):
@@ -114,7 +117,8 @@ def test_a_system_service_is_changed_through_sudo(manager, tmp_path, monkeypatch
     service.install(Launch.like_this_shell(service.paths))
     service.start(may_ask_password=False)
     copy, *rest = (manager / "calls").read_text().splitlines()
-    assert copy.startswith("sudo install -m 644 ") and copy.endswith(f"{tmp_path}/etc/infinity.service")
+    assert copy.startswith("sudo install -m 644 ")
+    assert copy.endswith(f"{tmp_path}/etc/infinity.service")
     assert rest == [
         "sudo systemctl daemon-reload",
         "sudo systemctl enable infinity.service",
@@ -151,13 +155,15 @@ async def test_print_needs_no_manager_and_leaves_relative_folders_off_the_path(i
     assert job["EnvironmentVariables"]["PATH"] == f"{manager}:/opt/{AWKWARD}"
     infinity.env["PATH"] = f"{manager}:/a\nExecStartPre=b"
     assert "PATH has a character" in (await infinity("service", "print")).err
-    assert not (manager / "calls").exists() and not infinity.is_up()
+    assert not (manager / "calls").exists()
+    assert not infinity.is_up()
 
 
 def test_any_text_survives_the_file_of_variables(tmp_path):
     paths, variables = Paths.under(tmp_path), {"A": f"{AWKWARD}\n\t#\x1b\x7f\u2028😀", "é": ""}
     save_variables(paths, variables)
-    assert read_variables(paths) == variables and paths.environment in paths.private
+    assert read_variables(paths) == variables
+    assert paths.environment in paths.private
     Path(paths.environment).write_text("A=secret")
     with pytest.raises(BadInput, match="line 1") as caught:
         read_variables(paths)

@@ -36,7 +36,8 @@ async def test_it_is_ready_only_once_it_serves_and_says_when_it_reloads_and_stop
     infinity.settings.write_text("broken")
     daemon.send_signal(signal.SIGHUP)
     heard = await hears("READY=1")
-    assert heard.startswith("RELOADING=1\nMONOTONIC_USEC=") and "not valid TOML" in heard
+    assert heard.startswith("RELOADING=1\nMONOTONIC_USEC=")
+    assert "not valid TOML" in heard
     daemon.terminate()
     assert await hears("STOPPING=1") == "STOPPING=1\n"
     assert await daemon.wait() == 0
@@ -51,7 +52,8 @@ async def test_the_watchdog_is_fed_and_tools_cannot_speak_for_the_daemon(infinit
         await hears("WATCHDOG=1")
     model.queue(Call("about"))
     await infinity.ok("run", "hello")
-    assert "INFINITY_HOME" in model.requests[-1].last and "NOTIFY_SOCKET" not in model.requests[-1].last
+    assert "INFINITY_HOME" in model.requests[-1].last
+    assert "NOTIFY_SOCKET" not in model.requests[-1].last
     daemon.send_signal(signal.SIGABRT)
     assert b"most recent call first" in (await daemon.communicate())[1]
 
@@ -66,7 +68,8 @@ async def test_a_round_that_is_under_way_finishes_after_sigterm(infinity, hears,
     stall.go.set()
     assert await infinity.daemon.wait() == 0
     await infinity.serve()
-    assert "all done" in infinity.client.history(infinity.newest)[-1]["text"] and len(model.requests) == 1
+    assert "all done" in infinity.client.history(infinity.newest)[-1]["text"]
+    assert len(model.requests) == 1
 
 
 async def test_a_daemon_that_cannot_start_is_never_ready_and_its_log_says_why(infinity, hears):

@@ -67,7 +67,8 @@ async def test_an_address_that_cannot_be_used_is_explained_without_its_password(
         async with PostgresStores(url.format(**values)):
             pass
     assert not re.search(rf"left|right(?!s)|{PASSWORD}|\n", str(refusal.value))
-    assert words.format(**values) in str(refusal.value) and isinstance(refusal.value, kind)
+    assert words.format(**values) in str(refusal.value)
+    assert isinstance(refusal.value, kind)
 
 
 async def test_an_awkward_password_works_in_both_forms_of_address(postgres, database):
@@ -92,7 +93,8 @@ async def infinity(world, command):
     finally:
         if process.returncode is None:
             process.kill()
-    assert process.returncode == 1 and "Traceback" not in printed, printed
+    assert process.returncode == 1, printed
+    assert "Traceback" not in printed, printed
     return printed
 
 
@@ -110,11 +112,13 @@ async def test_a_command_says_so_in_one_line_and_logs_no_password(back, postgres
     back.configure()
     printed = await infinity(back, command)
     logs = "".join(path.read_text() for path in back.home.rglob("*.log"))
-    assert words in printed and "hunter2" not in printed + logs
+    assert words in printed
+    assert "hunter2" not in printed + logs
     if command == "doctor":
         assert "disk" in printed, "the other checks still run"
     else:
-        assert printed.count("\n") == 1 and words in logs
+        assert printed.count("\n") == 1
+        assert words in logs
 
 
 @pytest.mark.parametrize(
@@ -125,4 +129,5 @@ async def test_a_mistake_in_the_settings_does_not_quote_the_password(back, store
     back.store = f"[store]\n{store}"
     back.configure()
     status = await back.ok("GET", "/status")
-    assert status["warnings"] and "hunter2" not in f"{status} {await back.ok('GET', '/doctor')}"
+    assert status["warnings"]
+    assert "hunter2" not in f"{status} {await back.ok('GET', '/doctor')}"

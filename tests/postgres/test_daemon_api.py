@@ -30,6 +30,20 @@ async def test_usage_and_the_daily_budget_count_all_nodes(home, front, back, mod
     assert len(model.requests) == 2
 
 
+async def test_each_daemon_keeps_its_own_console(front, back):
+    async def console_of(world):
+        return (await world.ok("PUT", "/console"))["url"]
+
+    await front.start()
+    await back.start()
+    front_url = await console_of(front)
+    assert await console_of(back) != front_url
+
+    await back.ok("DELETE", "/console")
+    await front.restart()
+    assert await console_of(front) == front_url
+
+
 async def test_a_running_node_learns_that_another_has_spent_the_budget(home, back, model):
     back.configure("[limits]\ndaemon_tokens_per_day = 30_000")
     (back.project / "AGENTS.md").write_text("Stay here.")
@@ -50,7 +64,8 @@ async def test_changes_and_the_inbox_hear_of_work_on_other_nodes(front, back, mo
         while True:
             changes = await front.ok("GET", f"/changes?after={cursor}&wait=10")
             cursor, statuses = changes["next"], {session["id"]: session["status"] for session in changes["sessions"]}
-            assert not changes["reset"] and (statuses or changes["deleted"])
+            assert not changes["reset"]
+            assert statuses or changes["deleted"]
             if (statuses | dict.fromkeys(changes["deleted"], "deleted")).get(session.id) == wanted:
                 return
 
@@ -151,14 +166,17 @@ async def test_doctor_names_a_damaged_thread_and_status_names_the_store_without_
     await (sound := await back.session()).ask("hello")
     await (damaged := await back.session()).ask("hello")
     (stores,) = [check for check in (await back.ok("GET", "/doctor"))["checks"] if check["name"] == "stores"]
-    assert stores["ok"] and "2 in all" in stores["detail"]
+    assert stores["ok"]
+    assert "2 in all" in stores["detail"]
 
     await back.stop()
     sql(url, "update commits set line = 'torn' where thread = %s and seq > 1", damaged.id)
     await back.start()
     doctor, status = await back.ok("GET", "/doctor"), await back.ok("GET", "/status")
     (stores,) = [check for check in doctor["checks"] if check["name"] == "stores"]
-    assert not stores["ok"] and damaged.id in stores["detail"]
+    assert not stores["ok"]
+    assert damaged.id in stores["detail"]
     assert any("chmod go-rwx" in check["detail"] and "config.toml" in check["detail"] for check in doctor["checks"])
-    assert "PostgreSQL at 127.0.0.1" in status["store"] and PASSWORD not in f"{doctor} {status}"
+    assert "PostgreSQL at 127.0.0.1" in status["store"]
+    assert PASSWORD not in f"{doctor} {status}"
     assert {found["id"] for found in (await back.ok("GET", "/sessions"))["sessions"]} == {sound.id, damaged.id}

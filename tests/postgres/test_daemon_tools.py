@@ -71,7 +71,8 @@ async def test_any_node_takes_a_callback_even_while_the_caller_is_down(front, ba
     assert [await post(call["callback_url"], front, json=result) for _ in range(2)] == [200, 200]
     await back.start()
     await session.becomes("idle")
-    assert await session.texts("tool") == ["built"] and len(server.calls) == 1
+    assert await session.texts("tool") == ["built"]
+    assert len(server.calls) == 1
 
 
 async def test_any_node_takes_a_signed_webhook_and_a_delivery_counts_once(front, back, model):
@@ -84,9 +85,7 @@ async def test_any_node_takes_a_signed_webhook_and_a_delivery_counts_once(front,
 
     def deliver(to=None, key=secret):
         signature = f"sha256={hmac.digest(key.encode(), b'it broke', 'sha256').hex()}"
-        return post(
-            url, to, data=b"it broke", headers={"X-Hub-Signature-256": signature, "X-GitHub-Delivery": "1"}
-        )
+        return post(url, to, data=b"it broke", headers={"X-Hub-Signature-256": signature, "X-GitHub-Delivery": "1"})
 
     assert [await deliver(key="wrong"), await deliver(), await deliver(back), await deliver()] == [403, 202, 202, 202]
     await model.sees("it broke")
@@ -160,7 +159,8 @@ async def test_a_session_that_needs_its_folder_waits_for_its_daemon_and_says_so(
     await owner.stop()
     await session.say("hello")
     await (await back.session()).ask("a later one")
-    assert len(model.requests) == 1 and node in (await session.info())["error"]
+    assert len(model.requests) == 1
+    assert node in (await session.info())["error"]
 
     await owner.start()
     assert (await session.becomes("idle"))["error"] is None
@@ -172,7 +172,8 @@ async def test_children_stay_with_their_sessions_daemon(home, back, model):
     await back.start()
     model.queue([Call("spawn_thread", instructions="help")] * 4)
     await (await owner.session()).ask("go")
-    assert len(model.requests) > 5 and all(mark in request.system for request in model.requests)
+    assert len(model.requests) > 5
+    assert all(mark in request.system for request in model.requests)
 
 
 @pytest.mark.parametrize(

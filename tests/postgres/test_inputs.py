@@ -58,7 +58,8 @@ async def refusals(cluster, system, id):
         with pytest.raises(kind) as refusal:
             await attempt()
         found.append(str(refusal.value).replace(prompt.id, "PROMPT").replace(id, "ID"))
-    assert await thread.history() == before and (await thread.status()).status == "needs_input"
+    assert await thread.history() == before
+    assert (await thread.status()).status == "needs_input"
     return found
 
 
@@ -142,7 +143,8 @@ async def test_messages_keep_their_order_and_a_repeated_id_counts_once_on_any_no
         await asyncio.gather(handles[n % 3].send(text, id=str(n)), handles[(n + 1) % 3].send(text, id=str(n)))
     await handles[0].settled()
     await handles[1].send("a late repeat", id="0")
-    assert (await handles[2].settled()).status == "idle" and await texts(handles[2], "user") == wanted
+    assert (await handles[2].settled()).status == "idle"
+    assert await texts(handles[2], "user") == wanted
 
 
 async def test_a_backlog_of_many_batches_is_taken_whole_and_in_order(cluster):
@@ -179,14 +181,15 @@ async def test_a_node_runs_no_more_threads_than_it_has_slots(cluster):
 
 
 @pytest.mark.parametrize("table", ["inbox", "procrastinate_jobs"])
-async def test_an_input_and_its_job_are_stored_together_or_not_at_all(cluster, database, table):
+async def test_an_input_and_its_ticket_are_stored_together_or_not_at_all(cluster, database, table):
     cluster.url = database
     _, thread = await cluster.front()
     counts = "select array[(select count(*) from inbox), (select count(*) from procrastinate_jobs)]"
     cluster.sql(f"alter table {table} add constraint broken check (false)")
     with pytest.raises(Unavailable):
         await thread.send("Hello.", id="1")
-    assert cluster.sql(counts) == [[0, 0]] and (await thread.status()).status == "idle"
+    assert cluster.sql(counts) == [[0, 0]]
+    assert (await thread.status()).status == "idle"
 
     cluster.sql(f"alter table {table} drop constraint broken")
     await thread.send("Hello.", id="1")

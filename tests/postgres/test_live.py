@@ -11,7 +11,7 @@ from tests.system.world import Gate
 from tests.world import until
 
 BEFORE_A_BEAT = 3
-"""Seconds. Every five, the nodes make up for any news that was lost."""
+"""Seconds. Every five, the nodes make up for any broadcast that was lost."""
 
 
 @tool(destructive=True)
@@ -43,8 +43,10 @@ async def test_a_reader_elsewhere_gets_each_piece_as_it_is_written_and_then_the_
             await until(lambda: seen.draft == reply.text, BEFORE_A_BEAT)
         reply.end()
         await until(lambda: len(seen.of(Entry)) == 2 and seen.of(SessionStatus)[-1].status == "idle")
-    assert seen.of(Entry) == await thread.history() and await texts(thread, "assistant") == [reply.text]
-    assert reply.text.startswith(seen.draft) and not seen.of(Discarded)
+    assert seen.of(Entry) == await thread.history()
+    assert await texts(thread, "assistant") == [reply.text]
+    assert reply.text.startswith(seen.draft)
+    assert not seen.of(Discarded)
 
 
 async def test_readers_who_join_mid_reply_get_all_of_it_once(cluster):
@@ -117,7 +119,8 @@ async def test_a_prompt_is_shown_on_one_node_and_answered_on_another(cluster):
         await other.send("Ship it.")
         (prompt,) = await until(lambda: seen.of(Prompt))
     await thread.answer(prompt.id, 0)
-    assert (await thread.settled()).status == "idle" and await texts(thread, "tool") == ["shipped"]
+    assert (await thread.settled()).status == "idle"
+    assert await texts(thread, "tool") == ["shipped"]
 
 
 async def test_a_session_is_never_idle_between_an_acknowledgement_and_its_work(cluster):

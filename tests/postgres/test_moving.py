@@ -38,7 +38,8 @@ async def test_a_fork_made_on_one_node_goes_on_on_another_and_outlives_its_sourc
     fork = Session(front, (await front.ok("POST", f"/sessions/{source.id}/fork", {"seq": seq}))["id"])
     await front.ok("DELETE", f"/sessions/{source.id}")
     request = await fork.ask("third")
-    assert await fork.texts("user") == ["first", "third"] and request.turns[0].images == 1
+    assert await fork.texts("user") == ["first", "third"]
+    assert request.turns[0].images == 1
 
 
 @pytest.mark.parametrize("slots", [(None, 8), (8, None)], ids=["into PostgreSQL", "out of it"])
@@ -58,7 +59,8 @@ async def test_a_session_moves_with_its_children_files_and_timers_and_runs_once_
     moved, requests = await move(source, target), len(model.requests)
     await origin.stop()
     await target.restart()
-    assert (await moved.info())["status"] == "paused" and len(model.requests) == requests
+    assert (await moved.info())["status"] == "paused"
+    assert len(model.requests) == requests
     assert [await Session(target, thread["id"]).history() for thread in before["threads"]] == histories
     await target.ok("POST", f"/sessions/{moved.id}/resume")
     assert (await model.sees("the alarm")).turns[0].images == 1
@@ -88,14 +90,16 @@ async def test_a_session_that_comes_back_is_not_mistaken_for_what_a_node_remembe
     await (away := await move(session, files)).ask("two")
     await front.ok("DELETE", f"/sessions/{session.id}")
     request = await (await move(away, front)).ask("three")
-    assert "two" in request.text and await Session(back, session.id).texts("user") == ["one", "two", "three"]
+    assert "two" in request.text
+    assert await Session(back, session.id).texts("user") == ["one", "two", "three"]
 
 
 async def test_an_export_that_is_cut_short_leaves_no_row(front, home, url):
     await (source := await home("files", slots=None).session()).ask("hello")
     await front.start()
     status, answer = await front.request("POST", "/sessions/import", (await export(source)).rpartition(b'{"end"')[0])
-    assert status == 400 and "cut short" in answer["error"]["message"]
+    assert status == 400
+    assert "cut short" in answer["error"]["message"]
     assert sql(url, "select id from threads") == []
 
 

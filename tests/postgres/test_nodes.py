@@ -85,10 +85,11 @@ async def test_only_a_durable_call_outlives_its_node_and_neither_runs_twice(clus
         await system.send(addressed("s", inputs.CallResult(call=build.calls[0], result=ToolResult(text="built"))))
     await has(thread, "assistant", "b")
     (result,) = await texts(thread, "tool")
-    assert ("built" if durable else "Outcome unknown") in result and len(build.calls) == 1
+    assert ("built" if durable else "Outcome unknown") in result
+    assert len(build.calls) == 1
 
 
-async def test_a_restarted_node_takes_its_jobs_back_at_once(cluster):
+async def test_a_restarted_node_takes_its_tickets_back_at_once(cluster):
     system, thread = await cluster.front(takeover_seconds=600)
     tools = [tool(name="pay")((pay := Gate()).__call__)]
     first = await cluster.node("a", *tools, takeover_seconds=600)
@@ -104,10 +105,11 @@ async def test_a_restarted_node_takes_its_jobs_back_at_once(cluster):
     async with asyncio.timeout(4):
         await has(thread, "assistant", "a")
         await has(paying, "assistant", "a")
-    assert "Outcome unknown" in (await texts(paying, "tool"))[0] and not pay.reached.is_set()
+    assert "Outcome unknown" in (await texts(paying, "tool"))[0]
+    assert not pay.reached.is_set()
 
 
-async def test_a_job_that_was_replaced_cannot_commit_even_if_it_is_first(cluster):
+async def test_a_ticket_that_was_replaced_cannot_commit_even_if_it_is_first(cluster):
     _, thread = await cluster.front()
     first = await cluster.node("a", slots=1)
     stale = await cluster.writing(thread)
@@ -205,4 +207,5 @@ async def test_a_plan_made_for_an_empty_queue_fetches_from_a_long_one_without_re
         cluster.sql("select send(n::text, '') from generate_series(1, 1000) n")
         async with connection.transaction():
             before, fetched, after = [(await (await connection.execute(q)).fetchone())[0] for q in (read, fetch, read)]
-    assert fetched == 10 and 10 <= after - before < 100
+    assert fetched == 10
+    assert 10 <= after - before < 100

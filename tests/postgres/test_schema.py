@@ -7,7 +7,7 @@ import pytest
 from infinity_daemon import AgentSystemBuilder, Damaged, UserMessage, addressed
 from infinity_daemon.errors import NewerFormat
 from infinity_daemon.postgres import PostgresStores
-from infinity_daemon.postgres.database import SCHEMA_VERSION
+from infinity_daemon.postgres.migrations import SCHEMA_VERSION
 from infinity_daemon.testing import ScriptedModel, calls
 from tests.postgres.cluster import has
 
@@ -75,7 +75,8 @@ async def test_a_damaged_input_is_reported_on_any_node_and_holds_up_no_other_thr
     cluster.sql("update inbox set message = 'torn'")
     await cluster.node("a", slots=1)
     assert await (await system.launch()).ask("Who?") == "a"
-    assert "infinity.inbox" in caplog.text and cluster.sql("select message from inbox") == ["torn"]
+    assert "infinity.inbox" in caplog.text
+    assert cluster.sql("select message from inbox") == ["torn"]
     assert "infinity.inbox" in ((await thread.status()).error or "")
 
 

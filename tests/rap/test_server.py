@@ -199,7 +199,8 @@ async def test_a_generator_that_fails_ends_its_subscription_with_the_error(runti
     await runtime.call("count", to="many")
     await runtime.next()
     event = await runtime.next()
-    assert event["final"] and event["text"].startswith("Error: Invalid arguments. to:")
+    assert event["final"]
+    assert event["text"].startswith("Error: Invalid arguments. to:")
 
 
 async def test_a_refused_callback_is_not_repeated_and_a_call_that_is_gone_is_cancelled(runtime, manual):

@@ -48,7 +48,8 @@ async def test_a_commit_that_does_not_follow_the_last_is_refused(store, commit):
     commits = await fill(store, "a", created(), said(2, "x"))
     with pytest.raises(Conflict):
         await fill(store, "a", commit, busy=True)
-    assert await store.read("a") == commits and await store.busy() == []
+    assert await store.read("a") == commits
+    assert await store.busy() == []
 
 
 async def test_of_racing_commits_one_wins(store):
@@ -79,7 +80,8 @@ async def test_deadlines_make_threads_busy_again_once_and_on_time(store):
         await fill(store, id, created(), busy=True)
         await store.mark_idle(id, 1, at)
     early = await store.take_due(999, 10)
-    assert early.threads == [] and 999 < early.next <= 1_000
+    assert early.threads == []
+    assert 999 < early.next <= 1_000
     assert (await store.take_due(1_000, 10)).threads == await store.busy() == ["a"]
     assert await store.take_due(5_000, 1) == (["b"], 1_002)
     assert (await store.take_due(5_000, 10)).threads == ["c"]
@@ -105,7 +107,8 @@ async def test_files_belong_to_their_session(store):
     for id in ("a", "b"):
         await fill(store, id, created())
     name = await store.put_file("a", b"\xff\0")
-    assert await store.put_file("a", b"\xff\0") == name and await store.get_file("a", name) == b"\xff\0"
+    assert await store.put_file("a", b"\xff\0") == name
+    assert await store.get_file("a", name) == b"\xff\0"
     for session, missing in [("b", name), ("a", "a.jsonl"), ("a", "")]:
         with pytest.raises(NotFound):
             await store.get_file(session, missing)
@@ -177,7 +180,8 @@ async def test_a_checkpoint_is_a_copy_and_goes_with_its_session(stores, store):
         thread.metadata["n"] = 2
     assert await stores.state.load("a.1") == Thread("a.1", seq=3, metadata={"n": 1})
     await stores.state.delete("a")
-    assert await stores.state.load("a.1") is None and await stores.state.load("ab")
+    assert await stores.state.load("a.1") is None
+    assert await stores.state.load("ab")
 
 
 @pytest.mark.parametrize("unopened", ["json", "postgres"], indirect=True)

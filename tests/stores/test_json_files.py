@@ -149,7 +149,8 @@ async def test_the_index_outlives_the_process_and_ignores_stray_files(tmp_path, 
     for folder in [path for path in tmp_path.rglob("*") if path.is_dir()]:
         (folder / ".DS_Store").touch()
     store = reopen()
-    assert await store.busy() == ["a"] and (await store.take_due(5_001, 9)).threads == ["b"]
+    assert await store.busy() == ["a"]
+    assert (await store.take_due(5_001, 9)).threads == ["b"]
     assert await reopen().busy() == await store.find("a") + await store.find("b") == ["a", "b"]
     assert [session.id for session in await store.sessions(9)] == ["b", "a"]
 
@@ -221,7 +222,8 @@ async def test_a_lost_index_is_rebuilt(tmp_path):
     listed = await world.system._store.sessions(9)
     replies = await world.replies()
     await world.close()
-    assert replies == ["Awake."] and [session.id for session in listed] == ["s"]
+    assert replies == ["Awake."]
+    assert [session.id for session in listed] == ["s"]
 
 
 async def test_a_checkpoint_that_mixes_two_versions_is_ignored(tmp_path):

@@ -46,5 +46,6 @@ async def test_no_story_ruins_a_session(world, job, feed, seed):
     await world.post(inputs.Stop())
     world.model = ScriptedModel(says("Still here."), context_window=5_000)
     await world.say("Are you there?")
-    assert (await world.replies())[-1] == "Still here." and await world.state() == "idle"
+    assert (await world.replies())[-1] == "Still here."
+    assert await world.state() == "idle"
     assert len(job.calls) == len(set(job.calls))

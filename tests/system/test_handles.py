@@ -39,7 +39,8 @@ async def test_ask_returns_the_answer_to_its_own_message(world):
 async def test_a_typed_answer_is_parsed_and_a_wrong_one_is_asked_for_again(world, reply):
     await world.start(says('{"name": "Oslo"}'), says(reply))
     assert await (await world.thread()).ask("Which city?", output=City) == City(name="Oslo", people=7)
-    assert '"people"' in world.requests[0].messages[0].text and "people: Field required" in world.seen()
+    assert '"people"' in world.requests[0].messages[0].text
+    assert "people: Field required" in world.seen()
     assert (await world.texts("user"))[0] == "Which city?"
 
 
@@ -77,7 +78,8 @@ async def test_events_replay_and_then_follow(world, job):
     await world.restart()
     async with aclosing((await world.thread()).events()) as events:
         *entries, view, _ = await until_status(events, "idle")
-        assert entries == await world.history() and view == View("plan", ["build"])
+        assert entries == await world.history()
+        assert view == View("plan", ["build"])
 
         await world.say("Two.")
         await job.tell(inputs.CallQuestion, question=inputs.Question(kind="choice", text="Which?", choices=("a",)))

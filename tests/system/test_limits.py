@@ -16,7 +16,9 @@ async def test_a_loop_pauses_at_the_limit_until_a_message(world):
     await world.say("Go.")
     await world.restart(days=2)
     status = await world.status()
-    assert status.status == "paused" and "limits.rounds_per_turn" in status.error and len(world.requests) == 5
+    assert status.status == "paused"
+    assert "limits.rounds_per_turn" in status.error
+    assert len(world.requests) == 5
     await world.say("Go on.")
     assert len(world.requests) == 10
 
@@ -25,16 +27,19 @@ async def test_short_sleeps_count_as_one_turn(world):
     await world.start(calls("sleep", seconds=1), repeat=True, build=lambda b: b.limits(rounds_per_turn=5))
     await world.say("Go.")
     await world.clock.advance(hours=8)
-    assert len(world.requests) == 5 and await world.state() == "paused"
+    assert len(world.requests) == 5
+    assert await world.state() == "paused"
 
 
 async def test_rounds_count_across_the_tree_and_a_message_resumes_all_of_it(world):
     child = *[LOOP] * 6, says("Done.")
     await world.start(SPAWN, OK, OK, OK, child=child, build=lambda b: b.limits(rounds_per_turn=6))
     await world.say("Go.")
-    assert await world.state() == "paused" and len(world.requests) <= 7
+    assert await world.state() == "paused"
+    assert len(world.requests) <= 7
     await world.say("Go on.")
-    assert await world.texts("event") == ["Done."] and await world.state() == "idle"
+    assert await world.texts("event") == ["Done."]
+    assert await world.state() == "idle"
 
 
 @pytest.mark.parametrize(
@@ -46,7 +51,8 @@ async def test_a_days_budget_pauses_the_session_until_midnight(world, usage, set
     await world.start(costly, costly, OK, build=lambda b: b.limits(session_tokens_per_day=1_000))
     await world.say("Go.")
     await world.restart(hours=23)
-    assert await world.state() == "paused" and f"limits.{setting}" in (await world.status()).error
+    assert await world.state() == "paused"
+    assert f"limits.{setting}" in (await world.status()).error
     await world.clock.advance(minutes=61)
     assert await world.replies() == ["OK."]
 
@@ -64,8 +70,10 @@ async def test_threads_and_subscriptions_beyond_their_limits_are_error_results(w
     script, child = [SPAWN, SPAWN, calls("watch"), calls("watch")], [calls("sleep", seconds=5)]
     await world.start(script, OK, child=child, tools=[feed], build=lambda b: b.limits(open_threads=2, subscriptions=1))
     await world.say("Go.")
-    assert "limits.open_threads" in world.seen() and "limits.subscriptions" in world.seen()
-    assert await world.waits() == ["subscription", "child"] and len(feed.cancelled) == 1
+    assert "limits.open_threads" in world.seen()
+    assert "limits.subscriptions" in world.seen()
+    assert await world.waits() == ["subscription", "child"]
+    assert len(feed.cancelled) == 1
 
 
 async def test_an_outage_of_hours_is_waited_out_with_few_tries(world):
@@ -74,9 +82,12 @@ async def test_an_outage_of_hours_is_waited_out_with_few_tries(world):
     await world.say("Go.")
     await world.clock.advance(hours=3)
     await world.restart()
-    assert await world.waits() == ["provider"] and (await world.status()).error == "No network."
+    assert await world.waits() == ["provider"]
+    assert (await world.status()).error == "No network."
     await world.clock.advance(hours=4)
-    assert await world.replies() == ["OK."] and len(world.requests) < 40 and (await world.status()).error is None
+    assert await world.replies() == ["OK."]
+    assert len(world.requests) < 40
+    assert (await world.status()).error is None
 
 
 async def test_a_retry_after_of_days_is_kept_across_a_restart(world):
@@ -92,7 +103,8 @@ async def test_broken_replies_are_tried_a_few_times_only(world):
     await world.start(BrokenReply("The stream stalled."), repeat=True)
     await world.say("Go.")
     await world.clock.advance(days=1)
-    assert await world.state() == "failed" and len(world.requests) == 5
+    assert await world.state() == "failed"
+    assert len(world.requests) == 5
 
 
 async def test_a_refusal_fails_the_thread_until_a_message(world):

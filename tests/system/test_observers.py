@@ -35,7 +35,8 @@ async def test_an_observer_hears_a_childs_life_once(world):
     await world.clock.advance(6)
     await world.close()
     heard = [what[0].status if what else hook for thread, hook, *what in world.observer.heard if thread == CHILD]
-    assert heard[0] == "thread_started" and heard.count("thread_closed") == heard.count("closed") == 1
+    assert heard[0] == "thread_started"
+    assert heard.count("thread_closed") == heard.count("closed") == 1
     assert "waiting" in heard
 
 

@@ -21,11 +21,14 @@ async def test_a_destructive_call_waits_for_approval_across_restarts(world, job)
     await world.restart(days=3)
     (prompt,) = (await world.status()).prompts
     assert (prompt.kind, prompt.choices[0], prompt.choices[-1]) == ("approval", "Allow once", "Deny")
-    assert '"path": "old"' in prompt.text and await world.state() == "needs_input" and job.calls == []
+    assert '"path": "old"' in prompt.text
+    assert await world.state() == "needs_input"
+    assert job.calls == []
 
     await world.choose(ONCE)
     await job.finish("gone")
-    assert len(job.calls) == 1 and await world.state() == "needs_input"
+    assert len(job.calls) == 1
+    assert await world.state() == "needs_input"
 
 
 @pytest.mark.parametrize("selected", [DENY, None], ids=["denied", "dismissed"])
@@ -33,7 +36,9 @@ async def test_a_call_that_is_not_approved_never_runs(world, job, selected):
     await world.start(calls("job"), OK, tools=[job])
     await world.say("Go.")
     await world.choose(selected)
-    assert job.calls == [] and "denied" in world.seen() and await world.state() == "idle"
+    assert job.calls == []
+    assert "denied" in world.seen()
+    assert await world.state() == "idle"
 
 
 async def test_an_approval_for_the_session_given_in_a_child_holds_in_the_root(world, job):
@@ -57,7 +62,8 @@ async def test_rules_allow_calls_by_their_subject(world):
     await world.start(script, tools=[shell := Shell(world, "shell")], build=lambda b: b.allow("shell(git status*)"))
     await world.say("Go.")
     (prompt,) = (await world.status()).prompts
-    assert len(shell.calls) == 1 and "git push" in prompt.text
+    assert len(shell.calls) == 1
+    assert "git push" in prompt.text
 
 
 async def test_a_message_is_answered_while_an_approval_is_open(world, job):
@@ -75,7 +81,8 @@ async def test_a_stop_withdraws_an_approval(world, job):
     await world.start(calls("job"), tools=[job])
     await world.say("Go.")
     await world.post(inputs.Stop())
-    assert (await world.status()).prompts == () and job.calls == job.cancelled == []
+    assert (await world.status()).prompts == ()
+    assert job.calls == job.cancelled == []
 
 
 @pytest.mark.parametrize(
@@ -88,7 +95,8 @@ async def test_the_answer_to_a_question_goes_to_its_tool_once(world, question, s
     await world.restart()
     await world.choose(selected)
     await world.restart()
-    assert paint.answers == [(heard, "desk")] and await world.waits() == ["call"]
+    assert paint.answers == [(heard, "desk")]
+    assert await world.waits() == ["call"]
 
 
 async def test_a_result_withdraws_its_calls_prompt(world):

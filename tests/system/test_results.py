@@ -29,7 +29,8 @@ async def test_the_calls_of_one_reply_run_at_once_and_the_next_round_waits_for_a
     await world.say("Go.")
     await job.finish("second", 1)
     await world.restart()
-    assert len(job.calls) == 2 and len(world.requests) == 1
+    assert len(job.calls) == 2
+    assert len(world.requests) == 1
     await job.finish("first", 0)
     assert {m.call: m.text for m in world.last_request().messages[2:]} == dict(
         zip(job.calls, ["first", "second"], strict=True)
@@ -60,7 +61,8 @@ async def test_an_exception_in_a_tool_is_an_error_result(world, error):
 
     await world.start(JOB, OK, tools=[job])
     await world.say("Go.")
-    assert world.last_request().messages[-1].error and "No stock." in world.seen()
+    assert world.last_request().messages[-1].error
+    assert "No stock." in world.seen()
 
 
 @pytest.mark.parametrize(
@@ -78,13 +80,15 @@ async def test_an_exception_in_a_tool_is_an_error_result(world, error):
 async def test_a_malformed_call_is_never_run(world, job, name, arguments, told):
     await world.start(Reply(calls=[RequestedCall(name, arguments)]), OK, tools=[job])
     await world.say("Go.")
-    assert told in world.seen() and job.calls == []
+    assert told in world.seen()
+    assert job.calls == []
 
 
 async def test_a_tool_whose_name_providers_refuse_is_called_by_its_alias(world):
     await world.start(lambda request: calls(request.tools[-1].name), tools=[dotted := Remote(world, "files.read")])
     await world.say("Go.")
-    assert len(dotted.calls) == 1 and world.last_request().tools[-1].name.startswith("files_read_")
+    assert len(dotted.calls) == 1
+    assert world.last_request().tools[-1].name.startswith("files_read_")
 
 
 async def test_odd_text_is_cleaned_once_and_otherwise_kept(world, job):
@@ -113,7 +117,10 @@ async def test_a_long_result_is_cut_and_the_model_can_read_on(world, job):
     await world.say("Go.")
     await job.finish("start" + "." * 1_000_000 + "middle" + "." * 1_000_000 + "end")
     cut, more = await world.texts("tool")
-    assert cut.startswith("start") and cut.endswith("end") and len(cut) < 30_000 and "middle" in more
+    assert cut.startswith("start")
+    assert cut.endswith("end")
+    assert len(cut) < 30_000
+    assert "middle" in more
 
 
 async def test_images_come_back_after_a_restart_in_a_form_that_providers_take(world, job):
@@ -126,7 +133,8 @@ async def test_images_come_back_after_a_restart_in_a_form_that_providers_take(wo
     await world.say("Again.")
     asked, _, result, *_ = world.last_request().messages
     sent = [Pillow.open(io.BytesIO(base64.b64decode(image.data))) for image in result.images]
-    assert [image.data for image in asked.images] == [small.data] and "An image is left out" in result.text
+    assert [image.data for image in asked.images] == [small.data]
+    assert "An image is left out" in result.text
     assert [(image.format, image.width) for image in sent] == [("JPEG", 2_000), ("JPEG", 4)]
 
 
@@ -170,7 +178,8 @@ async def test_each_thread_gets_its_own_configuration_and_only_when_it_runs(worl
     await world.say("Go.")
     for thread in (ROOT, CHILD):
         request = world.last_request(thread)
-        assert request.system.endswith(f"You are {thread}.") and (request.tools[-1].name == "job") == (thread == CHILD)
+        assert request.system.endswith(f"You are {thread}.")
+        assert (request.tools[-1].name == "job") == (thread == CHILD)
 
     asked.clear()
     await world.restart(hours=1)

@@ -17,7 +17,8 @@ async def test_a_sleeping_agent_wakes_on_time_after_a_restart(world):
     await world.say("Give the bread an hour.")
     await world.clock.advance(minutes=59)
     await world.restart()
-    assert await world.replies() == [] and await world.waits() == ["sleep"]
+    assert await world.replies() == []
+    assert await world.waits() == ["sleep"]
 
     await world.clock.advance(minutes=1)
     assert await world.replies() == ["Awake."]
@@ -29,7 +30,8 @@ async def test_after_a_suspend_the_agent_wakes_once_and_is_told_the_time(world):
     world.clock.jump(days=7)
     await world.clock.advance()
     assert await world.replies() == ["Awake."]
-    assert "Mon 2030-01-07 00:00:00 UTC" in world.seen() and "Mon 2030-01-14 00:00:00 UTC" in world.seen()
+    assert "Mon 2030-01-07 00:00:00 UTC" in world.seen()
+    assert "Mon 2030-01-14 00:00:00 UTC" in world.seen()
     assert "2030" not in world.last_request().system
 
 
@@ -49,7 +51,8 @@ async def test_sleep_until_follows_daylight_saving(world, date, time, utc):
     await world.restart(days=30)
     await world.clock.advance(days=365)
     woken = datetime.fromtimestamp((await world.history())[-1].at, UTC)
-    assert await world.replies() == ["Awake."] and f"{woken:%F %R}" == utc
+    assert await world.replies() == ["Awake."]
+    assert f"{woken:%F %R}" == utc
 
 
 @pytest.mark.parametrize(
@@ -72,7 +75,8 @@ async def test_a_bad_sleep_is_an_error_result_with_a_cure(world, call, cure):
     await world.start(call, AWAKE)
     await world.say("Wait.")
     result = world.last_request().messages[-1]
-    assert result.error and cure in result.text
+    assert result.error
+    assert cure in result.text
 
 
 async def test_a_message_ends_a_sleep_and_its_timer_does_nothing_later(world):
@@ -81,14 +85,16 @@ async def test_a_message_ends_a_sleep_and_its_timer_does_nothing_later(world):
     await world.say("Never mind.")
     await world.clock.advance(hours=2)
     assert (await world.texts("tool"))[0].startswith("A message from the user ended the wait")
-    assert await world.replies() == ["Awake."] and await world.state() == "idle"
+    assert await world.replies() == ["Awake."]
+    assert await world.state() == "idle"
 
 
 async def test_hourly_sleeps_do_not_count_toward_the_limit_on_rounds(world):
     await world.start(calls("sleep", seconds=3600), repeat=True, build=lambda b: b.limits(rounds_per_turn=3))
     await world.say("Look every hour.")
     await world.clock.advance(days=1, minutes=1)
-    assert len(world.requests) == 25 and await world.state() == "waiting"
+    assert len(world.requests) == 25
+    assert await world.state() == "waiting"
 
 
 async def test_a_message_can_be_sent_for_later(world):
@@ -114,7 +120,8 @@ async def test_waiting_is_free(world, feed, job):
     world.requests.clear(), world.model.requests.clear()
     await world.clock.advance(days=29)
     assert await world.waits() == ["subscription", "call", "sleep"]
-    assert held() == before and world.requests == []
+    assert held() == before
+    assert world.requests == []
 
 
 async def schedule(world, cron):
@@ -143,10 +150,13 @@ async def test_missed_runs_of_a_schedule_become_one_that_is_marked_late(world):
     await schedule(world, "0 * * * *")
     await world.restart(days=7, minutes=10)
     (run,) = await runs(world)
-    assert "late" in run.text and "Water the pears." in run.text and await world.waits() == ["subscription"]
+    assert "late" in run.text
+    assert "Water the pears." in run.text
+    assert await world.waits() == ["subscription"]
 
 
 @pytest.mark.parametrize("cron", ["daily", "* * * * * *", "0 0 30 2 *", "61 * * * *"])
 async def test_a_bad_schedule_is_an_error_result_with_a_cure(world, cron):
     await schedule(world, cron)
-    assert "Give five fields" in world.seen() and await world.state() == "idle"
+    assert "Give five fields" in world.seen()
+    assert await world.state() == "idle"

@@ -29,7 +29,8 @@ async def test_a_step_that_could_not_send_raises_and_its_redelivery_sends(world)
     for message in batch:
         await world.send(message)
     await world.settle()
-    assert await world.texts("user") == ["Go."] and await world.texts("event") == ["Done."]
+    assert await world.texts("user") == ["Go."]
+    assert await world.texts("event") == ["Done."]
 
 
 async def test_a_call_in_a_step_that_died_is_not_run_again(world):
@@ -104,4 +105,5 @@ async def test_more_inputs_reach_a_running_round(world):
     await world.start(slow := Gate(says("Slow.")), says("Quick."), OK)
     (arriving := asyncio.Queue()).put_nowait(addressed(ROOT, UserMessage(text="No, wait.", interrupt=True)))
     await world.system.step([addressed(ROOT, UserMessage(text="Go."))], more=more)
-    assert await world.texts("user") == ["Go.", "No, wait."] and await world.replies() == ["Quick."]
+    assert await world.texts("user") == ["Go.", "No, wait."]
+    assert await world.replies() == ["Quick."]

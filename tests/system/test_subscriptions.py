@@ -20,7 +20,8 @@ async def test_associative_events_reach_the_thread_until_the_final_one(world, fe
     assert await world.waits() == ["subscription"]
     await feed.emit("sun", final=True)
     await feed.emit("too late")
-    assert await world.texts("event") == ["rain", "rain", "sun"] and await world.state() == "idle"
+    assert await world.texts("event") == ["rain", "rain", "sun"]
+    assert await world.state() == "idle"
 
 
 async def test_other_events_get_a_thread_each_which_is_silent_unless_it_reports(world, feed):
@@ -30,9 +31,11 @@ async def test_other_events_get_a_thread_each_which_is_silent_unless_it_reports(
     await world.start(WATCH, OK, says("Calling for help."), child=[triage], tools=[feed])
     await world.say("Tell me only of fires.")
     await feed.emit("dust", associative=False)
-    assert "only of fires" in world.seen(CHILD) and "dust" in world.seen(CHILD)
+    assert "only of fires" in world.seen(CHILD)
+    assert "dust" in world.seen(CHILD)
     await feed.emit("smoke", associative=False)
-    assert await world.texts("event") == ["Fire!"] and "dust" not in world.seen()
+    assert await world.texts("event") == ["Fire!"]
+    assert "dust" not in world.seen()
 
 
 async def test_a_burst_is_queued_and_few_of_its_threads_run_at_once(world, feed):
@@ -65,7 +68,9 @@ async def test_a_cancelled_subscription_tells_its_tool_and_hears_no_more(world, 
     await world.start(WATCH, cancel, OK, tools=[feed])
     await world.say("Watch, then stop.")
     await feed.emit("too late")
-    assert feed.cancelled == feed.calls and await world.texts("event") == [] and await world.state() == "idle"
+    assert feed.cancelled == feed.calls
+    assert await world.texts("event") == []
+    assert await world.state() == "idle"
 
 
 async def test_an_event_that_overtakes_its_confirmation_waits_for_it(world, job):
@@ -94,14 +99,16 @@ async def test_after_five_minutes_the_call_gets_a_placeholder_and_its_result_is_
     await world.clock.advance(minutes=5, seconds=1)
     assert "still running" in world.seen()
     await job.finish("built")
-    assert await world.texts("event") == ["rain", "built"] and job.cancelled == []
+    assert await world.texts("event") == ["rain", "built"]
+    assert job.cancelled == []
 
 
 async def test_an_event_ends_a_sleep(world, feed):
     await world.start(WATCH, calls("sleep_until_event_or_input"), OK, tools=[feed])
     await world.say("Go.")
     await feed.emit("rain")
-    assert "An event ended the wait" in world.seen() and await world.waits() == ["subscription"]
+    assert "An event ended the wait" in world.seen()
+    assert await world.waits() == ["subscription"]
 
 
 async def test_one_failed_round_does_not_end_a_subscription(world, feed):
@@ -149,7 +156,8 @@ async def test_an_async_generator_is_a_subscription_and_starts_anew_if_it_is_rea
         await world.restart()
     queue.closed = False
     await world.post(inputs.Stop())
-    assert await world.texts("event") == ["ding", "dong", "Cancelled: the user stopped the session."] and queue.closed
+    assert await world.texts("event") == ["ding", "dong", "Cancelled: the user stopped the session."]
+    assert queue.closed
 
 
 @local_only
@@ -158,7 +166,9 @@ async def test_any_other_generator_ends_at_a_restart_with_an_event_that_says_so(
     await world.say("Go.")
     await world.restart()
     (event,) = await world.texts("event")
-    assert "has ended" in event and "restarted" in event and await world.state() == "idle"
+    assert "has ended" in event
+    assert "restarted" in event
+    assert await world.state() == "idle"
 
 
 @local_only

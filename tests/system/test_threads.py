@@ -14,9 +14,11 @@ async def test_a_child_inherits_the_history_is_told_who_it_is_and_reports_once(w
     await world.start(SPAWN, says("Counting."), says("Seven pears."), child=child)
     await world.say("The pears are in the cellar.")
     assert await world.waits() == ["child"]
-    assert "in the cellar" in world.seen(CHILD) and "Count the pears." in world.seen(CHILD)
+    assert "in the cellar" in world.seen(CHILD)
+    assert "Count the pears." in world.seen(CHILD)
     assert f"You are now the child thread {CHILD}" in world.seen(CHILD)
-    assert "Count the pears." not in world.seen(ROOT) and await world.texts("user", CHILD) == []
+    assert "Count the pears." not in world.seen(ROOT)
+    assert await world.texts("user", CHILD) == []
 
     await world.restart(seconds=6)
     await world.restart()
@@ -33,9 +35,12 @@ async def test_children_of_one_reply_see_only_their_own_task(world, job):
     await world.start([*fan_out, calls("job")], OK, child=[says("Done.")], tools=[job])
     await world.say("Go.")
     await job.finish("the parent's result")
-    assert "apples" in world.seen("s.1") and "plums" not in world.seen("s.1")
-    assert "plums" in world.seen("s.2") and "the parent's result" not in world.seen("s.2")
-    assert len(job.calls) == 1 and await world.texts("event") == ["Done.", "Done."]
+    assert "apples" in world.seen("s.1")
+    assert "plums" not in world.seen("s.1")
+    assert "plums" in world.seen("s.2")
+    assert "the parent's result" not in world.seen("s.2")
+    assert len(job.calls) == 1
+    assert await world.texts("event") == ["Done.", "Done."]
 
 
 async def test_parent_and_child_talk_while_the_child_works(world):
@@ -81,7 +86,8 @@ async def test_closing_a_child_ends_all_that_is_below_it(world, feed):
     await world.say("Go.")
     assert await world.waits(GRANDCHILD) == ["subscription"]
     await world.clock.advance(6)
-    assert feed.cancelled == feed.calls and await world.texts("event") == ["Enough."]
+    assert feed.cancelled == feed.calls
+    assert await world.texts("event") == ["Enough."]
     assert [thread.status for thread in (await world.status()).threads] == ["idle", "closed", "closed"]
 
 
@@ -108,7 +114,8 @@ async def test_misuse_is_an_error_result_with_a_cure(world, call, cure):
     await world.start(call, OK)
     await world.say("Go.")
     result = world.last_request().messages[-1]
-    assert result.error and cure in result.text
+    assert result.error
+    assert cure in result.text
 
 
 async def test_writing_to_a_closed_child_is_an_error_result(world):

@@ -28,9 +28,11 @@ ROOT, CHILD, GRANDCHILD = "s", "s.1", "s.1.1"
 
 def check_messages(messages):
     """What every provider demands."""
-    assert messages[0].role == "user" and messages[-1].role != "assistant"
+    assert messages[0].role == "user"
+    assert messages[-1].role != "assistant"
     ids, owed = [call.id for message in messages for call in message.calls], set()
-    assert len(ids) == len(set(ids)) and all(re.fullmatch(r"[\w-]{1,40}", id, re.ASCII) for id in ids)
+    assert len(ids) == len(set(ids))
+    assert all(re.fullmatch(r"[\w-]{1,40}", id, re.ASCII) for id in ids)
     assert not any(one.role == other.role == "assistant" for one, other in pairwise(messages)), "two replies in a row"
     for message in messages:
         assert message.text.strip() or (message.calls and not message.text), "blank text"

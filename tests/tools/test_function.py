@@ -51,7 +51,8 @@ async def test_a_field_can_be_given_as_the_default():
     def scale(factor: float = Field(2, description="2 doubles.")):
         return factor
 
-    assert scale.parameters["properties"]["factor"].get("description") == "2 doubles." and await run(scale) == "2"
+    assert scale.parameters["properties"]["factor"].get("description") == "2 doubles."
+    assert await run(scale) == "2"
 
 
 async def test_arguments_arrive_as_their_types_and_the_context_is_filled_in():
@@ -116,7 +117,8 @@ async def test_a_bound_method_is_a_tool_with_its_own_resources():
 async def test_a_tool_is_unsafe_to_repeat_unless_it_is_marked(marks, expected):
     made = tool(name="other", **marks)(lambda: None)
     assert {mark for mark in ("repeatable", "destructive", "is_passive") if getattr(made, mark)} == expected
-    assert made.name == "other" and bool(await made.approval({})) == made.destructive
+    assert made.name == "other"
+    assert bool(await made.approval({})) == made.destructive
 
 
 @pytest.mark.parametrize(

@@ -28,11 +28,13 @@ def shape(required=(), **properties):
 @seeded
 @given(any_text)
 def test_an_alias_is_fit_for_any_provider_and_is_its_own_alias(name):
-    assert re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", alias(name)) and alias(alias(name)) == alias(name)
+    assert re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", alias(name))
+    assert alias(alias(name)) == alias(name)
 
 
 def test_aliases_are_readable_stable_and_distinct():
-    assert alias("read-file_2") == "read-file_2" and re.fullmatch("files_read_[0-9a-f]{6}", alias("files.read"))
+    assert alias("read-file_2") == "read-file_2"
+    assert re.fullmatch("files_read_[0-9a-f]{6}", alias("files.read"))
     names = ["a.b", "a/b", "a_b", "x" * 70 + "1", "x" * 70 + "2"]
     assert len({alias(name) for name in names * 2}) == len(names)
 
@@ -40,7 +42,8 @@ def test_aliases_are_readable_stable_and_distinct():
 def test_wrong_arguments_are_described_briefly_with_their_place():
     check = ArgumentChecker(shape(["to"], sizes={"type": "array", "items": {"type": "integer"}})).problem
     assert check({"to": 1, "sizes": [1]}) is None
-    assert '"to" is a required property' in check({}) and "sizes.1: " in check({"to": 1, "sizes": [1, "x"]})
+    assert '"to" is a required property' in check({})
+    assert "sizes.1: " in check({"to": 1, "sizes": [1, "x"]})
     assert len(check({"sizes": ["x" * 10_000] * 1_000})) < 2_000
 
 
@@ -60,14 +63,17 @@ def test_arrays_get_items_and_a_root_reference_is_followed():
     schema = {"$ref": "#/$defs/a", "$defs": {"a": shape(["type"], type={"type": ["array", "null"]})}}
     offered = portable(schema)
     assert offered["properties"] == {"type": {"type": ["array", "null"], "items": {}}}
-    assert offered["required"] == ["type"] and "$ref" not in offered and "items" not in str(schema)
+    assert offered["required"] == ["type"]
+    assert "$ref" not in offered
+    assert "items" not in str(schema)
 
 
 @pytest.mark.parametrize("combiner", ["anyOf", "oneOf"])
 def test_a_union_at_the_root_still_offers_every_branch(combiner):
     branches = [shape(["kind", key], kind={"const": key}, **{key: {"type": "integer"}}) for key in ("radius", "side")]
     offered = portable({combiner: branches})
-    assert offered["type"] == "object" and combiner not in offered
+    assert offered["type"] == "object"
+    assert combiner not in offered
     assert [ArgumentChecker(offered).problem({"kind": key, key: 1}) for key in ("radius", "side")] == [None, None]
 
 

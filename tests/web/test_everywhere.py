@@ -30,14 +30,17 @@ async def test_a_session_begun_with_run_is_approved_in_the_console_and_goes_on_i
     await expect(page.locator(".draft")).to_have_text("It is out.")
     assert "shipped 2" in model.requests[-1].last
     slow.go.set()
-    assert await run.exit() == 0 and "It is out." in run.text
+    assert await run.exit() == 0
+    assert "It is out." in run.text
 
     [listed] = (await editor.agent.list_sessions(cwd=str(infinity.project))).sessions
     await editor.load(listed.session_id)
     assert (editor.text("user_message_chunk"), editor.text()) == ("Ship it", "It is out.")
-    assert [call.status for call in editor.calls] == ["completed"] and editor.requests.empty()
+    assert [call.status for call in editor.calls] == ["completed"]
+    assert editor.requests.empty()
     assert await editor.say("Which version?") == "end_turn"
-    assert editor.text() == "Version 2." and "shipped 2" in model.requests[-1].text
+    assert editor.text() == "Version 2."
+    assert "shipped 2" in model.requests[-1].text
 
     texts = ["Ship it", "It is out.", "Which version?", "Version 2."]
     await expect(page.locator(".message :is(.text, .markdown)")).to_have_text(texts)

@@ -43,7 +43,8 @@ async def test_create_attach_stream_interrupt_switch_model_and_fork(world, model
     await say(page, "What is this?")
     await expect(page.locator(".draft strong")).to_have_text("Looking")
     await expect(page.locator(".message.user img")).to_have_js_property("naturalWidth", 8)
-    assert model.requests[0].turns[-1].images == 1 and "some notes" in model.requests[0].last
+    assert model.requests[0].turns[-1].images == 1
+    assert "some notes" in model.requests[0].last
     await button(page, "Interrupt").click()
     await expect(page.locator(".bar .status")).to_have_text("Idle")
 
@@ -127,7 +128,8 @@ async def test_a_restart_misses_and_repeats_nothing_and_a_stranger_on_the_port_g
     await web.TCPSite(runner, "127.0.0.1", URL(url).port).start()
     await expect(page.get_by_text("This page is locked")).to_be_visible()
     await runner.cleanup()
-    assert heard and url.partition("#token=")[2] not in f"{heard} {await page.evaluate('({...sessionStorage})')}"
+    assert heard
+    assert url.partition("#token=")[2] not in f"{heard} {await page.evaluate('({...sessionStorage})')}"
 
     await world.start()
     await expect(page.locator(".message :is(.text, .markdown)")).to_have_text(["first", "one", "second", "two"])
@@ -162,7 +164,8 @@ async def test_model_and_tool_text_stays_text_and_a_hidden_tab_is_not_watching(w
         await expect(page.locator(place)).to_contain_text(markup)
     await expect(page.locator("main :is(img, script, style)")).to_have_count(0)
     await expect(page.locator(".message .markdown a[href]")).to_have_text([remote, "Image: cat", remote])
-    assert not loaded and not await page.evaluate("window.ran")
+    assert not loaded
+    assert not await page.evaluate("window.ran")
 
     assert world.daemon.system.is_watched(session.id)
     await page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
@@ -192,7 +195,8 @@ async def test_long_histories_and_lists_come_a_page_at_a_time_and_can_be_searche
     await button(page, "Earlier messages").dispatch_event("click")
     await expect(texts.nth(100)).to_be_attached()
     shown = [int(text) for text in await texts.all_inner_texts()]
-    assert shown == list(range(shown[0], 5000)) and len(shown) <= 300
+    assert shown == list(range(shown[0], 5000))
+    assert len(shown) <= 300
     await page.get_by_label("Search sessions").fill("")
     await expect(page.locator(".row")).to_have_count(50)
     await page.locator(".rows").evaluate("rows => rows.scrollTo(0, 1e6)")

@@ -38,7 +38,8 @@ async def test_the_api_needs_the_token_and_the_consoles_own_host_and_origin(url)
     for path in ("/../paths.py", "/%2e%2e/paths.py", "/%761/status/x/.."):
         assert (await fetch(url, path)).status in (401, 404)
     policy = (await fetch(url, "/")).headers["Content-Security-Policy"]
-    assert "default-src 'none'" in policy and "unsafe" not in policy
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
 
 
 async def test_the_address_outlives_a_restart_and_the_pages_key_does_not(world, url):
@@ -56,6 +57,34 @@ async def test_the_token_is_void_once_the_port_is_found_taken(world, url):
         await world.start()
         fresh = (await world.ok("PUT", "/console"))["url"]
     assert (await fetch(fresh, "/v1/health", token_of(url))).status == 401
+
+
+async def test_a_console_that_format_1_left_on_keeps_its_address_until_it_is_stopped(world):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}/#token=old-token"
+    old_file = Path(world.paths.data, "console.json")
+    old_file.parent.mkdir()
+    old_file.write_text(f'{{"port":{port},"token":"old-token"}}')
+
+    for _ in range(2):
+        await world.restart()
+        assert (await fetch(url, "/v1/health", "old-token")).status == 200
+    assert not old_file.exists()
+
+    await world.ok("DELETE", "/console")
+    await world.restart()
+    with pytest.raises(aiohttp.ClientConnectorError):
+        await fetch(url, "/")
+
+
+async def test_a_damaged_address_turns_the_console_off_and_the_daemon_starts(world, url):
+    await world.daemon.system.values("console").set("local", b"rubbish")
+    await world.restart()
+    with pytest.raises(aiohttp.ClientConnectorError):
+        await fetch(url, "/")
+    fresh = (await world.ok("PUT", "/console"))["url"]
+    assert (await fetch(fresh, "/v1/health", token_of(fresh))).status == 200
 
 
 async def test_the_command_keeps_the_token_off_the_browsers_command_line_and_stops_for_good(world, tmp_path):
@@ -76,7 +105,8 @@ async def test_the_command_keeps_the_token_off_the_browsers_command_line_and_sto
     assert not (tmp_path / "opened").exists()
     assert token_of(url) not in await web()
     launcher = Path(URL((tmp_path / "opened").read_text().strip()).path)
-    assert url in launcher.read_text() and not launcher.stat().st_mode & 0o077
+    assert url in launcher.read_text()
+    assert not launcher.stat().st_mode & 0o077
     await web("--stop")
     for _ in range(2):
         with pytest.raises(aiohttp.ClientConnectorError):
@@ -90,7 +120,8 @@ async def test_changes_name_new_forked_and_deleted_sessions_without_watching_the
     waiting = asyncio.create_task(world.ok("GET", f"/changes?after={first['next']}"))
     session = await world.session()
     changes = await waiting
-    assert first["reset"] and [found["id"] for found in changes["sessions"]] == [session.id]
+    assert first["reset"]
+    assert [found["id"] for found in changes["sessions"]] == [session.id]
     assert not world.daemon.system.is_watched(session.id)
     fork = await world.ok("POST", f"/sessions/{session.id}/fork", {})
     await world.ok("DELETE", f"/sessions/{session.id}")

@@ -47,7 +47,8 @@ async def test_a_quick_command_answers_at_once(workspace, command, text):
 async def test_a_flood_of_output_keeps_its_start_and_its_end(workspace):
     text = await workspace("run_command", command="seq 200000")
     whole = "".join(f"{n}\n" for n in range(1, 200_001))
-    assert text.startswith("1\n2\n") and text.endswith("199999\n200000\n[Exit code 0]")
+    assert text.startswith("1\n2\n")
+    assert text.endswith("199999\n200000\n[Exit code 0]")
     assert f"[{len(whole) - MAX_OUTPUT_CHARACTERS} characters left out]" in text
     assert len(text) < MAX_OUTPUT_CHARACTERS + 100
 

@@ -79,7 +79,8 @@ async def test_what_cannot_be_read_is_an_error_that_says_why(workspace, folder, 
     os.mkfifo(folder / "pipe")
     (folder / "loop").symlink_to("loop")
     text = await workspace("read_file", path=path)
-    assert text.startswith("Error: ") and why in text
+    assert text.startswith("Error: ")
+    assert why in text
 
 
 async def test_searches_respect_ignore_files_and_see_other_dot_files(workspace, folder):
@@ -117,6 +118,7 @@ async def test_a_search_that_takes_too_long_is_ended(workspace, monkeypatch):
 async def test_search_results_are_bounded_and_say_what_to_do(workspace):
     workspace.create({f"{n:03}": ("word " * 200 + "\n") * 5 for n in range(600)})
     found = await workspace("grep", pattern="word")
-    assert len(found) < LONGEST and found.endswith("Narrow the pattern, or give a path or glob.]")
+    assert len(found) < LONGEST
+    assert found.endswith("Narrow the pattern, or give a path or glob.]")
     assert (await workspace("list_files")).endswith("of 600. Give a path or glob, or go on with offset=500.]")
     assert (await workspace("list_files", offset=500)).split() == [str(n) for n in range(500, 600)]

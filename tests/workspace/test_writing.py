@@ -29,7 +29,8 @@ async def test_a_change_keeps_mode_line_ends_bom_and_links(workspace, folder, to
     await workspace("read_file", path="a")
     await workspace(tool, path="link", **arguments)
     assert (folder / "a").read_bytes() == "\ufeffone\r\n2\r\n\\1\r\n".encode()
-    assert (folder / "a").stat().st_mode & 0o777 == 0o751 and (folder / "link").is_symlink()
+    assert (folder / "a").stat().st_mode & 0o777 == 0o751
+    assert (folder / "link").is_symlink()
 
 
 async def test_an_edit_leaves_every_other_byte_alone(workspace, folder):

@@ -88,7 +88,7 @@ class SessionRapManager(Feature):
         await save_given_servers(self._system, root.id, text.encode())
         project = await self.project_of(root.id)
         project.given_servers = servers
-        await self._system.pin_if_needed(root.id)
+        await self._system.tie_if_needed(root.id)
         return Done()
 
     async def checks(self, folder: str | None) -> Sequence[Check]:

@@ -33,7 +33,7 @@ class SessionUpkeep(Feature):
         offer = hash((session_id, config.extra_system_prompt, config.warnings, *(tool.name for tool in config.tools)))
         if offer in self._checked_offers:
             return
-        await self._system.pin_if_needed(session_id)
+        await self._system.tie_if_needed(session_id)
         if len(self._checked_offers) >= REMEMBERED_OFFERS:
             self._checked_offers.clear()
         self._checked_offers.add(offer)

@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from infinity_daemon.daemon.config.given_servers import save_given_servers
+from infinity_daemon.daemon.storage.console_address import StoredConsoleAddress
 from infinity_daemon.errors import BadInput, NotFound, Unavailable
 from infinity_daemon.mcp.sign_ins import VALUES_NAME, StoredSecret, StoredSignIns
 from infinity_daemon.paths import Paths
@@ -24,6 +25,7 @@ async def move_side_files(paths: Paths, system: System, worker: int) -> None:
     """Store each file as a value, and only then remove it. After a crash, the next start does the rest."""
     movers: dict[str, Mover] = {f"notices{worker or ''}/*": _move_notice}
     if not worker:
+        movers["console.json"] = _move_console
         movers["watches/*.json"] = _move_watch
         movers["servers/*.json"] = _move_given_servers
         movers["tokens/oauth.sqlite3"] = _move_sign_ins
@@ -35,14 +37,19 @@ async def move_side_files(paths: Paths, system: System, worker: int) -> None:
                     with suppress(BadInput):  # A draft has a name that is no key.
                         await move(system, path, await asyncio.to_thread(path.read_bytes))
                     path.unlink()
-            with suppress(OSError):  # It is not there, or holds something else.
-                (data / pattern).parent.rmdir()
+            if "/" in pattern:
+                with suppress(OSError):  # It is not there, or holds something else.
+                    (data / pattern).parent.rmdir()
     except OSError as error:
         raise Unavailable(f"{error.filename} cannot be moved into the store: {error.strerror}.") from None
 
 
 def _files(data: Path, pattern: str) -> list[Path]:
     return [path for path in data.glob(pattern) if path.is_file()]
+
+
+async def _move_console(system: System, path: Path, content: bytes) -> None:
+    await StoredConsoleAddress(system).save_unless_stored(content)
 
 
 async def _move_notice(system: System, path: Path, content: bytes) -> None:
