@@ -11,6 +11,7 @@ from typing import Any
 from aiohttp import web
 
 from infinity_daemon.daemon.api.app import Api
+from infinity_daemon.daemon.config.environment import parse_variables
 from infinity_daemon.daemon.config.last_good import LastGoodFile, follow_files, json_may_be_cut, toml_may_be_cut
 from infinity_daemon.daemon.config.rap_json import parse_servers
 from infinity_daemon.daemon.config.settings import parse_settings
@@ -66,6 +67,7 @@ class Daemon:
             paths=paths,
             settings=self.settings,
             user_servers=LastGoodFile(paths, paths.tool_servers, parse_servers, json_may_be_cut),
+            variables=LastGoodFile(paths, paths.environment, parse_variables, lambda old, new: False),
             supervisor=supervisor,
             backend=backend,
             models=models,
@@ -129,7 +131,7 @@ class Daemon:
             if not self._worker:
                 await web.SockSite(runner, _private_socket(self.paths.socket), backlog=1024).start()
                 exits.callback(Disk().remove, self.paths.socket)
-            tasks.start(follow_files([self.settings, services.user_servers], self.system))
+            tasks.start(follow_files([self.settings, services.user_servers, services.variables], self.system))
             exits.push_async_callback(tasks.cancel)
             exits.callback(self.stopping.set)
             self._log_start()

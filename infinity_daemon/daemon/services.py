@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass, field
 
-from infinity_daemon.daemon.config.environment import read_variables
 from infinity_daemon.daemon.config.last_good import LastGoodFile
 from infinity_daemon.daemon.config.rap_json import ServerList
 from infinity_daemon.daemon.config.settings import Settings
@@ -22,6 +21,8 @@ class Services:
     settings: LastGoodFile[Settings]
     user_servers: LastGoodFile[ServerList]
     """The user's own rap.json."""
+    variables: LastGoodFile[dict[str, str]]
+    """environment.toml."""
     supervisor: Supervisor
     backend: Backend
     models: SelectedModels
@@ -31,4 +32,4 @@ class Services:
 
     def read_variable(self, name: str) -> str | None:
         """Return a variable as environment.toml has it now, so that a new or changed secret needs no restart."""
-        return read_variables(self.paths).get(name) or os.environ.get(name)
+        return self.variables.get().get(name) or os.environ.get(name)

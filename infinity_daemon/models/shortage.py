@@ -61,6 +61,11 @@ def shortage_error(subject: str) -> ProviderUnavailable:
     )
 
 
+def lacked_descriptors(error: BaseException) -> bool:
+    """Tell whether a want of file descriptors is certain to have caused this error."""
+    return any(isinstance(cause, OSError) and cause.errno in (errno.EMFILE, errno.ENFILE) for cause in causes_of(error))
+
+
 def is_shortage(error: BaseException) -> bool:
     """Tell whether a shortage caused this error, or may have."""
     for cause in causes_of(error):

@@ -189,7 +189,7 @@ class _TicketRun:
             return ()
         inputs = await self._retrying(self._next_inputs)
         if self._pinned_node not in (None, services.node.name):
-            self.lease.handed_over.clear()  # The session has been pinned meanwhile, so they are that node's to take.
+            self.lease.handed_over.clear()  # The session has been tied meanwhile, so they are that node's to take.
             return ()
         return inputs
 

@@ -397,7 +397,7 @@ class System(ABC):
         return session.folder is not None and self.node in (None, session.node)
 
     async def tie_if_needed(self, session_id: str) -> None:
-        """Pin a session to this node if a feature needs that. This is done for each new session and user's message."""
+        """Tie a session to this node if a feature needs that. This is done for each new session and user's message."""
         if self.node is None or not self.features:
             return
         session = await self._engine.session_of(session_id)

@@ -10,6 +10,7 @@ from infinity_daemon.core.records import SendAnswer
 from infinity_daemon.core.thread import OpenCall
 from infinity_daemon.core.values import clean
 from infinity_daemon.errors import NotFound
+from infinity_daemon.models.shortage import lacked_descriptors
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.tools.base import (
     OutcomeUnknown,
@@ -27,6 +28,10 @@ from infinity_daemon.tools.config import ThreadConfig
 
 RESUME_PAUSES_SECONDS = (5, 30, 120, 600, 0)  # Just after a boot, a server may fail for want of a network.
 RESTARTED = "The system was restarted while it ran."
+
+
+class _Shortage(Exception):
+    """A call that is safe to repeat has failed for want of file descriptors."""
 
 
 class Dispatcher:
@@ -53,7 +58,7 @@ class Dispatcher:
         try:
             if await self._engine.retry(partial(self._engine.threads.is_cancelled, self._id)):
                 return Stop()
-            return await self._run(call)
+            return await self._engine.retry(partial(self._run_unless_short, call), on=(_Shortage,))
         except OutcomeUnknown as error:
             return Unconfirmed(call.id, clean(str(error)))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -62,6 +67,15 @@ class Dispatcher:
             if task and task.cancelling():
                 raise
             return CallResult(call=call.id, result=ToolResult.failure(describe_failure(call.name, error)))
+
+    async def _run_unless_short(self, call: OpenCall) -> CallResult | Accepted:
+        try:
+            return await self._run(call)
+        except Exception as error:
+            # A want of descriptors passes, and says nothing about the call.
+            if call.state.repeatable and self._engine.is_long_lived and lacked_descriptors(error):
+                raise _Shortage(f"{call.name} has failed for want of file descriptors.") from error
+            raise
 
     async def _run(self, call: OpenCall) -> CallResult | Accepted:
         tool, context = await self._find(call.name, call.id)

@@ -67,7 +67,7 @@ class Feature:
         """Hear that a session has been deleted, here or on another node. Its values have gone with it."""
 
     async def needs_this_node(self, session: SessionInfo) -> bool:
-        """Return whether any other node would offer less to this session, whose folder is here. It is then pinned."""
+        """Return whether any other node would offer less to this session, whose folder is here. It is then tied."""
         return False
 
     def secret_variables(self) -> Iterable[str]:

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from infinity_daemon.daemon.config import last_good
+from infinity_daemon.daemon.config.environment import load_variables
 from infinity_daemon.daemon.config.last_good import LastGoodFile, json_may_be_cut, toml_may_be_cut
 from infinity_daemon.daemon.config.rap_json import parse_servers
 from infinity_daemon.daemon.config.settings import parse_settings
@@ -171,3 +172,16 @@ async def test_settings_that_have_never_been_good_stop_the_start(world):
     with pytest.raises(BadInput, match="not valid TOML"):
         await world.start()
     await world._exits.aclose()
+
+
+async def test_a_typo_in_the_variables_is_told_and_stops_no_start(world, inbox, settle, monkeypatch):
+    settle(0)
+    monkeypatch.setenv("KEPT_KEY", "")
+    variables = world.home / "environment.toml"
+    variables.write_text('KEPT_KEY = "one"\n')
+    await world.start()
+    variables.write_text('KEPT_KEY = "one"\nWEBHOOK_SECRET_STRIPE=whsec_abc\n')
+    await until(lambda: inbox)
+    assert "environment.toml" in inbox[0]["text"]
+    load_variables(world.paths)
+    assert os.environ["KEPT_KEY"] == "one"

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import errno
 import io
 import re
 import threading
@@ -197,3 +198,21 @@ async def test_a_configuration_that_cannot_be_resolved_fails_the_thread_with_its
     await world.start(build=lambda builder: builder.thread_config(Source()))
     await world.say("Go.")
     assert (await world.state(), (await world.status()).error) == ("failed", "No such customer.")
+
+
+@local_only
+async def test_a_call_that_is_safe_to_repeat_waits_out_a_want_of_descriptors(world):
+    failures = [OSError(errno.EMFILE, "Too many open files")] * 3
+
+    @tool(read_only=True)
+    def look() -> str:
+        """Read something."""
+        if failures:
+            raise failures.pop()
+        return "Found."
+
+    await world.start(calls("look"), says("OK."), tools=[look])
+    await world.hand_over(inputs.UserMessage(text="Look."))
+    while not await world.replies():
+        await world.clock.advance(1)
+    assert await world.texts("tool") == ["Found."]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import tomli_w
 
+from infinity_daemon.daemon.config.last_good import read_last_good
 from infinity_daemon.errors import BadInput
 from infinity_daemon.paths import Paths
 from infinity_daemon.stores.files.disk import Disk
@@ -14,21 +15,25 @@ from infinity_daemon.user_files.reading import read_text
 HEADING = "# The daemon reads this file when it starts. `infinity service install` rewrites it, without comments.\n"
 
 
-def read_variables(paths: Paths) -> dict[str, str]:
-    """Return the variables in the file. Raises BadInput, which never quotes a value."""
+def parse_variables(text: str, path: str) -> dict[str, str]:
+    """Return the variables in a text. Raises BadInput, which never quotes a value."""
     try:
-        variables = tomllib.loads(read_text(paths.environment))
+        variables = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadInput(f'{paths.environment} is not valid TOML: {error}. Write each line as NAME = "value".') from None
+        raise BadInput(f'{path} is not valid TOML: {error}. Write each line as NAME = "value".') from None
     for name, value in variables.items():
         if not name.isidentifier() or not isinstance(value, str) or "\0" in value:
-            raise BadInput(f'{paths.environment}: write {name[:40]} as NAME = "value".')
+            raise BadInput(f'{path}: write {name[:40]} as NAME = "value".')
     return variables
 
 
+def read_variables(paths: Paths) -> dict[str, str]:
+    return parse_variables(read_text(paths.environment), paths.environment)
+
+
 def load_variables(paths: Paths) -> None:
-    """Put the file's variables into this process's environment. One that is already set keeps its value."""
-    for name, value in read_variables(paths).items():
+    """Put the file's last good variables into this process's environment. One that is set keeps its value."""
+    for name, value in read_last_good(paths, paths.environment, parse_variables).items():
         os.environ[name] = os.environ.get(name) or value
 
 

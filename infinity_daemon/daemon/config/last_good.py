@@ -1,4 +1,4 @@
-"""`LastGoodFile`: config.toml or the user's rap.json, whose last good version outlasts a typo, a save and a reboot.
+"""`LastGoodFile`: one of the daemon's own files, whose last good version outlasts a typo, a save and a reboot.
 
 A file that is read while it is being saved is missing, empty or cut short, and may be valid all the same. Nothing in
 it shows that, except that it lacks something. So a version that only adds or changes things counts at once, and one
@@ -30,6 +30,16 @@ POLL_SECONDS = 1.0
 def last_good_path(paths: Paths, path: str) -> str:
     """Return where the copy of a file is kept. That is in the private data folder, since it may hold a password."""
     return f"{paths.data}/last-good/{os.path.basename(path)}"
+
+
+def read_last_good(paths: Paths, path: str, parse: Callable[[str, str], T]) -> T:
+    """Return a file's value, or else that of its last good version. Raises BadInput if it has none."""
+    try:
+        return parse(read_text(path), path)
+    except BadInput:
+        if not os.path.exists(last_good_path(paths, path)):
+            raise
+        return parse(read_text(last_good_path(paths, path)), path)
 
 
 def toml_may_be_cut(old_text: str, new_text: str) -> bool:

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 
 from infinity_daemon.daemon.config.environment import load_variables, read_variables
-from infinity_daemon.daemon.config.last_good import last_good_path
+from infinity_daemon.daemon.config.last_good import last_good_path, read_last_good
 from infinity_daemon.daemon.config.rap_json import parse_servers
-from infinity_daemon.daemon.config.settings import Settings, StoreSettings, parse_settings
+from infinity_daemon.daemon.config.settings import StoreSettings, parse_settings
 from infinity_daemon.daemon.storage.backend import Backend
 from infinity_daemon.daemon.storage.choosing import backend_for
 from infinity_daemon.errors import BadInput, InfinityError
@@ -32,7 +32,7 @@ async def examine_alone(paths: Paths, *, repair: bool) -> tuple[tuple[str, ...],
     """Return what was repaired and the checks, while no daemon runs."""
     store = StoreSettings()
     with suppress(BadInput):  # The check of the settings reports that.
-        store = _settings_in_use(paths).store
+        store = read_last_good(paths, paths.settings, parse_settings).store
         load_variables(paths)
     repairs: tuple[str, ...] = ()
     if repair:
@@ -51,14 +51,6 @@ async def check_files(paths: Paths, find_backend: Callable[[], Backend], system:
         _check_disk(paths),
         *await _check_stores(find_backend, system),
     ]
-
-
-def _settings_in_use(paths: Paths) -> Settings:
-    """Return the settings that a daemon would start on: the file's, or else their last good version."""
-    try:
-        return parse_settings(read_text(paths.settings), paths.settings)
-    except BadInput:
-        return parse_settings(read_text(last_good_path(paths, paths.settings)), paths.settings)
 
 
 def _check_settings(paths: Paths) -> Iterator[Check]:

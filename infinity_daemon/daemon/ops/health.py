@@ -64,7 +64,8 @@ class Health:
         return [
             *self.warnings(),
             *services.user_servers.get().problems,
-            *filter(None, [services.user_servers.problem, self._telemetry.error, services.backend.warning]),
+            *filter(None, [services.user_servers.problem, services.variables.problem]),
+            *filter(None, [self._telemetry.error, services.backend.warning]),
             *services.incidents.warnings,
         ]
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from infinity_daemon.daemon.config.server_entry import ServerEntry
 from infinity_daemon.daemon.sessions.clashes import ServedTool, choose_tools
 from infinity_daemon.errors import InfinityError, LimitExceeded, NotFound, Unavailable
+from infinity_daemon.models.shortage import is_shortage, shortage_error
 from infinity_daemon.system.handle import ThreadHandle
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.host import ToolHost
@@ -116,6 +117,8 @@ class SessionServers:
         try:
             await self._fetch_definitions(server)
         except Exception as error:
+            if is_shortage(error):  # The round waits. It would otherwise go on without the server's tools.
+                raise shortage_error(f"Starting {server.host.name}") from error
             is_expected = isinstance(error, InfinityError)
             log.warning("%s", error, exc_info=not is_expected)
             server.problem = str(error) if is_expected else f"{server.host.name} failed: {error!r}"

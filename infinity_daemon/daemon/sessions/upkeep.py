@@ -10,7 +10,7 @@ REMEMBERED_OFFERS = 10_000
 
 
 class SessionUpkeep(Feature):
-    """Stores a session's warnings for its status, and pins it to this node once it gets anything local."""
+    """Stores a session's warnings for its status, and ties it to this node once it gets anything local."""
 
     name = "session upkeep"
 
@@ -29,7 +29,7 @@ class SessionUpkeep(Feature):
         return config
 
     async def _pin_after_a_change(self, session_id: str, config: ThreadConfig) -> None:
-        """Pin the session if its offer is new and local. The system does so for messages, but a job has only events."""
+        """Tie the session if its offer is new and local. The system does so for messages, but a job has only events."""
         offer = hash((session_id, config.extra_system_prompt, config.warnings, *(tool.name for tool in config.tools)))
         if offer in self._checked_offers:
             return

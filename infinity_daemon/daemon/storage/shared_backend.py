@@ -76,7 +76,7 @@ class SharedBackend(Backend):
 
 
 def _node_name(paths: Paths) -> str:
-    """Return the daemon's name among the nodes. Sessions are pinned to it, so it outlasts a change of host name."""
+    """Return the daemon's name among the nodes. Sessions are tied to it, so it outlasts a change of host name."""
     disk = Disk()
     path = f"{paths.data}/node"
     try:
