@@ -58,6 +58,11 @@ class Paths(NamedTuple):
         return f"{self.config}/environment.toml"
 
     @property
+    def jobs(self) -> str:
+        """The folder that has a file for each job."""
+        return f"{self.config}/jobs"
+
+    @property
     def trusted(self) -> str:
         """The folder that has a file for each trusted project."""
         return f"{self.config}/trusted"
@@ -87,6 +92,7 @@ class Paths(NamedTuple):
             self.tool_servers,
             self.environment,
             self.trusted,
+            self.jobs,
         )
 
     @property

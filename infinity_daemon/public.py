@@ -21,6 +21,8 @@ from infinity_daemon.errors import (
 )
 from infinity_daemon.features.history.feature import HistorySearch
 from infinity_daemon.features.instructions.feature import Instructions
+from infinity_daemon.features.jobs.feature import Jobs
+from infinity_daemon.features.jobs.schemas import JobChanges
 from infinity_daemon.features.workspace.feature import Workspace
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
@@ -46,6 +48,7 @@ from infinity_daemon.models.concurrency_limit import SharedProvider
 from infinity_daemon.models.openai_chat import OpenAIProvider
 from infinity_daemon.models.openai_responses import OpenAIResponsesProvider
 from infinity_daemon.net.routes import Route, route
+from infinity_daemon.net.serving import add_routes, json_app
 from infinity_daemon.processes.supervisor import Supervisor
 from infinity_daemon.rap.callbacks import CallbackServer
 from infinity_daemon.rap.client import RapNotifier, RapTool, ToolsetLoader
@@ -64,6 +67,7 @@ from infinity_daemon.stores.base import (
     StepStore,
     StoredValue,
     WorkIndex,
+    file_name,
 )
 from infinity_daemon.stores.checkpoints import decode_checkpoint, encode_checkpoint
 from infinity_daemon.stores.files.stores import JsonStores
@@ -133,6 +137,8 @@ __all__ = [
     "InputMessage",
     "InputSender",
     "Instructions",
+    "JobChanges",
+    "Jobs",
     "JsonStores",
     "KeyValueStore",
     "LimitExceeded",
@@ -197,12 +203,15 @@ __all__ = [
     "View",
     "WorkIndex",
     "Workspace",
+    "add_routes",
     "addressed",
     "decode_checkpoint",
     "decode_line",
     "encode_checkpoint",
     "encode_line",
+    "file_name",
     "inputs",
+    "json_app",
     "route",
     "serve_tools",
     "tool",

@@ -207,7 +207,7 @@ class Message(TypedDict, total=False):
     goes_on: bool
     tool: str
     arguments: dict[str, Any]
-    source: Literal["subscription", "result", "child", "parent"]
+    source: Literal["subscription", "result", "child", "parent", "notice"]
     thread: str
     keep_from: int
 

@@ -1,11 +1,12 @@
 """What a thread does of its own accord: keep its deadlines, admit what is queued, and close when it is done."""
 
-from infinity_daemon.core import calls, children, schedules, subscriptions
+from infinity_daemon.core import calls, children, jobs, schedules, subscriptions, wording
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.holds import HOLDS
 from infinity_daemon.core.ids import parent_of
 from infinity_daemon.core.inputs import Resume, ThreadMessage
+from infinity_daemon.core.messages import Briefing
 from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.core.values import moment
 
@@ -19,6 +20,8 @@ def keep_deadlines(d: Decision) -> None:
     thread = d.thread
     if thread.hold and thread.hold.until is not None and thread.hold.until <= d.now:
         d.record(r.Released())
+    if thread.postponed and thread.postponed.until is not None and thread.postponed.until <= d.now:
+        d.record(thread.postponed.model_copy(update={"until": None}))
     for call in list(thread.calls.values()):
         due = call.state.due
         if call.stage == "asleep" and due is not None and due <= d.now:
@@ -53,13 +56,17 @@ def advance(d: Decision) -> None:
     for call in list(thread.calls.values()):
         if call.state.schedule:
             schedules.run_if_due(d, call)
-    if (d.arrivals or thread.queues) and not d.in_round and not thread.will_close:
+    if (d.arrivals or thread.queues) and not thread.will_close:
         _admit(d)
     d.store_arrivals()
+    if thread.jobs:
+        jobs.settle(d)
     if parent := parent_of(thread.id):
         if _is_done(thread):
             children.close(d, _final_report(thread))
         children.end_if_closing(d, parent)
+    if thread.postponed and thread.postponed.until is None and not (thread.outbox or thread.features_owed_messages):
+        d.record(r.Postponed(until=None, tries=0))  # All has been taken at last.
     deadline = _nearest_deadline(d)
     if deadline != thread.alarm.at:
         d.record(r.Alarm(at=deadline))
@@ -83,10 +90,10 @@ def _patience_ends(thread: Thread, lane: r.Lane) -> float:
 
 def _admit(d: Decision) -> None:
     thread = d.thread
-    may_start_threads = thread.hold is None or HOLDS[thread.hold.why].starts_event_threads
-    if may_start_threads and not thread.wants_summary and _patience_ends(thread, "thread") <= d.now:
-        subscriptions.start_event_threads(d)
-    if thread.hold is None:
+    if thread.hold is None or HOLDS[thread.hold.why].starts_event_threads:
+        is_between_rounds = not d.in_round and _patience_ends(thread, "thread") <= d.now
+        subscriptions.start_event_threads(d, can_inherit=is_between_rounds)
+    if thread.hold is None and not d.in_round:
         own_lanes: tuple[r.Lane, ...] = ("user", "event")
         if any(d.has(lane) and _patience_ends(thread, lane) <= d.now for lane in own_lanes):
             _admit_to_history(d)
@@ -105,6 +112,8 @@ def _admit_to_history(d: Decision) -> None:
         else:
             doing = "is waiting for the user's approval" if call.stage == "approval" else "is still running"
             d.answer(call, f"This call {doing}. Its result will arrive as an event. Do not repeat it.", goes_on=True)
+    if d.thread.unheard:
+        d.record(Briefing(text=wording.notices_text(d.thread.unheard), at=d.now))
     for queued in d.take("event", MAX_EVENTS_PER_ROUND) + d.take("user"):
         d.record(queued.message)
 
@@ -142,10 +151,11 @@ def _final_report(thread: Thread) -> str | None:
 
 def _nearest_deadline(d: Decision) -> float | None:
     thread = d.thread
-    if not (thread.calls or thread.timers or thread.hold):
+    if not (thread.calls or thread.timers or thread.hold or thread.postponed):
         return None
     times = [_deadline_of(d, call) for call in thread.calls.values()]
     times += [timer.at for timer in thread.timers.values()]
+    times.append(thread.postponed_until)
     if thread.hold:
         times.append(thread.hold.until)
     for lane in {next(iter(queue.values())).lane for queue in thread.queues.values()} & PATIENCE_SECONDS.keys():
@@ -158,7 +168,6 @@ def _nearest_deadline(d: Decision) -> float | None:
 def _deadline_of(d: Decision, call: OpenCall) -> float | None:
     if call.stage == "accepted":
         return calls.overdue_at(d, call)
-    due = call.state.due
-    if call.state.schedule and due is not None and due <= d.now:
-        return None  # A run is open, and its end is what starts the next.
-    return due
+    if call.state.schedule:
+        return schedules.deadline_of(d, call)
+    return call.state.due

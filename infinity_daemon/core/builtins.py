@@ -5,18 +5,21 @@ from dataclasses import dataclass
 from datetime import date, datetime, time
 from typing import Any
 
-from infinity_daemon.core import children, schedules, subscriptions
+from infinity_daemon.core import children, schedules
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import parent_of
-from infinity_daemon.core.inputs import ThreadMessage, ToolResult
+from infinity_daemon.core.inputs import ThreadMessage, ToolResult, UpdateNotes
+from infinity_daemon.core.job_values import LONGEST_NOTES
 from infinity_daemon.core.messages import Result
+from infinity_daemon.core.run_records import NOT_A_RUN
 from infinity_daemon.core.spend import DAY_SECONDS
 from infinity_daemon.core.thread import OpenCall
 from infinity_daemon.core.values import moment
 from infinity_daemon.errors import BadInput
 
 LONGEST_SLEEP_SECONDS = 100 * 365 * DAY_SECONDS
+WAIT_FOR_PARENT_SECONDS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +150,9 @@ def send_message_to_child(c: BuiltinCall) -> str:
 def cancel_subscription(c: BuiltinCall) -> str:
     thread = c.d.thread
     live = {call.id: call for call in thread.calls.values() if call.answered and call.stage != "unknown"}
+    for job in thread.jobs.values():
+        if job.is_named:  # It is its program's to remove.
+            live.pop(job.call, None)
     if c["tool_call_id"] not in live:
         listed = ", ".join(f"{call.id} ({call.name})" for call in live.values()) or "none"
         problem = f"This thread has no such subscription. It has: {listed}."
@@ -170,10 +176,13 @@ def _fall_asleep(c: BuiltinCall, until: float | None) -> None:
 def sleep_until_event_or_input(c: BuiltinCall) -> None:
     thread = c.d.thread
     has_other_calls = len(thread.calls) > 1
-    can_be_woken = thread.expects_reply or thread.children or thread.timers or has_other_calls
-    if thread.handles_event and not can_be_woken:
+    if not thread.handles_event or thread.children or thread.timers or has_other_calls:
+        _fall_asleep(c, None)
+    elif thread.expects_reply:
+        # The parent need not answer, and this thread holds a place that later events wait for.
+        _fall_asleep(c, c.d.now + WAIT_FOR_PARENT_SECONDS)
+    else:
         raise BadInput("Nothing could wake this thread: later events get threads of their own. End your turn instead.")
-    _fall_asleep(c, None)
 
 
 @_builtin(
@@ -206,20 +215,22 @@ def sleep_until(c: BuiltinCall) -> None:
     _fall_asleep(c, until)
 
 
-@_builtin(
-    "Be woken again and again on a cron schedule. Each run is an event that a new child thread handles.",
-    optional=("timezone", "task"),
-    cron="Five fields: minute hour day month weekday. '30 7 * * 1-5' is 07:30 on weekdays.",
-    timezone=_TIMEZONE,
-    task="What to do at each run.",
-)
-def schedule(c: BuiltinCall) -> None:
-    plan = r.Schedule(cron=c["cron"], timezone=c["timezone"] or c.d.timezone())
-    due = schedules.first_run(plan, c.d.now)
-    if refusal := subscriptions.why_no_more(c.d):
-        raise BadInput(refusal)
-    c.d.answer(c.call, f"Scheduled, in the zone {plan.timezone}. The first run is on {moment(due)}.", goes_on=True)
-    c.d.move(c.call, "subscribed", durable=True, schedule=plan, due=due)
+# Jobs
+
+
+@_builtin("In a run of a job: replace the job's notes, which every later run is shown.", text="All of the new notes.")
+def update_notes(c: BuiltinCall) -> None:
+    parent = parent_of(c.d.thread.id)
+    if parent is None:
+        raise BadInput(NOT_A_RUN)
+    if len(c["text"]) > LONGEST_NOTES:
+        raise BadInput(
+            f"Nothing was saved: that is {len(c['text']):,} characters, and notes have at most {LONGEST_NOTES:,}. "
+            "Drop what is no longer needed, or keep the details in a file."
+        )
+    c.d.send(parent, UpdateNotes(sender=c.d.thread.id, call=c.call.id, text=c["text"]))
+    c.d.move(c.call, "started", durable=True)
+    c.d.move(c.call, "accepted")
 
 
 THREAD_TOOLS = (spawn_thread, report_to_parent, close_thread, send_message_to_child)

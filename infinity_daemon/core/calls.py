@@ -3,8 +3,8 @@
 `stages.py` has the table of the stages that these decisions move it through.
 """
 
+from infinity_daemon.core import jobs, subscriptions
 from infinity_daemon.core import records as r
-from infinity_daemon.core import subscriptions
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import prompt_id, session_of
 from infinity_daemon.core.inputs import Answer, Grant, Question, ToolResult
@@ -115,12 +115,14 @@ def take_result(d: Decision, call: OpenCall, result: ToolResult) -> None:
         return  # This is a repeat, and the first result has won.
     if not result.subscription:
         d.answer(call, result)
-    elif refusal := subscriptions.why_no_more(d):
+    elif refusal := subscriptions.why_no_more(d, call, result):
         d.record(r.CancelCall(call=call.id, tool=call.name))
         d.answer(call, ToolResult.failure(refusal))
     else:
         d.answer(call, result, goes_on=True)
         d.move(call, "subscribed", passive=False, question=None, prompt=None)
+        if result.job:
+            jobs.begin_job(d, call, result.job)
         subscriptions.take_early_events(d, call)
 
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from infinity_daemon.core import calls
+from infinity_daemon.core import calls, jobs
 from infinity_daemon.core import inputs as i
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import parent_of
@@ -22,8 +22,9 @@ class Room(NamedTuple):
     characters: int
 
 
-def check_input(thread: Thread, content: i.Input) -> None:
+def check_input(d: Decision, content: i.Input) -> None:
     """Raise an InfinityError if the thread can make no use of this input."""
+    thread = d.thread
     if not thread.seq:
         first_kind = i.Spawn if parent_of(thread.id) else i.Start
         if not isinstance(content, first_kind):
@@ -42,11 +43,22 @@ def check_input(thread: Thread, content: i.Input) -> None:
                 raise LimitExceeded(f"A thread has at most {MAX_VIEWS} views. Clear one first.")
         case i.Compact() | i.Subscribe():
             _check_open(thread)
+        case i.ConfigureJob():
+            _check_open(thread)
+            call = thread.calls.get(content.call)
+            if content.settings.name is None and (call is None or call.stage != "subscribed"):
+                raise NotFound(f"Thread {thread.id} has no subscription {content.call}.")
+        case i.ControlJob():
+            job = thread.jobs.get(content.call)
+            if job is None or job.is_removed:
+                raise NotFound(f"Thread {thread.id} has no job with the call {content.call[:100]}.")
+            _check_open(thread)
+            jobs.check_control(d, job, content)
         case i.Later():
             _check_open(thread)
             # Its sender hears now of what can never work. A prompt or a call that it names may be yet to come.
             with suppress(NotFound):
-                check_input(thread, content.message.content)
+                check_input(d, content.message.content)
 
 
 def check_admission(d: Decision, content: i.Input) -> None:

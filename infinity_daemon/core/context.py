@@ -8,12 +8,22 @@ import json
 from bisect import bisect_left, bisect_right
 from dataclasses import replace
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from infinity_daemon.core import wording
-from infinity_daemon.core.messages import EVENT_TOOL, Assistant, Call, Event, ModelMessage, Result, Summary, User
+from infinity_daemon.core.messages import (
+    EVENT_TOOL,
+    Assistant,
+    Briefing,
+    Call,
+    Event,
+    ModelMessage,
+    Result,
+    Summary,
+    User,
+)
 from infinity_daemon.core.records import Gap, Record, SetAside
-from infinity_daemon.core.values import moment
+from infinity_daemon.core.values import Image, moment
 
 IMAGE_TOKENS = 1_600
 SLOW_RESULT_SECONDS = 60
@@ -99,8 +109,12 @@ class Context:
                 self._add_reply(seq, at, record)
             case Result():
                 self._add_result(seq, at, record)
-            case Event():
+            case Event() if record.source != "notice":
                 self._add_event(seq, at, record)
+            case Briefing(from_user=True):
+                self._open(seq, at, ModelMessage("user", record.text))
+            case Briefing():
+                self._add_data(seq, at, record.text, {})
             case Summary():
                 self._summarise(seq, at, record)
             case SetAside():
@@ -130,12 +144,15 @@ class Context:
         self._add(seq, at, ModelMessage("tool", text, result.images, call=result.call, error=result.error))
 
     def _add_event(self, seq: int, at: float, event: Event) -> None:
-        """Add an event as the result of a made-up call, so that the model does not take it for the user's words."""
         origin = {
             "original_tool_name": event.tool,
             "original_tool_call_id": event.call,
             "original_args": event.arguments,
         }
+        self._add_data(seq, at, wording.event_text(event), origin, event.images)
+
+    def _add_data(self, seq: int, at: float, text: str, origin: dict[str, Any], images: tuple[Image, ...] = ()) -> None:
+        """Add a text as the result of a made-up call, so that the model does not take it for the user's words."""
         call = Call(id=f"event_{seq}", name=EVENT_TOOL, arguments=origin)
         self._answer_the_rest()
         if self.messages and self.messages[-1].role == "assistant":
@@ -144,7 +161,7 @@ class Context:
         else:
             self._open(seq, at, ModelMessage("assistant", "", calls=(call,)))
         self._unanswered = {}
-        self._add(seq, at, ModelMessage("tool", wording.event_text(event), event.images, call=call.id))
+        self._add(seq, at, ModelMessage("tool", text, images, call=call.id))
 
     def _open(self, seq: int, at: float, message: ModelMessage) -> None:
         """Add a message that is not a result."""

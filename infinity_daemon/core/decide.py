@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import assert_never
 
-from infinity_daemon.core import calls, children, subscriptions
+from infinity_daemon.core import calls, children, incidents, jobs, run_records, subscriptions
 from infinity_daemon.core import inputs as i
 from infinity_daemon.core import outcomes as o
 from infinity_daemon.core import records as r
@@ -17,6 +17,8 @@ from infinity_daemon.core.replies import end_round
 from infinity_daemon.errors import InfinityError
 
 MAX_RESTARTS = 10
+FIRST_POSTPONEMENT_SECONDS = 5
+LONGEST_POSTPONEMENT_SECONDS = 900
 
 ONCE_IDLE_ALWAYS_IDLE = i.Start | i.Spawn | i.Wake | i.Ended | i.Grant | i.CallResult | i.CallEvent
 """The inputs whose repeat can do nothing if they did nothing the first time."""
@@ -39,7 +41,7 @@ def begin(d: Decision) -> None:
         if timer := thread.timers.get(seq):
             d.record(r.Dequeued(seqs=(seq,)))
             with suppress(InfinityError):  # Its call or prompt may be over by now, and nobody waits for an answer.
-                check_input(thread, timer.message.content)
+                check_input(d, timer.message.content)
                 _take_input(d, timer.message.content, timer.message.id)
 
 
@@ -51,7 +53,7 @@ def take(d: Decision, incoming: i.InputMessage | o.Outcome, admission: Admission
     if incoming.id in d.thread.seen:
         return
     content = incoming.content
-    check_input(d.thread, content)
+    check_input(d, content)
     if admission:
         admission(d, content)
     size_before = d.size
@@ -105,6 +107,17 @@ def _take_input(d: Decision, content: i.Input, input_id: str | None) -> None:
             subscriptions.settle_failed_events(d, content)
         case i.Subscribe():
             subscriptions.subscribe(d, content)
+        case i.ConfigureJob():
+            jobs.configure(d, content)
+        case i.ControlJob():
+            jobs.control(d, content)
+        case i.JobTrouble():
+            if job := thread.jobs.get(content.call):
+                incidents.set_trouble(d, job, content.source, content.reason)
+        case i.UpdateNotes():
+            run_records.take_notes(d, content)
+        case i.Notified():
+            run_records.take_notified(d, content)
         case i.Forward():
             if content.stop == (content.feature in thread.forwarded):
                 d.record(r.Forwarded(feature=content.feature, seq=None if content.stop else thread.seq))
@@ -145,7 +158,7 @@ def _take_for_call(d: Decision, content: CallInput) -> None:
         case i.CallResult():
             calls.take_result(d, call, content.result)
         case i.CallEvent():
-            event = d.event(call, "subscription", content.result)
+            event = d.event(call, "subscription", content.result, cause=content.cause, mark=content.mark)
             subscriptions.take_event(d, call, event, associative=content.associative, final=content.final)
         case i.CallLost():
             calls.lose(d, call, content.reason)
@@ -173,7 +186,10 @@ def _set_metadata(d: Decision, values: dict[str, object]) -> None:
 
 def _cancel(d: Decision, wait_id: str) -> None:
     """Cancel the call with this id, or the timer with this record number."""
-    if call := d.thread.calls.get(wait_id):
+    job = d.thread.jobs.get(wait_id)
+    if job and job.is_named:
+        children.pause_job(d, job)
+    elif call := d.thread.calls.get(wait_id):
         d.cancel(call, "Cancelled by the user.")
     else:
         d.record(r.Dequeued(seqs=(int(wait_id),)))
@@ -207,10 +223,18 @@ def _stop(d: Decision) -> None:
     if thread.is_closed:
         return
     if thread.is_child:
-        children.close(d, "The thread was stopped before it finished.")
+        children.close(d, "The thread was stopped before it finished.", stopped=True)
     else:
         children.halt(d, "Cancelled: the user stopped the session.")
         d.record(r.Held(why="stopped"))
+
+
+def _postpone(d: Decision, reason: str) -> None:
+    thread = d.thread
+    if thread.postponed_until is None:
+        tries = thread.postponed.tries if thread.postponed else 0
+        seconds = min(FIRST_POSTPONEMENT_SECONDS * 2 ** min(tries, 20), LONGEST_POSTPONEMENT_SECONDS)
+        d.record(r.Postponed(until=d.now + seconds, tries=tries + 1, reason=reason))
 
 
 def _take_outcome(d: Decision, outcome: o.Outcome) -> None:
@@ -222,11 +246,16 @@ def _take_outcome(d: Decision, outcome: o.Outcome) -> None:
         case o.Unconfirmed():
             if call := thread.calls.get(outcome.call):
                 calls.take_unconfirmed(d, call, outcome.reason)
+        case o.Fruitless():
+            d.record(outcome.wasted)
+            _take_outcome(d, outcome.outcome)
         case o.Delivered():
             d.record(r.Sent(seqs=outcome.seqs))
         case o.MessagesTaken():
             if outcome.feature in thread.forwarded:
                 d.record(r.Forwarded(feature=outcome.feature, seq=outcome.seq))
+        case o.FeatureFailed():
+            _postpone(d, outcome.reason)
         case o.Armed():
             if thread.alarm.at == outcome.at:
                 d.record(r.Alarm(at=outcome.at, armed=True))

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from infinity_daemon.core import records as r
 from infinity_daemon.core.holds import HOLDS, Cause
 from infinity_daemon.core.inputs import Input, InputMessage, Question, ToolResult
+from infinity_daemon.core.job_values import Schedule
 from infinity_daemon.core.messages import Event, Result, User
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.stages import STAGES, Stage, can_move
@@ -21,7 +22,7 @@ class CallChanges(TypedDict, total=False):
     host: str | None
     repeats: int
     due: float | None
-    schedule: r.Schedule
+    schedule: Schedule | None
     question: Question | None
     prompt: str | None
     grant: str | None
@@ -137,9 +138,18 @@ class Decision:
         assert can_move(call.stage, stage), f"a call cannot go from {call.stage} to {stage}"
         self.record(call.state.model_copy(update={"stage": stage, **changes}))
 
-    def event(self, call: OpenCall, source: Literal["subscription", "result"], result: ToolResult) -> Event:
+    def event(
+        self,
+        call: OpenCall,
+        source: Literal["subscription", "result"],
+        result: ToolResult,
+        *,
+        cause: str | None = None,
+        mark: str | None = None,
+    ) -> Event:
         """Return a tool's output as an event that comes from this call."""
         output = _as_output(call, result)
+        output.update(cause=cause, mark=mark)
         return Event(source=source, at=self.now, tool=call.name, arguments=call.given_arguments, **output)
 
     def answer(self, call: OpenCall, result: ToolResult | str, *, goes_on: bool = False) -> None:
@@ -178,7 +188,7 @@ class Decision:
         if STAGES[call.stage].tool_knows and call.state.schedule is None:
             self.record(r.CancelCall(call=call.id, tool=call.name))
         if call.stage == "subscribed":
-            self.take("event", where=lambda queued: is_event_of(call, queued))
+            self.take("event", where=lambda queued: is_event_of(call.id, queued))
             self.take_events("thread", call.id)
         if text is None:
             self.forget(call)
@@ -199,9 +209,9 @@ class Decision:
             self.record(r.Released())
 
 
-def is_event_of(call: OpenCall, queued: r.Queued) -> bool:
+def is_event_of(call_id: str, queued: r.Queued) -> bool:
     message = queued.message
-    return isinstance(message, Event) and message.source == "subscription" and message.call == call.id
+    return isinstance(message, Event) and message.source == "subscription" and message.call == call_id
 
 
 def _is_progress_of(call: OpenCall, view_type: str, content: object) -> bool:
@@ -212,4 +222,5 @@ def _is_progress_of(call: OpenCall, view_type: str, content: object) -> bool:
 def _as_output(call: OpenCall, result: ToolResult) -> dict[str, Any]:
     output = vars(result) | {"call": call.id}
     del output["subscription"]
+    del output["job"]
     return output

@@ -84,7 +84,7 @@ def effects_owed(thread: Thread, boot_id: str | None) -> dict[EffectKey, Effect]
 def _outbox_effects(thread: Thread) -> dict[EffectKey, SendOutbox]:
     """Return one effect for the inputs to each thread, which keep their order, and one for each other item."""
     effects: dict[EffectKey, SendOutbox] = {}
-    for seq, item in thread.outbox.items():
+    for seq, item in thread.sendable.items():
         subject = item.message.thread_id if isinstance(item, r.Deliver) else seq
         effect = effects.setdefault(EffectKey("outbox", subject), SendOutbox({}))
         effect.items[seq] = item

@@ -7,7 +7,7 @@ from typing import Any
 from infinity_daemon.core import children
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.messages import Assistant, Event, Message, Output, Summary
+from infinity_daemon.core.messages import Assistant, Briefing, Event, Message, Output, Summary
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage
@@ -15,6 +15,7 @@ from infinity_daemon.core.values import Usage
 LEFT_BEHIND = "This call belongs to the session that this one was forked from. Nothing more will come of it."
 FIRST_COPY_SEQ = 3
 """The number of a fork's first message, which follows its `Created` and its metadata."""
+Copied = Message | Briefing | r.SetAside
 
 
 class Fork:
@@ -41,7 +42,7 @@ class Fork:
                     return
                 if isinstance(record, r.CallState) and record.stage == "closed":
                     self._ended_calls.add(record.call)
-                elif isinstance(record, Message | r.SetAside):
+                elif isinstance(record, Copied):
                     copied = self._adapt(record)
                     self._source_seqs.append(seq)
                     yield self._commit(commit.at, copied)
@@ -57,7 +58,7 @@ class Fork:
         children.halt(d, "")
         return d.commit()
 
-    def _adapt(self, record: Message | r.SetAside) -> Message | r.SetAside:
+    def _adapt(self, record: Copied) -> Copied:
         changes: dict[str, object] = {"usage": Usage()}
         match record:
             case Summary():
@@ -69,6 +70,9 @@ class Fork:
                 if record.reasoning and self._has_event:
                     # An event's made-up call is named by its record's number, so the history before this has changed.
                     changes["reasoning"] = record.reasoning.model_copy(update={"prefix": "forked"})
+            case Briefing():
+                self._has_event = True
+                return record
             case _:
                 self._has_event |= isinstance(record, Event)
                 self.files.update(image.file for image in record.images)

@@ -9,6 +9,8 @@ from infinity_daemon.core import inputs as i
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.job_state import Job
+from infinity_daemon.core.job_values import Trigger
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.errors import InfinityError
@@ -47,6 +49,8 @@ def arrival(thread: Thread, metadata: dict[str, Any], now: float) -> r.Commit | 
     d = Decision(thread, now, Limits())
     if metadata:
         d.record(r.MetadataChanged(values=metadata))
+    for job in list(thread.jobs.values()):
+        _distrust(d, job)
     for call in list(thread.calls.values()):
         _end_unless_kept(d, call)
     d.store_arrivals()
@@ -68,6 +72,16 @@ def awaits_consent(thread: Thread) -> bool:
     return thread.hold is not None and thread.hold.reason == IMPORTED
 
 
+def _distrust(d: Decision, job: Job) -> None:
+    """Take from an imported job all that its user has agreed to: its rules and its check. Its file has not come."""
+    settings = job.settings.model_copy(update={"name": None, "allow": ()})
+    d.record(r.JobChanged(call=job.call, settings=settings))
+    if job.trigger and job.trigger.check:
+        d.record(r.JobChanged(call=job.call, trigger=Trigger(words=job.trigger.words)))
+        if call := d.thread.calls.get(job.call):
+            d.answer(call, i.ToolResult.failure("This job ended when the session was moved. Its check needs consent."))
+
+
 def _end_unless_kept(d: Decision, call: OpenCall) -> None:
     """End a call that a tool has, since no tool of the old place can reach the thread here."""
     if call.stage == "unknown":
@@ -80,7 +94,7 @@ def _end_unless_kept(d: Decision, call: OpenCall) -> None:
 def _stays_within(thread: Thread, item: r.OutboxItem) -> bool:
     if not isinstance(item, r.Deliver) or session_of(item.message.thread_id) != session_of(thread.id):
         return False
-    return isinstance(item.message.content, i.Spawn | i.ThreadMessage | i.Ended | i.Stop)
+    return isinstance(item.message.content, i.Spawn | i.ThreadMessage | i.Ended | i.Stop | i.Notified)
 
 
 def _has_work(thread: Thread) -> bool:

@@ -8,9 +8,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, FiniteFloat, model_validator
 
 from infinity_daemon.core.ids import THREAD_ID
-from infinity_daemon.core.messages import Event, Result
+from infinity_daemon.core.job_values import LONGEST_NOTES, JobSettings, JobSpec, Trigger, TroubleSource
+from infinity_daemon.core.messages import Briefing, Event, Result
 from infinity_daemon.core.spend import Spend
 from infinity_daemon.core.values import Image, Json, Text, Value
+
+CallId = Annotated[str, Field(pattern="^call_[0-9a-f]{16}$")]
 
 # From people and programs
 
@@ -100,7 +103,7 @@ class Subscribe(Value):
     """A program's call of a tool that makes a subscription. No model is asked, or told of the result."""
 
     kind: Literal["subscribe"] = "subscribe"
-    call: Annotated[str, Field(pattern="^call_[0-9a-f]{16}$")]
+    call: CallId
     """The call's id. One that is open stays as it is, or begins anew if its tool or its arguments differ."""
     tool: Text
     arguments: dict[Text, Json] = {}
@@ -114,6 +117,28 @@ class Forward(Value):
     kind: Literal["forward"] = "forward"
     feature: Annotated[str, Field(pattern="^[a-z][a-z0-9-]{0,39}$")]
     stop: bool = False
+
+
+class ConfigureJob(Value):
+    """A job's settings. A named job is made if it is not there, and any other needs its subscription."""
+
+    kind: Literal["configure_job"] = "configure_job"
+    call: CallId
+    settings: JobSettings
+    trigger: Trigger | None = None
+    """None leaves the trigger as it is. One with a schedule needs no tool, and any other comes with `Subscribe`."""
+    notes: Annotated[Text, Field(max_length=LONGEST_NOTES)] | None = None
+
+
+class ControlJob(Value):
+    """A request to run a job now, or to pause, resume or remove it."""
+
+    kind: Literal["control_job"] = "control_job"
+    call: Text
+    action: Literal["run", "pause", "resume", "remove"]
+    text: Text = ""
+    """The event of a run. `mark` goes with it."""
+    mark: Text | None = None
 
 
 # From tools
@@ -131,6 +156,8 @@ class ToolResult(Value):
     """True if events will follow."""
     file: str | None = None
     """The session's file that has all of a text which was too long to keep whole. The system sets it."""
+    job: JobSpec | None = None
+    """What makes a job of the subscription."""
 
     @classmethod
     def failure(cls, reason: object) -> Self:
@@ -155,6 +182,18 @@ class CallEvent(Value):
     """True if the event goes into the subscribing thread. Any other gets a child thread."""
     final: bool = False
     """True if the subscription ends with this event."""
+    cause: Text | None = None
+    mark: Text | None = None
+    """This and `cause` are as in an `Event`."""
+
+
+class JobTrouble(Value):
+    """Word of why a part of a job does not work, or with no `reason` that it does. A repeat changes nothing."""
+
+    kind: Literal["job_trouble"] = "job_trouble"
+    call: Text
+    source: TroubleSource
+    reason: Text | None
 
 
 class CallLost(Value):
@@ -208,6 +247,9 @@ class Spawn(Value):
     turn: float
     unattended: bool = False
     """True if the parent's turn was not begun by a person."""
+    briefings: tuple[Briefing, ...] = ()
+    """What the model is told ahead of `opening`."""
+    metadata: dict[Text, Json] = {}
 
 
 class ThreadMessage(Value):
@@ -216,6 +258,23 @@ class ThreadMessage(Value):
     kind: Literal["note"] = "note"
     sender: str
     text: str
+
+
+class UpdateNotes(Value):
+    """New notes, on their way up from a run to the thread that has its job. That answers the call."""
+
+    kind: Literal["update_notes"] = "update_notes"
+    sender: str
+    call: str
+    text: str
+
+
+class Notified(Value):
+    """What a child has told the user, on its way up to the root."""
+
+    kind: Literal["notified"] = "notified"
+    sender: str
+    text: Text
 
 
 class Ended(Value):
@@ -228,6 +287,9 @@ class Ended(Value):
     descendants: tuple[str, ...] = ()
     error: str | None = None
     """Why the child failed, if it did."""
+    stopped: bool = False
+    last_words: str = ""
+    """The start of a run's last reply."""
 
     @classmethod
     def failure(cls, child: str, error: str) -> Self:
@@ -268,9 +330,9 @@ class Later(Value):
 
 Input = (
     (Start | UserMessage | Answer | Interrupt | Stop | Resume | SettleFailedEvents | Cancel | Compact | SetMetadata)
-    | (Subscribe | Forward)
+    | (Subscribe | Forward | ConfigureJob | ControlJob | JobTrouble)
     | (CallResult | CallEvent | CallLost | CallQuestion | ViewUpdate)
-    | (Spawn | ThreadMessage | Ended | Grant | Wake | Later)
+    | (Spawn | ThreadMessage | UpdateNotes | Notified | Ended | Grant | Wake | Later)
 )
 
 

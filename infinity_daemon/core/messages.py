@@ -71,12 +71,19 @@ class Event(Output):
     """Anything else that reaches a thread, as coming from the call that led to it."""
 
     kind: Literal["event"] = "event"
-    source: Literal["subscription", "result", "child", "parent"]
+    source: Literal["subscription", "result", "child", "parent", "notice"]
+    """A "notice" is what the user has been told meanwhile. It gets no reply, and the model hears of it later."""
     at: float
     tool: str
     arguments: dict[str, Any] = {}
     thread: str | None = None
     """The child that sent it, or that was opened to handle it."""
+    job: str | None = None
+    """The job whose run it has opened."""
+    cause: str | None = None
+    """A few words for it in the list of a job's runs."""
+    mark: str | None = None
+    """Its sender's name for the state that it tells of. A job remembers the last that a run has dealt with."""
 
 
 class Summary(Value):
@@ -94,6 +101,16 @@ class Summary(Value):
 
 
 Message = User | Assistant | Result | Event | Summary
+
+
+class Briefing(Value):
+    """What the model is told, and people are not shown: a run's task and notes, or the notices that it has missed."""
+
+    kind: Literal["briefing"] = "briefing"
+    text: str
+    at: float
+    from_user: bool = False
+    """True if it has the user's authority. Any other is data, like an event."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,12 @@
 """What the user should be told of a commit. Each notice is stored with the change that causes it."""
 
+from dataclasses import replace
 from typing import Literal
 
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import prompt_id, session_of
+from infinity_daemon.core.incidents import incident_text
 from infinity_daemon.core.messages import Assistant, Event
 from infinity_daemon.core.spend import day_of
 from infinity_daemon.core.thread import Thread
@@ -22,7 +24,7 @@ def notices(d: Decision, audience: Audience) -> list[r.Notice]:
         return []
     found = []
     for seq, record in d.numbered_records():
-        notice = _of_background_trouble(d, record)
+        notice = _of_background_trouble(d, seq, record)
         if notice is None and audience == "away":
             notice = _of_conversation(d.thread, seq, record)
         if notice:
@@ -34,11 +36,15 @@ def make_notice(about: r.About, text: str, notice_id: str) -> r.Notice:
     return r.Notice(about=about, text=clip(text, LONGEST_NOTICE), id=notice_id)
 
 
-def _of_background_trouble(d: Decision, record: r.Record) -> r.Notice | None:
+def _of_background_trouble(d: Decision, seq: int, record: r.Record) -> r.Notice | None:
     """Return a notice of what even a user who watches the conversation would not see there."""
     thread = d.thread
     match record:
-        case r.Queued(lane="failed", message=Event() as event):
+        case r.JobChanged(is_news=True) if record.call in thread.jobs:
+            job = replace(thread.jobs[record.call], troubles=record.troubles or {})
+            about: r.About = "failed" if job.error else "message"
+            return make_notice(about, incident_text(thread, job), prompt_id(thread.id, seq))
+        case r.Queued(lane="failed", message=Event(job=None) as event):
             error = thread.ended.get(event.thread or "")
             text = f"An event of {event.tool} could not be handled, and is kept for a retry. {error}"
             # Events tend to fail together, so a subscription gives one notice a day.
@@ -55,7 +61,7 @@ def _of_conversation(thread: Thread, seq: int, record: r.Record) -> r.Notice | N
     match record:
         case r.CallState(question=question) if question and record.prompt == here:
             return make_notice("needs_input", question.text, here)
-        case r.Held() if record is thread.hold:
+        case r.Held() if record is thread.hold and not thread.is_run:
             return _of_hold(thread, record, here)
         case Assistant(calls=()) if not thread.is_child and _has_finished(thread):
             return make_notice("finished", record.text, here)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from infinity_daemon.core.inputs import Question
 from infinity_daemon.core.messages import Assistant, Summary
-from infinity_daemon.core.records import Held, SetAside
+from infinity_daemon.core.records import Held, SetAside, Wasted
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +74,14 @@ class Halted:
 RoundOutcome = Replied | Rewritten | ModelUnavailable | ModelRefused | Halted
 
 
+@dataclass(frozen=True, slots=True)
+class Fruitless:
+    """A round that has been paid for, in part at least, and has left no message to carry that cost."""
+
+    outcome: RoundOutcome
+    wasted: Wasted
+
+
 # The outcomes of other effects
 
 
@@ -108,10 +116,17 @@ class MessagesTaken:
 
 
 @dataclass(frozen=True, slots=True)
+class FeatureFailed:
+    """A feature would not take a notice or some messages, which stay owed."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Armed:
     """The transport holds a timer for this time."""
 
     at: float
 
 
-Outcome = RoundOutcome | Accepted | Unconfirmed | Delivered | MessagesTaken | Armed
+Outcome = RoundOutcome | Fruitless | Accepted | Unconfirmed | Delivered | MessagesTaken | FeatureFailed | Armed

@@ -11,7 +11,8 @@ from pydantic import Field
 
 from infinity_daemon.core.holds import Why
 from infinity_daemon.core.inputs import InputMessage, Later, Question, ToolResult
-from infinity_daemon.core.messages import Assistant, Event, Message, Summary, User
+from infinity_daemon.core.job_values import JobSettings, OpenRun, RunOutcome, Schedule, Trigger, TroubleSource
+from infinity_daemon.core.messages import Assistant, Briefing, Event, Message, Summary, User
 from infinity_daemon.core.spend import Spend
 from infinity_daemon.core.stages import Stage
 from infinity_daemon.core.values import Usage, Value
@@ -62,16 +63,19 @@ class SetAside(Value):
     """What it took to find them."""
 
 
-Charged = Assistant | Summary | SetAside
+class Wasted(Value):
+    """What a round has paid for before it failed, as for summaries that were cut off."""
+
+    kind: Literal["wasted"] = "wasted"
+    model: str
+    usage: Usage
+
+
+Charged = Assistant | Summary | SetAside | Wasted
 """The records that say what a model was paid."""
 
 
 # Calls
-
-
-class Schedule(Value):
-    cron: str
-    timezone: str
 
 
 class CallState(Value):
@@ -169,6 +173,8 @@ class Child(Value):
     call: str
     for_event: bool = False
     cancelled: bool = False
+    run: OpenRun | None = None
+    """Set if the child is a run of the job that `call` has."""
 
 
 class ChildEnded(Value):
@@ -178,6 +184,47 @@ class ChildEnded(Value):
     descendants: tuple[str, ...] = ()
     error: str | None = None
     """Why it failed, if it did."""
+
+
+# Jobs
+
+
+class JobChanged(Value):
+    """A job's beginning, or a change to it. What is None stays as it was."""
+
+    kind: Literal["job"] = "job"
+    call: str
+    settings: JobSettings | None = None
+    trigger: Trigger | None = None
+    paused: bool | None = None
+    removed: bool | None = None
+    notes: str | None = None
+    troubles: dict[TroubleSource, str] | None = None
+    is_news: bool = False
+    """True if an incident begins or ends with this."""
+
+
+class RunEnded(Value):
+    """The summary of a run, which outlasts the run's own log."""
+
+    kind: Literal["run_ended"] = "run_ended"
+    call: str
+    thread: str
+    started: float
+    ended: float
+    cause: str
+    mark: str | None = None
+    outcome: RunOutcome
+    summary: str = ""
+    told: str = ""
+    spend: Spend
+    previous: int | None = None
+    """The number of the record of the job's run before."""
+
+
+class JobEnded(Value):
+    kind: Literal["job_ended"] = "job_ended"
+    call: str
 
 
 # The outbox: each of these is owed from its commit until a `Sent` names it.
@@ -245,6 +292,16 @@ class Forwarded(Value):
     """The number of the last record that it has. None ends the forwarding."""
 
 
+class Postponed(Value):
+    """A pause in handing notices and messages to features, one of which keeps failing. With no `until`, its end."""
+
+    kind: Literal["postponed"] = "postponed"
+    until: float | None
+    tries: int
+    """How many pauses there have been in a row."""
+    reason: str = ""
+
+
 # The thread as a whole
 
 
@@ -259,6 +316,8 @@ class Held(Value):
     broken_reply: bool = False
     error: str | None = None
     """Why a child that is closing or closed has failed, if it has."""
+    stopped: bool = False
+    """True if a child is closing because it was stopped."""
 
 
 class Released(Value):
@@ -316,6 +375,7 @@ Record = (
     Message
     | (Created | MetadataChanged | ViewChanged | Granted | SetAside | CallState | Queued | Later | Dequeued)
     | (ProgramCall | ProgramResult | Child | ChildEnded | OutboxItem | Sent | Forwarded)
+    | (Postponed | Wasted | Briefing | JobChanged | RunEnded | JobEnded)
     | (Held | Released | ReplyWaived | WillClose | SummaryWanted | Alarm | Restarted | ClockSetBack | Gap)
 )
 

@@ -7,7 +7,8 @@ from infinity_daemon.core import outcomes as o
 from infinity_daemon.core import records as r
 from infinity_daemon.core.builtins import BuiltinCall, run_builtin
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.inputs import ToolResult
+from infinity_daemon.core.ids import parent_of
+from infinity_daemon.core.inputs import JobTrouble, ToolResult
 from infinity_daemon.core.spend import DAY_SECONDS
 
 MAX_BROKEN_REPLIES = 5
@@ -37,7 +38,7 @@ def end_round(d: Decision, outcome: o.RoundOutcome) -> None:
         case o.Halted(hold=r.Held(why="failed", reason=reason)):
             children.fail(d, reason or "")
         case o.Halted():
-            d.record(outcome.hold)
+            _hold(d, outcome.hold)
 
 
 def _take_reply(d: Decision, outcome: o.Replied) -> None:
@@ -74,4 +75,13 @@ def _back_off(d: Decision, trouble: o.ModelUnavailable) -> None:
         until=round(d.now + seconds, 3),
         broken_reply=trouble.broken_reply,
     )
+    _hold(d, hold)
+
+
+def _hold(d: Decision, hold: r.Held) -> None:
+    """Set a hold. A run that has to wait for long is its job's trouble, which the job's thread tells of."""
+    thread = d.thread
     d.record(hold)
+    parent = parent_of(thread.id)
+    if thread.is_run and parent and thread.origin and hold.why in ("parked", "paused"):
+        d.send(parent, JobTrouble(call=thread.origin, source="run", reason=f"A run has to wait. {hold.reason}"))

@@ -1,19 +1,29 @@
-"""Cron schedules: subscriptions whose events come from the clock."""
+"""Schedules: subscriptions whose events come from the clock."""
 
-from datetime import datetime
+import math
+import re
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from infinity_daemon.core import records as r
-from infinity_daemon.core import subscriptions
-from infinity_daemon.core.decision import Decision, is_event_of
+from infinity_daemon.core import runs, subscriptions
+from infinity_daemon.core.decision import Decision
+from infinity_daemon.core.incidents import set_trouble
 from infinity_daemon.core.inputs import ToolResult
+from infinity_daemon.core.job_values import Schedule
 from infinity_daemon.core.thread import OpenCall
 from infinity_daemon.core.values import moment
 from infinity_daemon.errors import BadInput
 
 LATE_SECONDS = 90
+UNITS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
+LONGEST_INTERVAL_SECONDS = 3_660 * UNITS["day"]
+_UNIT = "d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?"
+_AMOUNT = re.compile(rf"\s*(\d{{1,9}}(?:\.\d{{1,9}})?)\s*({_UNIT})(?![a-z])\s*")
+
+
+# Making one
 
 
 def find_zone(name: str) -> ZoneInfo:
@@ -23,50 +33,109 @@ def find_zone(name: str) -> ZoneInfo:
         raise BadInput("Unknown time zone. Use an IANA name, such as Europe/Paris or UTC.") from None
 
 
-def next_run(schedule: r.Schedule, after: float) -> float | None:
-    """Return the first time after `after` at which a valid schedule runs, if there is one."""
+def cron_schedule(cron: str, timezone: str) -> Schedule:
+    """Return the schedule of a cron expression. Raises BadInput if that is invalid or never runs."""
+    schedule = Schedule(cron=" ".join(cron.split()), timezone=timezone)
+    try:
+        is_valid = len(cron.split()) == 5 and next_run(schedule, after=0) is not None
+    except (CronSimError, ValueError):
+        is_valid = False
+    if not is_valid:
+        raise BadInput("That schedule is invalid or never runs. Give five fields: minute hour day month weekday.")
+    return schedule
+
+
+def interval_schedule(every: str) -> Schedule:
+    """Return the schedule of an interval such as "5m" or "1h 30m". Raises BadInput."""
+    text = every.lower()
+    unit_seconds = {name[0]: seconds for name, seconds in UNITS.items()}
+    seconds = sum(float(number) * unit_seconds[unit[0]] for number, unit in _AMOUNT.findall(text))
+    if _AMOUNT.sub("", text) or not 1 <= seconds <= LONGEST_INTERVAL_SECONDS:
+        raise BadInput('Give every as a number and a unit (s, m, h or d), such as "5m", from a second to ten years.')
+    return Schedule(every_seconds=seconds)
+
+
+def in_words(schedule: Schedule) -> str:
+    """Return a valid schedule as a phrase, such as "Every 5 minutes"."""
+    seconds = schedule.every_seconds
+    if seconds is None:
+        return f"{CronSim(schedule.cron, datetime.fromtimestamp(0, UTC)).explain()} ({schedule.timezone})"
+    count, unit = _in_largest_unit(seconds)
+    return f"Every {unit}" if count == 1 else f"Every {count:.12g} {unit}s"
+
+
+def interval_text(seconds: float) -> str:
+    """Return an interval as `interval_schedule` takes it."""
+    count, unit = _in_largest_unit(seconds)
+    return f"{count:.12g}{unit[0]}"
+
+
+def _in_largest_unit(seconds: float) -> tuple[float, str]:
+    unit = next((name for name, size in UNITS.items() if seconds % size == 0), "second")
+    return seconds / UNITS[unit], unit
+
+
+# Its times
+
+
+def next_run(schedule: Schedule, after: float, earlier_run: float | None = None) -> float | None:
+    """Return a valid schedule's first time after `after`, if any. An interval keeps in step with `earlier_run`."""
+    if seconds := schedule.every_seconds:
+        start = after if earlier_run is None else earlier_run
+        return start + (math.floor((after - start) / seconds + 1e-6) + 1) * seconds
     for run in CronSim(schedule.cron, datetime.fromtimestamp(after, find_zone(schedule.timezone))):
         if run.timestamp() > after:
             return run.timestamp()
     return None
 
 
-def first_run(schedule: r.Schedule, now: float) -> float:
-    """Return when a new schedule first runs. Raises BadInput if it is invalid or never runs."""
-    try:
-        due = next_run(schedule, now) if len(schedule.cron.split()) == 5 else None
-    except (CronSimError, ValueError):
-        due = None
-    if due is None:
-        raise BadInput("That schedule is invalid or never runs. Give five fields: minute hour day month weekday.")
-    return due
+def is_held_back(d: Decision, call: OpenCall) -> bool:
+    """Return whether a schedule may start no run just now.
 
-
-def is_run_open(d: Decision, call: OpenCall) -> bool:
-    """Return whether a run of this schedule is under way or waits to begin.
-
-    While one is, the schedule keeps its due time and sets no deadline. So all the times that pass meanwhile become one
-    late run, which begins when the open one has ended.
+    It then keeps its due time. So all the times that pass during a run become one late run, which
+    begins when the open one has ended.
     """
-    if d.thread.event_threads_of(call.id) or d.has(r.queue_name("thread", call.id)):
-        return True
-    # At the deepest level of threads, a run is an event for the thread itself.
-    waiting = [*d.thread.queues.get("event", {}).values(), *d.arrivals]
-    return any(queued.lane == "event" and is_event_of(call, queued) for queued in waiting)
+    job = d.thread.jobs.get(call.id)
+    return (job is not None and job.is_paused) or runs.is_run_open(d, call.id)
+
+
+def deadline_of(d: Decision, call: OpenCall) -> float | None:
+    """Return when the thread must next look at a schedule."""
+    job = d.thread.jobs.get(call.id)
+    due = call.state.due
+    if due is None or (job and job.is_paused):
+        return None
+    if due > d.now:
+        return due
+    # A run is open, and its end is what starts the next. If that takes too long, the user is told.
+    stuck_at = due + d.limits.unanswered_call_hours * UNITS["hour"]
+    return stuck_at if job and not job.error and stuck_at > d.now else None
+
+
+def _report_if_stuck(d: Decision, call: OpenCall, due: float) -> None:
+    job = d.thread.jobs.get(call.id)
+    if job and job.starts_runs and not job.error and deadline_of(d, call) is None:
+        reason = f"The run that was due on {moment(due)} still waits for the one before it to end. Look into that."
+        set_trouble(d, job, "run", reason)
 
 
 def run_if_due(d: Decision, call: OpenCall) -> None:
     schedule = call.state.schedule
     due = call.state.due
-    if schedule is None or due is None or due > d.now or is_run_open(d, call):
+    if schedule is None or due is None or due > d.now:
+        return
+    if is_held_back(d, call):
+        _report_if_stuck(d, call, due)
         return
     text = f"The schedule is due ({moment(due)})."
+    cause = "On schedule"
     if d.now - due > LATE_SECONDS:
         text += " This run is late, and stands for all that were missed."
-    if task := call.arguments.get("task"):
+        cause = "On schedule, late"
+    if call.id not in d.thread.jobs and (task := call.arguments.get("task")):  # Format 1 had no jobs.
         text += f"\n{task}"
-    following = next_run(schedule, d.now)
+    following = next_run(schedule, d.now, due)
     d.move(call, "subscribed", due=following)
     d.take_events("failed", call.id)  # This run also stands for one that has failed.
-    event = d.event(call, "subscription", ToolResult(text=text))
+    event = d.event(call, "subscription", ToolResult(text=text), cause=cause)
     subscriptions.take_event(d, call, event, associative=False, final=following is None)

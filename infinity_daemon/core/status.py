@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 from infinity_daemon.core.ids import parent_of, tree_order
+from infinity_daemon.core.incidents import incident_text
 from infinity_daemon.core.messages import Event
 from infinity_daemon.core.records import queue_name
 from infinity_daemon.core.session_info import SessionInfo
@@ -116,20 +117,25 @@ def prompts(thread: Thread) -> Iterator[Prompt]:
 
 def thread_status(thread: Thread) -> ThreadStatus:
     waits = tuple(_waits(thread))
-    error = None
-    if thread.hold:
-        error = thread.hold.error if thread.is_closed else thread.hold.reason
     return ThreadStatus(
         id=thread.id,
         parent=parent_of(thread.id),
         status=_status(thread, waits),
-        error=error,
+        error=_error(thread),
         seq=thread.seq,
         waits=waits,
         backlogs=tuple(_backlogs(thread)),
         reply=_reply_state(thread),
         unattended=thread.is_unattended,
     )
+
+
+def _error(thread: Thread) -> str | None:
+    if thread.hold:
+        return thread.hold.error if thread.is_closed else thread.hold.reason
+    if thread.postponed:
+        return thread.postponed.reason
+    return next((incident_text(thread, job) for job in thread.jobs.values() if job.error), None)
 
 
 def _reply_state(thread: Thread) -> ReplyState | None:
@@ -149,7 +155,7 @@ def _status(thread: Thread, waits: Sequence[Wait]) -> Status:
         return "running"
     if why == "paused" or why == "failed":
         return why
-    if thread.outbox or why in ("retry", "closing") or (why is None and "user" in thread.queues):
+    if thread.sendable or why in ("retry", "closing") or (why is None and "user" in thread.queues):
         return "running"
     if why == "stopped" or why == "closed":
         return why

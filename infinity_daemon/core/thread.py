@@ -11,7 +11,8 @@ from infinity_daemon.core import records as r
 from infinity_daemon.core.holds import HOLDS
 from infinity_daemon.core.ids import child_number
 from infinity_daemon.core.inputs import Later, Spawn, ThreadMessage, ToolResult
-from infinity_daemon.core.messages import Assistant, Event, Result, Summary, User
+from infinity_daemon.core.job_state import Job
+from infinity_daemon.core.messages import Assistant, Briefing, Event, Result, Summary, User
 from infinity_daemon.core.spend import Tally
 from infinity_daemon.core.stages import STAGES, Stage
 from infinity_daemon.core.values import clip
@@ -20,6 +21,7 @@ CHECKPOINT_VERSION = 2
 REMEMBERED_IDS = 2_000
 REMEMBERED_CHILDREN = 50
 REMEMBERED_PROGRAM_RESULTS = 20
+REMEMBERED_NOTICES = 20
 LONGEST_OPENING = 4_000
 REAL_SLEEP_SECONDS = 60
 """A sleep of at least this long begins a new turn. Shorter ones in a loop count as one turn, and so meet its limit."""
@@ -86,11 +88,14 @@ class Thread:
 
     opening: str | None = None
     """The start of the first message."""
+    opening_seq: int = 0
     origin: str | None = None
     """The parent's call that led to this thread."""
     handles_event: bool = False
+    is_run: bool = False
+    """True if that event is a job's."""
     expects_reply: bool = False
-    """True once this thread has sent a message to its parent or a child, who may write back."""
+    """True if this thread has written to its parent or a child, who may write back, and has not slept on it since."""
     last_words: str = ""
     """A child's latest reply, which is its report if it closes now."""
     will_close: r.WillClose | None = None
@@ -106,6 +111,8 @@ class Thread:
     request_seq: int = 0
     """The number of the latest record that bears on what the model is asked. A reply to an older one is stale."""
     hold: r.Held | None = None
+    unheard: list[Event] = field(default_factory=list)
+    """The latest notices since the model was last briefed on them."""
 
     # What it waits for
 
@@ -117,6 +124,8 @@ class Thread:
     timers: dict[int, Later] = field(default_factory=dict)
     program_results: dict[str, ToolResult] = field(default_factory=dict)
     """The latest result of each call that a program has made: the open ones, and the last few that have ended."""
+    jobs: dict[str, Job] = field(default_factory=dict)
+    """Its jobs, by the id of their subscriptions."""
 
     # What it owes
 
@@ -124,6 +133,7 @@ class Thread:
     last_message_seq: int = 0
     forwarded: dict[str, int] = field(default_factory=dict)
     """For each feature that the messages are forwarded to, the number of the last record that it has."""
+    postponed: r.Postponed | None = None
 
     # Its children
 
@@ -175,12 +185,25 @@ class Thread:
     @property
     def is_busy(self) -> bool:
         """True if a restart has to look at the thread."""
-        if self.needs_model or self.outbox or (self.forwarded and self.features_owed_messages):
+        if self.needs_model or (self.outbox and self.sendable) or (self.forwarded and self.features_owed_messages):
             return True
         return any(call.needs_process for call in self.calls.values())
 
     @property
+    def postponed_until(self) -> float | None:
+        return self.postponed.until if self.postponed else None
+
+    @property
+    def sendable(self) -> dict[int, r.OutboxItem]:
+        """The outbox, less the notices while those are postponed."""
+        if self.postponed_until is None:
+            return self.outbox
+        return {seq: item for seq, item in self.outbox.items() if not isinstance(item, r.Notice)}
+
+    @property
     def features_owed_messages(self) -> list[str]:
+        if self.postponed_until is not None:
+            return []
         return [feature for feature, seq in self.forwarded.items() if seq < self.last_message_seq]
 
     def is_from_future(self, now: float) -> bool:
@@ -213,6 +236,9 @@ class Thread:
         self.seq += 1
         self.updated = at
         match record:
+            case Event(source="notice"):
+                self.last_message_seq = self.seq
+                self.unheard = [*self.unheard, record][-REMEMBERED_NOTICES:]
             case User() | Result() | Event():
                 self._apply_message(record, at)
             case Assistant():
@@ -226,6 +252,17 @@ class Thread:
                 self.wants_summary = False
                 self.is_crowded = False
                 self.spend.add_usage(record.usage, at)
+            case r.Wasted():
+                self.spend.add_usage(record.usage, at)
+            case Briefing():
+                self.unheard = []
+            case r.JobChanged():
+                self.jobs.setdefault(record.call, Job(record.call, since=at)).apply_change(record)
+            case r.RunEnded():
+                if job := self.jobs.get(record.call):
+                    job.apply_ending(self.seq, record)
+            case r.JobEnded():
+                self.jobs.pop(record.call, None)
             case r.SetAside():
                 self._count_progress()
                 self.spend.add_usage(record.usage, at)
@@ -258,6 +295,8 @@ class Thread:
                     self.forwarded.pop(record.feature, None)
                 else:
                     self.forwarded[record.feature] = record.seq
+            case r.Postponed():
+                self.postponed = record if record.tries else None
             case r.Queued():
                 self.queues.setdefault(record.queue, {})[self.seq] = record
                 self.queued_characters += len(record.message.text)
@@ -286,7 +325,7 @@ class Thread:
             case r.ReplyWaived():
                 self.needs_reply = False
                 self.wants_summary = False
-                if self.is_child:
+                if self.is_child and not self.is_run:
                     self.last_words = "The user interrupted the thread before it finished."
             case r.WillClose():
                 self.will_close = record
@@ -318,7 +357,9 @@ class Thread:
         self.needs_reply = True
         if self.opening is None:
             self.opening = clip(message.text, LONGEST_OPENING)
+            self.opening_seq = self.seq
             self.handles_event = isinstance(message, Event)
+            self.is_run = isinstance(message, Event) and message.job is not None
         if isinstance(message, User):
             self._begin_turn(at, is_unattended=False)
         elif isinstance(message, Event):
@@ -330,6 +371,7 @@ class Thread:
                 del self.calls[message.call]
             if call.state.passive and at - call.opened_at >= REAL_SLEEP_SECONDS:
                 self._begin_turn(at, is_unattended=True)
+                self.expects_reply = False
 
     def _begin_turn(self, at: float, *, is_unattended: bool) -> None:
         # A turn is named by its time, and must come after all earlier ones even if the clock stands still or goes back.
@@ -341,7 +383,7 @@ class Thread:
         self.last_message_seq = self.seq
         self.needs_reply = False
         self.is_crowded = reply.crowded
-        if self.is_child:
+        if self.is_child and (reply.text or not self.is_run):
             self.last_words = reply.text
         self.spend.add_usage(reply.usage, at)
         self.spend.add_rounds(reply.turn, 1)

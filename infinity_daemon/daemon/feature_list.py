@@ -1,21 +1,18 @@
 """The daemon's features. To add one, add a line to `daemon_features`."""
 
-from collections.abc import Sequence
-
-from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.daemon.services import Services
 from infinity_daemon.daemon.sessions.bundled import BundledWorkspace
 from infinity_daemon.daemon.sessions.rap_manager import SessionRapManager
 from infinity_daemon.daemon.sessions.upkeep import SessionUpkeep
 from infinity_daemon.features.history.feature import HistorySearch
 from infinity_daemon.features.instructions.feature import Instructions
+from infinity_daemon.features.jobs.checks.observing import Observer
+from infinity_daemon.features.jobs.feature import Jobs
 from infinity_daemon.features.notifications.feature import Notifications
 from infinity_daemon.features.titles.feature import Titles
 from infinity_daemon.features.watches.feature import Watches
 from infinity_daemon.features.webhooks.feature import Webhooks
-from infinity_daemon.system.builder import BUILTIN_TOOLS
 from infinity_daemon.system.features import Feature
-from infinity_daemon.tools.base import Tool
 
 
 def daemon_features(services: Services) -> list[Feature]:
@@ -23,6 +20,14 @@ def daemon_features(services: Services) -> list[Feature]:
     system = services.system
     settings = services.settings
     tool_servers = SessionRapManager(services)
+    jobs = Jobs(
+        system,
+        None if services.is_worker else services.paths.jobs,
+        settings=lambda: settings.get().jobs,
+        check_model=services.models.check_for_job,
+        observer=Observer(services.supervisor.child_environment),
+        offers_tools=lambda: settings.get().tools.bundled,
+    )
 
     def bundled(feature: Feature) -> Feature:
         return feature.offered_while(lambda: settings.get().tools.bundled)
@@ -31,19 +36,12 @@ def daemon_features(services: Services) -> list[Feature]:
         Titles(),
         HistorySearch(system),
         Notifications(system, lambda: settings.get().notify, services.supervisor),
-        bundled(Watches(system, services.incidents, services.own_changes, services.paths.private)),
-        bundled(_Schedules()),
-        bundled(Webhooks(system, services.incidents, services.read_variable)),
-        BundledWorkspace(services, tool_servers),
+        bundled(Watches(system, jobs.desk, services.own_changes, services.paths.private)),
+        jobs,
+        bundled(Webhooks(system, jobs.desk, services.read_variable)),
+        BundledWorkspace(services, tool_servers, jobs.desk.protected_paths),
         Instructions(system),
         # These two stay last. An outside tool gives way to any other of its name, and the upkeep must see everything.
         tool_servers,
         SessionUpkeep(system),
     ]
-
-
-class _Schedules(Feature):
-    name = "schedules"
-
-    def tools(self, session: SessionInfo) -> Sequence[Tool]:
-        return [BUILTIN_TOOLS["schedule"]]

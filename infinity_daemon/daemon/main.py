@@ -24,7 +24,6 @@ from infinity_daemon.daemon.sessions.rules import UserRules
 from infinity_daemon.daemon.storage.choosing import backend_for
 from infinity_daemon.daemon.storage.side_files import move_side_files
 from infinity_daemon.errors import BadInput, InfinityError
-from infinity_daemon.features.incidents import Incidents
 from infinity_daemon.paths import Paths
 from infinity_daemon.processes.supervisor import Supervisor
 from infinity_daemon.rap.callbacks import CallbackServer
@@ -34,7 +33,7 @@ from infinity_daemon.system.clock import Clock
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.version import __version__
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 GRACE_SECONDS = 5
 
 
@@ -72,7 +71,7 @@ class Daemon:
             backend=backend,
             models=models,
             system=self.system,
-            incidents=Incidents(self.system),
+            is_worker=bool(worker),
         )
         for feature in daemon_features(self.services):
             self.system.add_feature(feature)
@@ -138,11 +137,11 @@ class Daemon:
             yield
 
     def _log_start(self) -> None:
-        log.info("infinity %s is %s", __version__, self.doing)
+        logger.info("infinity %s is %s", __version__, self.doing)
         if warning := self.services.backend.warning:
-            log.warning("%s", warning)
+            logger.warning("%s", warning)
         if self._worker and self.settings.get().tools.bundled:
-            log.warning("With tools.bundled on, every session needs its folder and so stays with its daemon")
+            logger.warning("With tools.bundled on, every session needs its folder and so stays with its daemon")
 
 
 def _private_socket(path: str) -> socket.socket:

@@ -22,7 +22,7 @@ from infinity_daemon.paths import Paths
 from infinity_daemon.stores.files.disk import Disk
 from infinity_daemon.system.tasks import Tasks
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 YOUNG_OBJECTS = 20_000
 """How many new objects bring on a garbage collection."""
 OPEN_FILES = 8192
@@ -119,7 +119,7 @@ async def _serve(paths: Paths, worker: int) -> None:
         await daemon.stopping.wait()
         manager.tell("STOPPING=1")
     await tasks.cancel()
-    log.info("infinity has stopped")
+    logger.info("infinity has stopped")
 
 
 def _reload(daemon: Daemon, manager: ServiceManager) -> None:
@@ -127,7 +127,7 @@ def _reload(daemon: Daemon, manager: ServiceManager) -> None:
         return
     manager.tell("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
     daemon.reload()
-    log.info("%s", daemon.settings.problem or "The settings have been read again")
+    logger.info("%s", daemon.settings.problem or "The settings have been read again")
     _tell_ready(daemon, manager)
 
 

@@ -8,7 +8,6 @@ from infinity_daemon.daemon.config.rap_json import ServerList
 from infinity_daemon.daemon.config.settings import Settings
 from infinity_daemon.daemon.models.selection import SelectedModels
 from infinity_daemon.daemon.storage.backend import Backend
-from infinity_daemon.features.incidents import Incidents
 from infinity_daemon.paths import Paths
 from infinity_daemon.processes.supervisor import Supervisor
 from infinity_daemon.system.base import System
@@ -27,7 +26,7 @@ class Services:
     backend: Backend
     models: SelectedModels
     system: System
-    incidents: Incidents
+    is_worker: bool
     own_changes: OwnChanges = field(default_factory=OwnChanges)
 
     def read_variable(self, name: str) -> str | None:

@@ -13,7 +13,7 @@ from infinity_daemon.core.values import as_bad_input, parse_json
 from infinity_daemon.errors import BadInput, InfinityError
 from infinity_daemon.net.routes import Route
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 MAX_BODY_BYTES = 32 * 2**20
 LARGE_BODY_BYTES = 2**20
 LARGE_BODIES_AT_ONCE = 2
@@ -91,7 +91,7 @@ async def _json_errors(request: web.Request, handler: Handler) -> web.StreamResp
         return _error_response(400, "bad_input", "The request's body was cut off, or is not encoded as it says.")
     except Exception:
         # The route, and not the path, which may hold a token.
-        log.exception("A request to %s failed", request.match_info.route.resource)
+        logger.exception("A request to %s failed", request.match_info.route.resource)
         return _error_response(500, "error", "That is a bug in infinity. The daemon's log has the details.")
 
 

@@ -18,6 +18,8 @@ from infinity_daemon.tools.base import new_id
 NEVER_REFUSED = (
     inputs.Spawn,
     inputs.ThreadMessage,
+    inputs.UpdateNotes,
+    inputs.Notified,
     inputs.Ended,
     inputs.Resume,
     inputs.Grant,
@@ -36,6 +38,9 @@ CONTROLS = (
     inputs.SetMetadata,
     inputs.Resume,
     inputs.SettleFailedEvents,
+    inputs.ConfigureJob,
+    inputs.ControlJob,
+    inputs.JobTrouble,
 )
 """The inputs whose sender looks at their effect next, so that `send` waits a moment for it."""
 FROM_A_PERSON = (inputs.UserMessage, *CONTROLS)
@@ -95,7 +100,7 @@ class Sender:
             return None
         dependencies = self._engine.dependencies
         decision = Decision(thread, dependencies.clock.now(), dependencies.limits)
-        checks.check_input(thread, message.content)
+        checks.check_input(decision, message.content)
         checks.check_admission(decision, message.content)
         return decision
 

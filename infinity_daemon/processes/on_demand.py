@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from infinity_daemon.processes.supervisor import BootFailed, Child
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 BOOT_SECONDS = 60
 
@@ -80,12 +80,12 @@ class OnDemand(Generic[T]):
                 cause = await first_to_finish(wait_for_death(), close_requested.wait())
                 self._forget(opening)
                 if isinstance(cause, str):
-                    log.warning("%s", cause)
+                    logger.warning("%s", cause)
                     if self._on_death:
                         await self._on_death(resource, cause)
         except Exception as error:
             if opening.done():
-                log.warning("A server did not close cleanly: %r", error)
+                logger.warning("A server did not close cleanly: %r", error)
             else:
                 opening.set_result(error)
         finally:

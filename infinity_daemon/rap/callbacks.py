@@ -23,7 +23,7 @@ from infinity_daemon.system.step_mode import AgentSystem
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.tools.base import addressed, delivery_id
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 PORTS = range(20_000, 32_768)  # Below the ephemeral range, so that no outgoing connection takes ours.
 MAX_CONNECTIONS = 1_024
 MAX_VIEW_OR_PROMPT_BYTES = 2**20
@@ -68,7 +68,7 @@ class CallbackServer:
         await self._runner.setup()
         self._address.set_listening(None)
         if not await self._try_to_listen():
-            log.warning("%s", self.error)
+            logger.warning("%s", self.error)
             self._tasks.start(self._keep_trying_to_listen())
         return self
 

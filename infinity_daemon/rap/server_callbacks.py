@@ -25,7 +25,7 @@ LONGEST_RETRY_SECONDS = 10
 GIVE_UP_SECONDS = 7 * 24 * 3600
 CALL_IS_GONE = (401, 403, 404, 410)
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def callback_for(content: Input, invocation: Invocation, response_url: str) -> bytes | None:
@@ -84,7 +84,9 @@ async def deliver(http: aiohttp.ClientSession, invocation: Invocation, body: byt
                 invocation.callback_url, data=body, headers=headers, allow_redirects=False
             ) as response:
                 if 300 <= response.status < 500:
-                    log.warning("A callback of %s was refused with status %s.", invocation.operation, response.status)
+                    logger.warning(
+                        "A callback of %s was refused with status %s.", invocation.operation, response.status
+                    )
                 if response.status < 500:
                     return response.status not in CALL_IS_GONE
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
@@ -93,5 +95,5 @@ async def deliver(http: aiohttp.ClientSession, invocation: Invocation, body: byt
             pass
         await asyncio.sleep(pause_seconds)
         pause_seconds = min(2 * pause_seconds, LONGEST_RETRY_SECONDS)
-    log.warning("The callback URL of %s cannot be reached.", invocation.operation)
+    logger.warning("The callback URL of %s cannot be reached.", invocation.operation)
     return False

@@ -24,7 +24,7 @@ LOOK_AT_CLOCK_SECONDS = 30
 Work = Coroutine[Any, Any, None]
 CallKey = tuple[str, str]
 """A thread's id and a call's id."""
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class ServedCall:
@@ -57,7 +57,7 @@ class ServedCall:
         except InfinityError as error:
             await self.fail(str(error))
         except Exception as error:
-            log.exception("%s failed.", self.tool.name)
+            logger.exception("%s failed.", self.tool.name)
             await self.fail(f"{type(error).__name__}: {error}")
 
     async def fail(self, reason: str) -> None:
@@ -139,7 +139,7 @@ class ServedCall:
                 if self._tasks:
                     await asyncio.wait(self._tasks)
         except Exception:
-            log.exception("%s did not stop cleanly.", self.tool.name)
+            logger.exception("%s did not stop cleanly.", self.tool.name)
 
 
 class OpenCalls:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from infinity_daemon.core.ids import session_of
 from infinity_daemon.errors import BadInput
 from infinity_daemon.stores.base import KeyValueStore
 
@@ -25,11 +26,11 @@ class Values:
     def __init__(
         self, store: KeyValueStore, name: str, session_id: str | None = None, *, private: bool = False
     ) -> None:
-        """A session's values are exported with it, unless they are `private`."""
+        """A session's values are exported with it, unless they are `private`. Any of its threads' ids will do."""
         if not _NAME.fullmatch(name):
             raise BadInput("The name of some values has 1 to 20 lower-case letters, digits and hyphens.")
         self._store = store
-        self._session_id = session_id
+        self._session_id = None if session_id is None else session_of(session_id)
         self._prefix = f"{PRIVATE}{name}/" if private else f"{name}/"
 
     async def get(self, key: str) -> bytes | None:
@@ -37,7 +38,7 @@ class Values:
 
     async def set(self, key: str, value: bytes, *, durable: bool = True) -> None:
         """Store a value. One that is not `durable` costs no sync, and a power cut may lose or garble it."""
-        await self._store.set_value(self._session_id, self._stored(key), value, durable=durable)
+        await self._store.set_value(self._session_id, self._stored(key), _as_bytes(value), durable=durable)
 
     async def delete(self, key: str) -> None:
         await self._store.set_value(self._session_id, self._stored(key), None)
@@ -61,12 +62,18 @@ class Values:
         return self._prefix + key
 
 
+def _as_bytes(value: object) -> bytes:
+    if not isinstance(value, bytes):
+        raise BadInput(f"A value is bytes, and not a {type(value).__name__}. Encode it first.")
+    return value
+
+
 async def update_value(
     store: KeyValueStore, session_id: str | None, key: str, change: Callable[[bytes | None], bytes]
 ) -> bytes:
     while True:
         before = await store.get_value(session_id, key)
-        after = change(before)
+        after = _as_bytes(change(before))
         # Even one that stays the same is swapped, which makes it durable: its writer may have died before its sync.
         if await store.swap_value(session_id, key, before, after):
             return after

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, suppress
 from typing import Any, NamedTuple, Self
 
@@ -27,8 +27,9 @@ from infinity_daemon.system.dependencies import Dependencies
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.events.bus import Listener
 from infinity_daemon.system.events.observers import ThreadObserver, observing
-from infinity_daemon.system.features import Feature
+from infinity_daemon.system.features import Feature, check_feature
 from infinity_daemon.system.handle import ThreadHandle
+from infinity_daemon.system.job_handle import JobHandle
 from infinity_daemon.system.ledger import UsageReport
 from infinity_daemon.system.listing import OpenPrompts, SessionFilter, SessionPage, list_sessions, status_or_damage
 from infinity_daemon.system.tasks import Tasks
@@ -36,7 +37,7 @@ from infinity_daemon.system.thread_log import CHECKPOINT_RECORDS
 from infinity_daemon.system.transfer.export import export_session
 from infinity_daemon.system.transfer.fork import fork_session
 from infinity_daemon.system.transfer.importing import Import, Imported
-from infinity_daemon.system.transfer.prune import prune_event_threads
+from infinity_daemon.system.transfer.prune import Pruner
 from infinity_daemon.tools.base import InputSender, new_id
 
 logger = logging.getLogger(__name__)
@@ -114,11 +115,31 @@ class System(ABC):
         """Add a feature, after those that the system has. It must not have started yet."""
         if self._started.is_set():
             raise Conflict("Add every feature before the system starts, so that work which resumes finds its tools.")
+        check_feature(feature, self.features)
         self._dependencies.features.append(feature)
 
     def values(self, name: str, session_id: str | None = None, *, private: bool = False) -> Values:
         """Return the durable values under a name: a session's, which are exported unless `private`, or the system's."""
         return Values(self._store, name, session_id, private=private)
+
+    def warnings(self) -> list[str]:
+        """Return what is wrong with the system or its features just now."""
+        warnings = [self.error] if self.error else []
+        for feature in self.features:
+            try:
+                warnings += feature.warnings()
+            except Exception as error:
+                warnings.append(f"The feature {feature.name} failed to give its warnings: {error!r}")
+        return warnings
+
+    def without_secrets(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Return a child process's environment, less the variables that hold the features' secrets."""
+        secret = {name for feature in self.features for name in feature.secret_variables()}
+        return {name: value for name, value in environment.items() if name not in secret}
+
+    def start_task(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run a piece of a feature's work that comes to an end. `settle` waits for it, and a stop cancels it."""
+        self._tasks.start(work)
 
     # Starting and stopping
 
@@ -194,6 +215,10 @@ class System(ABC):
         await self._engine.threads.state(thread_id)
         return ThreadHandle(self._engine, thread_id)
 
+    def job(self, thread_id: str, call_id: str) -> JobHandle:
+        """Return the handle of the job that a thread has, or is to have, under that call."""
+        return JobHandle(self._engine, thread_id, call_id)
+
     async def send(self, message: InputMessage, at: float | None = None) -> None:
         """Return once an input is stored, to be taken now or at that Unix time."""
         if not self._started.is_set():  # A callback can be a moment early.
@@ -238,7 +263,10 @@ class System(ABC):
             await self.tie_if_needed(session_id)
             session = await self._engine.session_of(session_id)
             for feature in self.features:
-                await feature.session_added(session)
+                try:
+                    await feature.session_added(session)
+                except Exception:  # The session is there by now, so its maker must hear of that.
+                    logger.exception("The feature %s failed on the new session %s", feature.name, session_id)
 
     # Finding sessions
 
@@ -321,11 +349,10 @@ class System(ABC):
         self._engine.bus.status_changed(root.id)
         return ThreadHandle(self._engine, root.id)
 
-    async def prune(self, before: float, session_id: str | None = None) -> int:
+    async def prune(self, before: float, session_id: str | None = None, *, only_runs: bool = False) -> int:
         """Delete the event threads that closed before that time, in one session or in all. Returns how many went."""
-        return await prune_event_threads(
-            self._store, self._dependencies.states, self._engine.threads, before, session_id
-        )
+        pruner = Pruner(self._store, self._dependencies.states, self._engine.threads, before, only_runs=only_runs)
+        return await (pruner.prune_all() if session_id is None else pruner.prune_session(session_id))
 
     async def delete(self, session_id: str) -> None:
         """Stop a session, and remove all that it has stored."""

@@ -17,7 +17,7 @@ from infinity_daemon.system.callback_address import CallbackAddress
 from infinity_daemon.system.clock import Clock
 from infinity_daemon.system.dependencies import Dependencies
 from infinity_daemon.system.events.observers import ThreadObserver
-from infinity_daemon.system.features import Feature
+from infinity_daemon.system.features import Feature, check_feature
 from infinity_daemon.system.files import read_result_tool
 from infinity_daemon.system.local.system import LocalAgentSystem
 from infinity_daemon.system.step_mode import AgentSystem
@@ -25,6 +25,7 @@ from infinity_daemon.system.toolbox import BuiltinTool, prepare
 from infinity_daemon.tools.base import InputSender, StreamTool, Tool
 from infinity_daemon.tools.config import EndingListener, ThreadConfig, ThreadConfigSource
 from infinity_daemon.tools.function import FunctionTool
+from infinity_daemon.tools.jobs import JobDesk, ScheduleTool
 from infinity_daemon.tools.permissions import Permissions
 
 BUILTIN_TOOLS = {name: BuiltinTool(builtin) for name, builtin in builtins.BUILTINS.items()}
@@ -45,6 +46,7 @@ class AgentSystemBuilder:
         self._config_source: ThreadConfigSource | None = None
         self._has_default_tools = True
         self._more_builtins: list[builtins.Builtin] = []
+        self._has_schedule_tool = False
         self._features: list[Feature] = []
         self._observers: list[ThreadObserver] = []
         self._callback_url: str | None = None
@@ -97,6 +99,7 @@ class AgentSystemBuilder:
 
     def feature(self, feature: Feature) -> Self:
         """Add a feature. One that needs the system itself is added to that, with `add_feature`."""
+        check_feature(feature, self._features)
         self._features.append(feature)
         return self
 
@@ -111,8 +114,8 @@ class AgentSystemBuilder:
         return self
 
     def with_schedule_tool(self) -> Self:
-        """Add `schedule`, a subscription to a cron schedule."""
-        self._more_builtins.append(builtins.schedule)
+        """Add `schedule`, which makes jobs by the clock, and `update_notes` for their runs. `Jobs` does more."""
+        self._has_schedule_tool = True
         return self
 
     # The system as a whole
@@ -195,4 +198,7 @@ class AgentSystemBuilder:
         tools: list[Tool] = [BUILTIN_TOOLS[name] for name in names]
         if self._has_default_tools:
             tools.append(read_result_tool(self._conversations))
+        if self._has_schedule_tool:
+            clock = self._clock
+            tools += [ScheduleTool(JobDesk(), clock.now, lambda: clock.timezone), BUILTIN_TOOLS["update_notes"]]
         return tuple(tools)

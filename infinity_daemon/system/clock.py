@@ -8,7 +8,7 @@ from functools import cached_property
 
 from infinity_daemon.core.thread import CLOCK_SLACK_SECONDS
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 RECHECK_SECONDS = 30
 
 
@@ -24,7 +24,7 @@ class Clock:
         try:
             return tzlocal.get_localzone_name() or "UTC"
         except (LookupError, ValueError) as error:
-            log.warning("The time zone is taken to be UTC. Set TZ to a name such as Europe/Paris. %s", error)
+            logger.warning("The time zone is taken to be UTC. Set TZ to a name such as Europe/Paris. %s", error)
             return "UTC"
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:

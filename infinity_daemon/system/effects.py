@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from functools import partial
 from typing import assert_never
 
@@ -10,11 +10,13 @@ from infinity_daemon.core import effects as e
 from infinity_daemon.core import records as r
 from infinity_daemon.core.ids import parent_of
 from infinity_daemon.core.inputs import CallLost, Ended, Input, InputMessage, Wake
-from infinity_daemon.core.outcomes import Armed, Delivered, MessagesTaken, Outcome
+from infinity_daemon.core.outcomes import Armed, Delivered, FeatureFailed, MessagesTaken, Outcome
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import Damaged, NotFound
+from infinity_daemon.core.values import clean
+from infinity_daemon.errors import Damaged, InfinityError, NotFound
 from infinity_daemon.system.dispatch import Dispatcher
 from infinity_daemon.system.engine import Engine
+from infinity_daemon.system.features import Feature
 from infinity_daemon.system.mailbox import Mail, Mailbox
 from infinity_daemon.system.paging import PAGE_RECORDS
 from infinity_daemon.system.rounds import Round
@@ -25,7 +27,10 @@ from infinity_daemon.tools.config import ThreadConfig
 
 logger = logging.getLogger(__name__)
 COURTESY_SECONDS = 5
-LONGEST_FEATURE_RETRY_SECONDS = 300
+
+
+class _FeatureError(Exception):
+    """A feature would not take what it is owed."""
 
 
 class Effects:
@@ -71,6 +76,8 @@ class Effects:
     async def _perform(self, key: e.EffectKey, effect: e.Effect, log: ThreadLog, dispatcher: Dispatcher) -> None:
         try:
             done = await self._outcome_of(effect, log, dispatcher)
+        except _FeatureError as error:
+            done = FeatureFailed(clean(str(error)))
         except Exception as error:
             self._mailbox.fail(error)
             return
@@ -108,12 +115,8 @@ class Effects:
         entries = await engine.retry(partial(engine.threads.entries, self._id, effect.after + 1, until))
         for feature in engine.dependencies.features:
             if feature.name == effect.feature and entries:
-                await self._insist(partial(feature.on_messages, self._id, entries))
+                await _hand_over(feature, feature.on_messages(self._id, entries))
         return MessagesTaken(effect.feature, until)
-
-    async def _insist(self, hand_over: Callable[[], Awaitable[None]]) -> None:
-        """Hand a feature what it is owed, whatever it raises and however long that takes."""
-        await self._engine.retry(hand_over, on=(Exception,), longest_seconds=LONGEST_FEATURE_RETRY_SECONDS)
 
     # The outbox
 
@@ -133,7 +136,7 @@ class Effects:
                 )
             case r.Notice():
                 for feature in engine.dependencies.notice_takers:
-                    await self._insist(partial(feature.on_notice, self._id, item))
+                    await _hand_over(feature, feature.on_notice(self._id, item))
             case r.AnnounceClose():
                 await _as_courtesy(dispatcher.announce_close())
 
@@ -155,6 +158,15 @@ class Effects:
             reason = f"The tool did not confirm the user's answer. {describe_failure(item.tool, error)}"
             message = addressed(self._id, CallLost(call=item.call, reason=reason))
             await self._engine.retry(partial(self._engine.sender.send, message))
+
+
+async def _hand_over(feature: Feature, taking: Awaitable[None]) -> None:
+    """Wait for a feature to take something. If it fails, the thread tries again later, and holds nothing meanwhile."""
+    try:
+        await taking
+    except Exception as error:
+        logger.warning("The feature %s failed: %s", feature.name, error, exc_info=not isinstance(error, InfinityError))
+        raise _FeatureError(f"The feature {feature.name} failed, and will be tried again: {error}") from None
 
 
 async def _as_courtesy(telling: Awaitable[None]) -> None:

@@ -18,7 +18,7 @@ from infinity_daemon.system.threads import Threads
 from infinity_daemon.tools.base import InputSender, ToolContext
 from infinity_daemon.tools.config import ThreadConfig
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 FIRST_RETRY_SECONDS = 0.5
 
@@ -54,6 +54,8 @@ class Engine:
     async def config_of(self, thread_id: str) -> ThreadConfig:
         """Return what a thread has to work with: what the builder was given, as each feature has changed it."""
         config = await self.dependencies.config.resolve(thread_id)
+        if jobs := await self.threads.jobs_above(thread_id):
+            config = config.for_run_of([job.settings for _, job in jobs])
         if self.dependencies.features:
             session = await self.session_of(thread_id)
             for feature in self.dependencies.features:
@@ -79,6 +81,6 @@ class Engine:
             except on as error:
                 if not self.is_long_lived:
                     raise
-                log.warning("Trying again in %g s: %s", seconds, error)
+                logger.warning("Trying again in %g s: %s", seconds, error)
             await self.dependencies.clock.sleep(seconds)
             seconds = min(seconds * 2, longest_seconds)

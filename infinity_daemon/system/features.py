@@ -7,6 +7,7 @@ from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.records import Notice
 from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.core.values import Frozen
+from infinity_daemon.errors import BadInput
 from infinity_daemon.net.routes import Route, routes_of
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.config import ThreadConfig
@@ -20,8 +21,20 @@ class Check(Frozen):
     detail: str
 
 
+def check_feature(feature: "Feature", others: Iterable["Feature"]) -> None:
+    """Raise BadInput unless a feature can join the others."""
+    name = getattr(feature, "name", None)
+    if not isinstance(feature, Feature) or not isinstance(name, str):
+        raise BadInput(f"{type(feature).__name__} is not a whole feature. Subclass Feature, and give it a name.")
+    if any(other.name == name for other in others):
+        raise BadInput(f"Two features are named {name}. Rename one.")
+
+
 class Feature:
-    """A part of a system. Subclass it, give it a `name`, and override the methods that it needs."""
+    """A part of a system. Subclass it, give it a `name`, and override the methods that it needs.
+
+    In step mode nothing outlives a step, so only what threads get and what is owed to it apply.
+    """
 
     name: ClassVar[str]
     _is_offered: Callable[[], bool] | None = None
@@ -79,7 +92,7 @@ class Feature:
     @property
     def takes_notices(self) -> bool:
         """True while it wants `on_notice` to be called. With no such feature, a thread stores no notices."""
-        return False
+        return type(self).on_notice is not Feature.on_notice
 
     async def on_notice(self, thread_id: str | None, notice: Notice) -> None:
         """Take something that the user should be told, about a thread or about the whole system."""

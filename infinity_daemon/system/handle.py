@@ -3,22 +3,26 @@
 import hashlib
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from copy import copy
 from typing import Any, NamedTuple, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 
 from infinity_daemon.core import inputs
 from infinity_daemon.core.ids import is_thread_id, session_of, thread_of_prompt
+from infinity_daemon.core.job_status import JobView
 from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.records import Commit
 from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.core.status import Prompt, SessionStatus
+from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.core.values import Image, as_bad_input, explain
 from infinity_daemon.errors import BadInput, NoAnswer, NotFound
 from infinity_daemon.system.asking import NeedsInput, ReplyWaiter
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.event_reader import EventReader, ThreadEvent
+from infinity_daemon.system.job_handle import JobHandle
 from infinity_daemon.system.paging import pages
 from infinity_daemon.system.toolbox import BuiltinTool, prepare
 from infinity_daemon.tools.base import ToolError, addressed, new_id
@@ -98,7 +102,9 @@ class ThreadHandle:
         waiter = ReplyWaiter(self.id, message_id=None)
         with self._engine.bus.listening(waiter, self.id):
             await self.answer(prompt_id, selected)
-            waiter.note_prompts(await self._engine.threads.state(self.id))  # The reply may have made several calls.
+            async for thread in self._engine.threads.tree(self.id):  # Other calls and children may be asking too.
+                if isinstance(thread, Thread):
+                    waiter.note_prompts(thread)
             return await self._wait_for_reply(waiter, on_prompt)
 
     async def _ask(self, on_prompt: OnPrompt | None, **message: Any) -> str:
@@ -165,6 +171,18 @@ class ThreadHandle:
     async def metadata(self) -> dict[str, Any]:
         return dict((await self._engine.threads.state(self.id)).metadata)
 
+    async def subscriptions(self) -> list[OpenCall]:
+        """Return copies of the thread's own subscriptions."""
+        return list(map(copy, (await self._engine.threads.state(self.id)).calls_at("subscribed")))
+
+    async def jobs(self) -> list[JobView]:
+        """Return the thread's own jobs."""
+        views = []
+        for call_id in list((await self._engine.threads.state(self.id)).jobs):
+            with suppress(NotFound):
+                views.append(await JobHandle(self._engine, self.id, call_id).view())
+        return views
+
     async def children_spawned(self) -> int:
         """Return how many children the thread has had, which is also the number of the latest."""
         return (await self._engine.threads.state(self.id)).spawned
@@ -215,14 +233,20 @@ class ThreadHandle:
         await self._post(inputs.Forward(feature=feature, stop=stop))
 
     async def subscribe(
-        self, tool: str, arguments: Mapping[str, Any] | None = None, *, name: str | None = None
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        name: str | None = None,
+        call_id: str | None = None,
     ) -> Subscription:
         """Call one of the thread's tools that makes a subscription, with no model and no approval.
 
         With a `name`, the call has the same id each time. To subscribe again then changes nothing, unless the tool or
-        the arguments differ, in which case they take the place of the old ones. Raises ToolError if the tool refuses.
+        the arguments differ, in which case they take the place of the old ones. `call_id` does the same for a call
+        that was made some other way. Raises ToolError if the tool refuses.
         """
-        call_id = call_id_for(self.id, name or new_id())
+        call_id = call_id or call_id_for(self.id, name or new_id())
         await self._post(await self._subscribe_input(call_id, tool, dict(arguments or {})))
         async with aclosing(self.event_batches(after=AFTER_EVERY_RECORD)) as batches:
             while (result := (await self._engine.threads.state(self.id)).program_results.get(call_id)) is None:
@@ -236,13 +260,15 @@ class ThreadHandle:
         tool = engine.dependencies.toolbox(await engine.config_of(self.id)).tools.get(name)
         if tool is None or isinstance(tool, BuiltinTool):
             raise BadInput(f"Thread {self.id} has no tool {name} that a program can call.")
+        if problem := prepare(tool).checker.problem(arguments):
+            raise BadInput(f"Invalid arguments for {name}. {problem}")
+        approval = await tool.approval(arguments)
+        if approval and approval.arguments is not None:  # The program has the user's authority.
+            arguments = approval.arguments
         with as_bad_input("Those arguments cannot be stored"):
-            request = inputs.Subscribe(
+            return inputs.Subscribe(
                 call=call_id, tool=name, arguments=arguments, repeatable=tool.repeatable, durable=tool.durable
             )
-        if problem := prepare(tool).checker.problem(request.arguments):
-            raise BadInput(f"Invalid arguments for {name}. {problem}")
-        return request
 
     async def _post(self, content: inputs.Input, id: str | None = None) -> None:
         await self._engine.sender.send(inputs.InputMessage(thread_id=self.id, content=content, id=id))

@@ -57,6 +57,11 @@ class Planner:
         """Return the plan with a question for the user, if the call needs one that no rule or grant answers."""
         arguments = call.arguments if plan.arguments is None else plan.arguments
         approval = await tool.approval(arguments)
+        subjects = [value for value in arguments.values() if isinstance(value, str)]
+        if approval and approval.subject:
+            subjects.append(approval.subject)
+        if self.config.permissions.denies((tool.name, call.name), subjects):
+            return Plan(error="A rule of the user forbids this call. Do not try to get around that.")
         if approval is None:
             return plan
         if approval.arguments is not None:

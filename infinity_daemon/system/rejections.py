@@ -98,9 +98,9 @@ def _task_seq(thread: Thread, context: Context) -> list[int]:
 
     To go on without those would only hide the failure: the user is better told, and an event is better kept.
     """
-    task = []
+    task: list[int] = []
     if thread.is_child:
-        task.append(thread.base + 2)  # The opening follows the `Created`.
+        task += range(thread.base + 1, thread.opening_seq + 1)
     if context.messages and context.messages[-1].role == "user":
         task.append(context.marks[-1].seq)
     return task

@@ -10,8 +10,16 @@ from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import parent_of, session_of
 from infinity_daemon.core.inputs import Stop
 from infinity_daemon.core.messages import Assistant, Reasoning, Summary
-from infinity_daemon.core.outcomes import Halted, ModelRefused, ModelUnavailable, Replied, Rewritten, RoundOutcome
-from infinity_daemon.core.records import Held
+from infinity_daemon.core.outcomes import (
+    Fruitless,
+    Halted,
+    ModelRefused,
+    ModelUnavailable,
+    Replied,
+    Rewritten,
+    RoundOutcome,
+)
+from infinity_daemon.core.records import Held, Wasted
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage, clean
 from infinity_daemon.errors import BadInput, Damaged, InfinityError, Unavailable
@@ -33,7 +41,7 @@ from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.files import load_images
 from infinity_daemon.system.planning import Planner
 from infinity_daemon.system.rejections import RejectionSearch
-from infinity_daemon.system.summaries import summarise
+from infinity_daemon.system.summaries import Complete, summarise
 from infinity_daemon.system.thread_log import ThreadLog
 from infinity_daemon.system.toolbox import Toolbox
 from infinity_daemon.tools.config import ThreadConfig
@@ -49,16 +57,28 @@ class Round:
         self._log = log
         self._id = log.id
         self._request_seq = request_seq
+        self._paid: list[tuple[str, Usage]] = []
+        """The model and the usage of each reply that the round has had."""
         self.config: ThreadConfig | None = None
         """The configuration that the round has used, once it has got that far."""
 
-    async def run(self) -> RoundOutcome | Stop:
+    async def run(self) -> RoundOutcome | Fruitless | Stop:
         try:
             if await self._engine.threads.is_cancelled(self._id):
                 return Stop()
-            return await self._try_each_model()
+            outcome = await self._try_each_model()
         except Exception as error:
-            return self._outcome_of(error)
+            outcome = self._outcome_of(error)
+        has_record = isinstance(outcome, Replied) or (isinstance(outcome, Rewritten) and outcome.record)
+        if has_record or not self._paid:
+            return outcome
+        usage = sum((usage for _, usage in self._paid), Usage())
+        return Fruitless(outcome, Wasted(model=self._paid[-1][0], usage=usage))
+
+    async def _complete(self, request: ModelRequest, on_delta: Callable[[Delta], None], tokens: int) -> Reply:
+        reply = await complete(request, on_delta, tokens)
+        self._paid.append((request.model.name, reply.usage or Usage()))
+        return reply
 
     def _outcome_of(self, error: Exception) -> RoundOutcome:
         seq = self._request_seq
@@ -96,9 +116,8 @@ class Round:
     async def _use(self, model: ResolvedModel, config: ThreadConfig, turn: float) -> RoundOutcome:
         self._engine.providers[id(model.provider)] = model.provider
         thread, context = await self._load_history()
-        request = _Request(
-            thread, model, self._engine.dependencies.toolbox(config, model.tools), self._log.discard_draft
-        )
+        toolbox = self._engine.dependencies.toolbox(config, model.tools)
+        request = _Request(thread, model, toolbox, self._complete, self._log.discard_draft)
         try:
             answer = await request.make(context, self._stream)
         except RequestRejected:
@@ -163,6 +182,7 @@ class _Request:
     thread: Thread
     model: ResolvedModel
     toolbox: Toolbox
+    complete: Complete
     discard_draft: Callable[[], None]
 
     def prefix(self, context: Context) -> str:
@@ -172,7 +192,7 @@ class _Request:
         """Return None if a summary is wanted and there is nothing to summarise."""
         window = self.model.context_window
         tokens = context.tokens(self.toolbox.tokens)
-        compact = partial(summarise, self.thread, context, self.model)
+        compact = partial(summarise, self.complete, self.thread, context, self.model)
         if self.thread.wants_summary:
             return await compact(window, least_tokens=1)
         if tokens > window * compaction.THRESHOLD and (summary := await compact(window, least_tokens=window // 8)):
@@ -183,7 +203,7 @@ class _Request:
             self.thread.id, self.model, toolbox.system_prompt, messages, toolbox.specs, self.prefix(context)
         )
         try:
-            return await complete(request, on_delta, tokens)
+            return await self.complete(request, on_delta, tokens)
         except ContextOverflow as error:
             self.discard_draft()
             # The provider has just shown that its window is no larger than this request.

@@ -1,5 +1,7 @@
 """`summarise`: has a model summarise the older part of a history."""
 
+from collections.abc import Awaitable, Callable
+
 from infinity_daemon.core import compaction
 from infinity_daemon.core.context import Context, estimate
 from infinity_daemon.core.messages import Summary
@@ -8,19 +10,29 @@ from infinity_daemon.core.values import Usage, clean, clip
 from infinity_daemon.models.base import (
     BrokenReply,
     ContextOverflow,
+    Delta,
     ModelRequest,
     ProviderError,
+    Reply,
     RequestRejected,
     ResolvedModel,
-    complete,
 )
 
 SHORTEST_PART = 500
 TRIES_AT_A_WHOLE_SUMMARY = 3
+Complete = Callable[[ModelRequest, Callable[[Delta], None], int], Awaitable[Reply]]
+"""Makes a request, given its estimated tokens."""
 
 
 async def summarise(
-    thread: Thread, context: Context, model: ResolvedModel, window: int, least_tokens: int, *, must: bool = False
+    complete: Complete,
+    thread: Thread,
+    context: Context,
+    model: ResolvedModel,
+    window: int,
+    least_tokens: int,
+    *,
+    must: bool = False,
 ) -> Summary | None:
     """Return a summary, or None if one would not free `least_tokens`.
 
@@ -34,7 +46,7 @@ async def summarise(
         return None
     open_work = compaction.open_work(thread)
     quotes = compaction.quotes(context, cut, window)
-    writer = _SummaryWriter(thread.id, model, window)
+    writer = _SummaryWriter(complete, thread.id, model, window)
     text = await writer.write(compaction.transcript(earlier, cut.dropped, window))
     summary = Summary(
         text=text, keep_from=cut.keep_from, quotes=quotes, open_work=open_work, model=model.name, usage=writer.usage
@@ -44,7 +56,8 @@ async def summarise(
 
 
 class _SummaryWriter:
-    def __init__(self, thread_id: str, model: ResolvedModel, window: int) -> None:
+    def __init__(self, complete: Complete, thread_id: str, model: ResolvedModel, window: int) -> None:
+        self._complete = complete
         self._thread_id = thread_id
         self._model = model
         self._window = window
@@ -73,7 +86,7 @@ class _SummaryWriter:
         for _ in range(TRIES_AT_A_WHOLE_SUMMARY):
             messages = compaction.summary_request(summary_so_far, part, words)
             request = ModelRequest(self._thread_id, self._model, compaction.SYSTEM, messages, is_summary=True)
-            reply = await complete(request, lambda _: None, sum(estimate(message.text) for message in messages))
+            reply = await self._complete(request, lambda _: None, sum(estimate(message.text) for message in messages))
             self.usage += reply.usage or Usage()
             if reply.was_filtered:
                 raise RequestRejected(f"{name} would not summarise the conversation: its content filter objected.")

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Coroutine
 from typing import Any
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class Tasks(set[asyncio.Task[None]]):
@@ -20,7 +20,7 @@ class Tasks(set[asyncio.Task[None]]):
     def _done(self, task: asyncio.Task[None]) -> None:
         self.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            log.error("A background task failed", exc_info=error)
+            logger.error("A background task failed", exc_info=error)
 
     async def cancel(self) -> None:
         while running := [task for task in self if not task.done()]:

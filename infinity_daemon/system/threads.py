@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import lineage, parent_of, session_of
+from infinity_daemon.core.job_state import Job
 from infinity_daemon.core.messages import Entry, Message
 from infinity_daemon.core.records import Commit
 from infinity_daemon.core.status import SessionStatus, ThreadStatus, ThreadSummary, overruled, session_status
@@ -98,6 +99,16 @@ class Threads:
             if link is None or link.cancelled:
                 return True
         return False
+
+    async def jobs_above(self, thread_id: str) -> list[tuple[str, Job]]:
+        """Return the jobs that this thread is a run of, or is below a run of, each with the thread that has it."""
+        found = []
+        for parent_id, child_id in pairwise(lineage(thread_id)):
+            parent = await self.state(parent_id)
+            link = parent.children.get(child_id)
+            if link and link.run and link.call in parent.jobs:
+                found.append((parent_id, parent.jobs[link.call]))
+        return found
 
     async def status(self, session_id: str) -> SessionStatus:
         summaries = []

@@ -76,8 +76,9 @@ class Toolbox:
             except BadInput as error:
                 logger.warning("%s", error)
                 continue
-            if only is None or name in only or tool.name in only:
-                self.tools.setdefault(name, tool)
+            is_offered = only is None or name in only or tool.name in only
+            if is_offered and self.tools.setdefault(name, tool) is not tool:
+                logger.warning("Two tools are named %s, so the later one is left out", name)
         prepared = list(map(prepare, self.tools.values()))
         self.specs = tuple(tool.spec for tool in prepared)
         text = self.system_prompt + "".join(tool.text for tool in prepared)

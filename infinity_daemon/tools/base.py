@@ -127,6 +127,8 @@ class Tool:
     """True if, once `execute` has returned, the work goes on even if this process dies."""
     destructive = False
     """True if each call needs approval."""
+    needs_conversation = False
+    """True if it serves a conversation, as by making jobs. A fresh run gets it only if its job names it."""
 
     async def approval(self, args: Arguments) -> Approval | None:
         """Return what to ask the user before this call, or None if it needs no consent. This must have no effects."""

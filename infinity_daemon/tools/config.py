@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
+from infinity_daemon.core.job_values import JobSettings
 from infinity_daemon.tools.base import Tool
-from infinity_daemon.tools.permissions import Permissions
+from infinity_daemon.tools.permissions import Permissions, matches_name
 
 SYSTEM_PROMPT = "You are a helpful agent. Each message starts with the time at which it arrived."
+TOOLS_OF_EVERY_RUN = ("update_notes", "notify_user")
 
 
 class EndingListener(Protocol):
@@ -30,6 +32,8 @@ class ThreadConfig:
     system_prompt: str = SYSTEM_PROMPT
     warnings: tuple[str, ...] = ()
     """What is wrong with the session's tools or files. The daemon shows these in its status."""
+    jobs: tuple[JobSettings, ...] = ()
+    """The settings of the jobs that this thread is a run of, or is below a run of. The system sets them."""
 
     @property
     def whole_prompt(self) -> str:
@@ -41,16 +45,38 @@ class ThreadConfig:
             return self
         extra = "\n\n".join(filter(None, [self.extra_system_prompt, prompt]))
         return replace(
-            self, tools=(*self.tools, *tools), extra_system_prompt=extra, warnings=(*self.warnings, *warnings)
+            self,
+            tools=(*self.tools, *self._allowed(tools)),
+            extra_system_prompt=extra,
+            warnings=(*self.warnings, *warnings),
         )
 
     def with_holder(self, holder: Callable[[str, str], Tool | None]) -> Self:
         """Return the configuration with one more place to look for the tool of an open call."""
         return replace(self, holder=lambda call_id, name: self.holder(call_id, name) or holder(call_id, name))
 
+    def for_run_of(self, jobs: Sequence[JobSettings]) -> Self:
+        """Return the configuration with those jobs' rules. It offers only their tools, whatever is added later."""
+        config = replace(self, jobs=tuple(jobs))
+        permissions = self.permissions
+        for job in jobs:
+            permissions = permissions.extended(job.allow, job.deny)
+        return replace(config, tools=config._allowed(self.tools), permissions=permissions)
+
+    def _allowed(self, tools: Sequence[Tool]) -> Sequence[Tool]:
+        if not self.jobs:
+            return tools
+        return [tool for tool in tools if all(_may_call(job, tool) for job in self.jobs)]
+
     async def resolve(self, thread_id: str) -> "ThreadConfig":
         """A configuration is also the source that gives it to every thread."""
         return self
+
+
+def _may_call(job: JobSettings, tool: Tool) -> bool:
+    if job.tools is None:
+        return not (job.is_fresh and tool.needs_conversation)
+    return tool.name in TOOLS_OF_EVERY_RUN or any(matches_name(pattern, tool.name) for pattern in job.tools)
 
 
 class ThreadConfigSource(Protocol):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from infinity_daemon.errors import BadInput
@@ -46,18 +46,38 @@ class _Rule:
 class Permissions:
     """A list of rules. Raises BadInput for one that is malformed."""
 
-    def __init__(self, allow: Iterable[str] = ()) -> None:
-        self._rules = [_parse_rule(text) for text in allow]
+    def __init__(self, allow: Iterable[str] = (), deny: Iterable[str] = ()) -> None:
+        self._allow = [_parse_rule(text) for text in allow]
+        self._deny = [_parse_rule(text) for text in deny]
+
+    def extended(self, allow: Iterable[str], deny: Iterable[str]) -> "Permissions":
+        """Return these rules and some more."""
+        more = Permissions(allow, deny)
+        more._allow += self._allow
+        more._deny += self._deny
+        return more
 
     def allows(self, names: Iterable[str], approval: Approval) -> bool:
         """Return whether a rule allows this call. `names` are the tool's own name and its alias."""
-        names = list(names)
-        for rule in self._rules:
-            if all(_match(rule.tool_pattern, name) is None for name in names):
-                continue
-            if rule.subject_pattern is None or _covers(rule.subject_pattern, approval):
+        rules = _rules_for(self._allow, names)
+        return any(rule.subject_pattern is None or _covers(rule.subject_pattern, approval) for rule in rules)
+
+    def denies(self, names: Iterable[str], subjects: Sequence[str]) -> bool:
+        """Return whether a rule forbids a call with these subjects. Here a star stands for any text at all."""
+        for rule in _rules_for(self._deny, names):
+            pattern = rule.subject_pattern
+            if pattern is None or any(_match(os.path.expanduser(pattern), text) is not None for text in subjects):
                 return True
         return False
+
+
+def matches_name(pattern: str, tool_name: str) -> bool:
+    return _match(pattern, tool_name) is not None
+
+
+def _rules_for(rules: list[_Rule], names: Iterable[str]) -> list[_Rule]:
+    names = list(names)
+    return [rule for rule in rules if any(matches_name(rule.tool_pattern, name) for name in names)]
 
 
 def _parse_rule(text: str) -> _Rule:

@@ -16,7 +16,7 @@ from infinity_daemon.stores.values import Values
 MAX_SIGHTINGS = 1_000
 """The most that are kept for one session. A thread whose sighting has been dropped must read the file again."""
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def version_of(content: bytes) -> str:
@@ -60,7 +60,7 @@ class SeenVersions:
                 stored = json.dumps(sightings[-MAX_SIGHTINGS:]).encode()
                 await self._values_of(session_id).set(session_id, stored, durable=False)
         except InfinityError as error:
-            log.warning("What thread %s has read cannot be recorded: %s", thread_id, error)
+            logger.warning("What thread %s has read cannot be recorded: %s", thread_id, error)
 
     async def last_seen(self, thread_id: str, real_path: str) -> str | None:
         """Return the last version that a thread saw itself, or else the last that is in the history it inherited."""

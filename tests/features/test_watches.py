@@ -63,15 +63,15 @@ async def a_few_more(scans):
 
 async def told(session):
     """What the subscribing thread itself has been told about its watch."""
-    return [text for text in await session.texts("event") if text.startswith("The watch on")]
+    return [text for text in await session.texts("event") if text.startswith(("The watch on", "The job"))]
 
 
 def notified(inbox):
-    return [note["text"] for note in inbox if note["text"].startswith("The watch on")]
+    return [note["text"] for note in inbox if note["text"].startswith(("The watch on", "The job"))]
 
 
 def state_file(world):
-    (path,) = (world.home / "data" / "kept").glob("watches+*")
+    (path,) = (world.home / "data").rglob("_watches+*")
     return path
 
 
@@ -130,7 +130,7 @@ async def test_a_long_absence_is_told_once_and_so_is_its_end_whatever_restarts(
         await a_few_more(scans)
         await clock.advance(days=8)
         await a_few_more(scans)
-        assert "box is not there" in " ".join((await world.ok("GET", "/status"))["warnings"])
+        assert "box is not there" in (await session.info())["error"]
         await until(lambda: notified(inbox))
         await world.restart()
 
@@ -144,10 +144,10 @@ async def test_a_long_absence_is_told_once_and_so_is_its_end_whatever_restarts(
     assert "works again" in ended
     assert notified(inbox) == [began, ended]
     assert events(model) == ['added: "in/box/new.txt"']
-    assert (await world.ok("GET", "/status"))["warnings"] == []
+    assert (await session.info())["error"] is None
 
 
-async def test_a_link_out_of_the_sessions_folder_is_not_followed(world, model, folder, clock, scans, tmp_path):
+async def test_a_link_out_of_the_sessions_folder_is_not_followed(world, model, folder, clock, inbox, scans, tmp_path):
     await watching(world)
     (tmp_path / "private").mkdir()
     (tmp_path / "private" / "diary.txt").touch()
@@ -155,7 +155,7 @@ async def test_a_link_out_of_the_sessions_folder_is_not_followed(world, model, f
     folder.symlink_to(tmp_path / "private")
     await a_few_more(scans)
     await clock.advance(60)
-    await model.sees("outside the session's folder")
+    await until(lambda: "outside the session's folder" in " ".join(notified(inbox)))
     assert events(model) == []
 
 
@@ -168,7 +168,7 @@ async def test_a_lost_record_is_told_and_the_watch_starts_afresh(world, model, f
     else:
         state_file(world).write_text(damage)
     await world.start()
-    await model.sees("may have missed something")
+    await until(lambda: "may have missed something" in " ".join(notified(inbox)))
     (folder / "new.txt").touch()
     await model.sees("new.txt")
     await until(lambda: notified(inbox))
@@ -211,7 +211,7 @@ async def test_names_that_are_not_utf8_are_reported_and_remembered(world, model,
     ("owner", "function", "number"), [(os, "scandir", errno.EMFILE), (WatchStates, "save", errno.ENOSPC)]
 )
 async def test_a_failure_to_read_or_save_neither_invents_nor_loses_a_change(
-    world, model, folder, clock, monkeypatch, owner, function, number
+    world, model, folder, clock, inbox, monkeypatch, owner, function, number
 ):
     session = await watching(world)
     failures = []
@@ -226,7 +226,7 @@ async def test_a_failure_to_read_or_save_neither_invents_nor_loses_a_change(
         (folder / "sub" / "new.txt").touch()
         await a_few_more(failures)
         await clock.advance(60)
-        await model.sees(os.strerror(number))
+        await until(lambda: os.strerror(number) in " ".join(notified(inbox)))
     await model.sees("new.txt")
     await session.becomes("waiting")
     assert events(model) == ['added: "in/box/sub/new.txt"']
@@ -234,7 +234,7 @@ async def test_a_failure_to_read_or_save_neither_invents_nor_loses_a_change(
 
 
 async def test_a_tree_that_outgrows_the_limit_is_trouble_until_it_shrinks(
-    world, model, folder, clock, scans, monkeypatch
+    world, model, folder, clock, inbox, scans, monkeypatch
 ):
     monkeypatch.setattr(snapshot, "MAX_FILES", 2)
     await watching(world)
@@ -242,7 +242,7 @@ async def test_a_tree_that_outgrows_the_limit_is_trouble_until_it_shrinks(
         (folder / name).touch()
     await a_few_more(scans)
     await clock.advance(60)
-    await model.sees("Watch a smaller folder")
+    await until(lambda: "Watch a smaller folder" in " ".join(notified(inbox)))
     (folder / "a").unlink()
     await model.sees('added: "in/box/b"')
 

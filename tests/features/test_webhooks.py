@@ -114,10 +114,10 @@ async def test_a_missing_secret_is_told_once_and_the_sender_is_asked_to_retry(wo
     await model.sees("evt_1")
     await session.becomes("waiting")
 
-    began, ended = [text for text in await session.texts("event") if text.startswith("The webhook")]
+    began, ended = [text for text in await session.texts("event") if text.startswith("The job")]
     assert "for want of its secret" in began
     assert "works again" in ended
-    await until(lambda: [note["text"] for note in inbox if "The webhook" in note["text"]] == [began, ended])
+    await until(lambda: [note["text"] for note in inbox if "The job" in note["text"]] == [began, ended])
 
 
 async def test_a_secret_that_the_user_gives_reaches_no_model_log_or_command(world, model, clock, monkeypatch):

@@ -285,6 +285,9 @@ class SimulatedDisk(Disk):
     def names(self, path):
         return list(self._find(path).now) if self.exists(path) else []
 
+    def refresh_times(self, path):
+        """This drive keeps no times."""
+
     def exists(self, path):
         try:
             return bool(self.drive.find(path))

@@ -1,5 +1,6 @@
 """An index that has lost entries is noticed and made whole, with nobody asking."""
 
+import os
 import shutil
 
 import pytest
@@ -81,3 +82,15 @@ async def test_a_start_after_a_clean_stop_reads_no_log(world, monkeypatch):
     await world.restart()
     await world.restart()
     await all_wake(world)
+
+
+async def test_no_entry_is_older_than_the_canaries(world, tmp_path):
+    await world.close()
+    for path in (tmp_path / "data/index").rglob("*"):
+        os.utime(path, (0, 0))
+        if path.name == ".canary":
+            path.unlink()
+    await world.restart()
+    files = [path for path in (tmp_path / "data/index").rglob("*") if path.is_file()]
+    newest_canary = max(path.stat().st_mtime for path in files if path.name == ".canary")
+    assert all(path.stat().st_mtime >= newest_canary for path in files if path.name != ".canary")

@@ -196,3 +196,31 @@ async def test_a_sleep_that_began_under_a_wrong_clock_is_ended(world):
     world.clock.jump(days=-365)
     await world.clock.advance(minutes=1)
     assert "The clock was wrong" in world.seen(ROOT)
+
+
+async def test_each_event_has_its_own_rounds_and_one_that_runs_away_is_kept(world, feed):
+    def work(request):
+        rounds = sum(message.role == "assistant" for message in request.messages)
+        is_runaway = any("runaway" in message.text for message in request.messages)
+        return calls("sleep", seconds=1) if is_runaway or rounds < 8 else OK
+
+    child = ScriptedModel(work, repeat=True)
+    await world.start(WATCH, OK, child=child, tools=[feed], build=lambda builder: builder.limits(rounds_per_turn=10))
+    await world.say("Go.")
+    for text in ("runaway", *"abcde"):
+        await feed.emit(text, associative=False)
+    await world.clock.advance(minutes=1)
+    assert await backlogs(world) == [("watch", 0, 1)]
+    assert await world.state() == "waiting"
+
+
+async def test_a_child_with_a_subscription_outlasts_a_failure_of_its_own(world, feed):
+    lines = [WATCH, ProviderError("Bad request.")]
+    child = ScriptedModel(lambda request: lines.pop(0) if lines else OK, repeat=True)
+    await world.start(calls("spawn_thread", instructions="Watch."), OK, OK, OK, child=child, tools=[feed])
+    await world.say("Go.")
+    assert await world.state() == "failed"
+    assert "It keeps its subscriptions" in (await world.texts("event"))[0]
+    await feed.emit("rain", associative=False)
+    assert await world.replies("s.1.1") == ["OK."]
+    assert await world.state() == "waiting"

@@ -95,9 +95,13 @@ async def test_forwarded_messages_stay_owed_through_failures_and_a_restart(world
     await thread.forward_to("mirror")
     mirror.is_down = True
     assert await thread.ask("First.") == "One."
+    await world.clock.advance(hours=1)
+    assert world.system.running_threads == 0
+    assert "The feature mirror failed" in (await world.status()).error
     await world.close()
     mirror.is_down = False
-    await world.restart()
+    await world.restart(minutes=15)
+    assert (await world.status()).error is None
     await world.say("Second.")
     assert mirror.texts == ["First.", "One.", "Second.", "Two."]
 
@@ -208,3 +212,27 @@ async def test_a_step_needs_only_a_log_and_blobs():
         await system.step([queue.get_nowait()])
     assert (await system.status(ROOT)).status == "idle"
     assert len(await whole.files(ROOT)) == 1
+
+
+@local_only
+async def test_answering_one_of_two_children_raises_for_the_other(world):
+    spawn = calls("spawn_thread", instructions="Wipe.")
+    await world.start(
+        [spawn, spawn], *[calls("sleep_until_event_or_input")] * 2, child=[calls("wipe"), OK], tools=[wipe]
+    )
+    await world.say("Go.")
+    first, second = (await world.status()).prompts
+    with pytest.raises(NeedsInput) as raised:
+        await (await world.thread()).answer_and_wait(first.id, 0)
+    assert raised.value.prompts == (second,)
+
+
+@local_only
+async def test_a_feature_needs_a_name_of_its_own_and_values_are_bytes(world):
+    with pytest.raises(BadInput, match="give it a name"):
+        AgentSystemBuilder.new_local(None, None, None).feature(Feature())
+    await world.start()
+    await world.system.values("notes", CHILD).set("a", b"1")
+    assert await world.system.values("notes", ROOT).get("a") == b"1"
+    with pytest.raises(BadInput, match="Encode it"):
+        await world.system.values("notes").set("a", "1")

@@ -328,3 +328,9 @@ async def test_what_was_shown_and_approved_is_what_runs(world):
     assert (await world.status()).prompts[0].text == "Run wipe with {}"
     await world.choose(0)
     assert await world.texts("tool") == ["Ran with {}."]
+
+
+async def test_summaries_that_are_cut_off_are_paid_for(world):
+    cut = Reply(text="The user began by sa", is_whole=False, usage=Usage(cost=1))
+    await chat_and_compact(world, Summariser(cut, cut, cut))
+    assert (await world.status()).usage.cost == 3

@@ -151,7 +151,7 @@ async def test_missed_runs_of_a_schedule_become_one_that_is_marked_late(world):
     await world.restart(days=7, minutes=10)
     (run,) = await runs(world)
     assert "late" in run.text
-    assert "Water the pears." in run.text
+    assert "Water the pears." in world.seen("s.1")
     assert await world.waits() == ["subscription"]
 
 

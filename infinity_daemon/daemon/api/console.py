@@ -26,7 +26,7 @@ from infinity_daemon.net.serving import Forbidden, Handler, json_app, same_secre
 from infinity_daemon.stores.files.disk import Disk
 from infinity_daemon.system.base import System
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 _SILENT_LOGGER = logging.Logger("console", logging.CRITICAL)  # Anyone could fill the log with malformed requests.
 HOST = "127.0.0.1"
 MAX_CONNECTIONS = 256
@@ -108,7 +108,7 @@ class Console:
             await self._listen(address, socket.create_server((HOST, address.port)))
 
     async def _give_up(self, cause: str) -> None:
-        log.warning("The console is off, and its token void: %s. `infinity web` opens a new one.", cause)
+        logger.warning("The console is off, and its token void: %s. `infinity web` opens a new one.", cause)
         with suppress(Unavailable):
             await self.close()
 

@@ -206,7 +206,7 @@ class Message(Value):
     display: tuple[Any, ...] = ()
     file: str | None = None
     goes_on: bool = False
-    source: Literal["subscription", "result", "child", "parent"] | None = None
+    source: Literal["subscription", "result", "child", "parent", "notice"] | None = None
     tool: str | None = None
     arguments: dict[str, Any] | None = None
     thread: str | None = None

@@ -4,8 +4,6 @@ import os
 import tomllib
 from collections.abc import Mapping
 
-import tomli_w
-
 from infinity_daemon.daemon.config.last_good import read_last_good
 from infinity_daemon.errors import BadInput
 from infinity_daemon.paths import Paths
@@ -39,11 +37,13 @@ def load_variables(paths: Paths) -> None:
 
 def save_variables(paths: Paths, variables: Mapping[str, str]) -> None:
     """Add variables to those that the file has. Only its owner can read it."""
+    import tomlkit  # The daemon's start only reads.
+
     merged = {**read_variables(paths), **variables}
     for name, value in merged.items():
         try:
             value.encode()
         except UnicodeEncodeError:
             raise BadInput(f"The variable {name} is not UTF-8. Set it again, or unset it.") from None
-    text = HEADING + tomli_w.dumps(dict(sorted(merged.items())))
+    text = HEADING + tomlkit.dumps(dict(sorted(merged.items())))
     Disk().replace(paths.environment, text.encode())

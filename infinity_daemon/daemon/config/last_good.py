@@ -21,7 +21,7 @@ from infinity_daemon.stores.files.disk import Disk
 from infinity_daemon.system.base import System
 from infinity_daemon.user_files.reading import UserFile, file_version, read_text
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 SETTLE_SECONDS = 5.0
 POLL_SECONDS = 1.0
@@ -115,7 +115,7 @@ class LastGoodFile(UserFile[T]):
         with suppress(Unavailable):
             # The id is the same after a restart, so that it is not told again.
             await system.notify("failed", text, id=f"{self.path} {self._version}")
-            log.warning("%s", text)
+            logger.warning("%s", text)
             self._is_problem_told = True
 
     def _accept(self, text: str, value: T) -> bool:

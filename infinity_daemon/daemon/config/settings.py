@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.values import Json
 from infinity_daemon.errors import BadInput
+from infinity_daemon.features.jobs.settings import JobsSettings
 from infinity_daemon.features.notifications.settings import NotifySettings
 from infinity_daemon.models.known import KNOWN, Api
 from infinity_daemon.tools.permissions import Permissions
@@ -107,6 +108,7 @@ class Settings(Section):
     tools: ToolSettings = ToolSettings()
     permissions: PermissionSettings = PermissionSettings()
     callbacks: CallbackSettings = CallbackSettings()
+    jobs: JobsSettings = JobsSettings()
     notify: NotifySettings = NotifySettings()
     store: StoreSettings = StoreSettings()
     limits: DaemonLimits = DaemonLimits()

@@ -18,7 +18,7 @@ from infinity_daemon.models.known import KNOWN
 from infinity_daemon.processes.supervisor import Supervisor
 from infinity_daemon.user_files.reading import UserFile
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 NO_MODEL_SETTINGS = ModelSettings()
 NOTHING_KNOWN = ModelInfo(0, images=False)
 
@@ -100,6 +100,13 @@ class SelectedModels:
             await self._resolve_name(name)
         return name
 
+    async def check_for_job(self, name: str | None) -> str | None:
+        """Check a job's model, or the default. Return a question for the user if they have not set that one up."""
+        await self.check(name or self.default())
+        if name is None or name in self.names() or name in self._settings.get().fallback_models:
+            return None
+        return f"Its runs would use {name}, which is not among the models in your settings."
+
     # A thread's model
 
     async def selection(self, thread_id: str) -> str:
@@ -129,7 +136,7 @@ class SelectedModels:
             try:
                 chain = replace(await self._resolve_name(name), fallback=chain)
             except BadInput as error:
-                log.warning("The fallback %s cannot be used: %s", name, error)
+                logger.warning("The fallback %s cannot be used: %s", name, error)
         return chain
 
     async def _resolve_name(self, name: str) -> ResolvedModel:

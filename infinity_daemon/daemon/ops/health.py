@@ -54,10 +54,9 @@ class Health:
             warnings.append(f"{settings.problem} The last good settings stay in use.")
         if has_other_store:
             warnings.append("The changes to [store] count once the daemon restarts.")
-        warnings += filter(None, [system.error, self._callbacks.error])
-        for feature in system.features:
-            warnings += feature.warnings()
-        return warnings
+        if self._callbacks.error:
+            warnings.append(self._callbacks.error)
+        return warnings + system.warnings()
 
     def _all_warnings(self) -> list[str]:
         services = self._services
@@ -66,7 +65,6 @@ class Health:
             *services.user_servers.get().problems,
             *filter(None, [services.user_servers.problem, services.variables.problem]),
             *filter(None, [self._telemetry.error, services.backend.warning]),
-            *services.incidents.warnings,
         ]
 
     def status(self) -> DaemonStatus:

@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class ServiceManager:
@@ -27,7 +27,7 @@ class ServiceManager:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as connection:
                 connection.sendto("\n".join(lines).encode(errors="replace"), socket.MSG_DONTWAIT, self._address)
         except OSError as error:
-            log.warning("The service manager could not be told %s: %s", lines[0], error)
+            logger.warning("The service manager could not be told %s: %s", lines[0], error)
 
     async def feed_watchdog(self) -> None:
         """Keep the watchdog from firing. This runs on the event loop, so a daemon whose loop is stuck is restarted."""

@@ -27,7 +27,7 @@ from infinity_daemon.system.events.bus import Listener
 if TYPE_CHECKING:  # This is no cycle. The module needs the extra `otel`, so `_start_spans` imports it on demand.
     from infinity_daemon.daemon.ops.spans import Spans
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 MAX_OPEN_CALLS = 2_000
 COUNTED_HOLDS = ("retry", "parked", "paused", "failed")
 ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -74,7 +74,7 @@ class Telemetry(Listener):
         except ValueError as error:
             self.error = f"No spans are exported: {error}. Correct the OTEL_ variables, and restart the daemon."
         if self.error:
-            log.warning("%s", self.error)
+            logger.warning("%s", self.error)
 
     # Requests
 

@@ -21,7 +21,7 @@ MAX_TOOLS = 1_000
 MAX_DEFINITIONS_BYTES = 2**20
 MIN_RETRY_SECONDS = 5
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(slots=True, eq=False)
@@ -120,7 +120,7 @@ class SessionServers:
             if is_shortage(error):  # The round waits. It would otherwise go on without the server's tools.
                 raise shortage_error(f"Starting {server.host.name}") from error
             is_expected = isinstance(error, InfinityError)
-            log.warning("%s", error, exc_info=not is_expected)
+            logger.warning("%s", error, exc_info=not is_expected)
             server.problem = str(error) if is_expected else f"{server.host.name} failed: {error!r}"
             server.is_stale = True
             # A server that is slow to fail must not hold up every round.

@@ -25,10 +25,10 @@ class SessionUpkeep(Feature):
             root = await self._system.thread(session.id)
             await root.set_metadata(**session_metadata(warnings=list(warnings) or None))
         if self._system.node is not None:
-            await self._pin_after_a_change(session.id, config)
+            await self._tie_after_a_change(session.id, config)
         return config
 
-    async def _pin_after_a_change(self, session_id: str, config: ThreadConfig) -> None:
+    async def _tie_after_a_change(self, session_id: str, config: ThreadConfig) -> None:
         """Tie the session if its offer is new and local. The system does so for messages, but a job has only events."""
         offer = hash((session_id, config.extra_system_prompt, config.warnings, *(tool.name for tool in config.tools)))
         if offer in self._checked_offers:

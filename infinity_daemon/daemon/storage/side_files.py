@@ -14,7 +14,7 @@ from infinity_daemon.paths import Paths
 from infinity_daemon.system.base import System
 
 Mover = Callable[[System, Path, bytes], Awaitable[None]]
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class _CannotMove(Exception):
@@ -84,5 +84,5 @@ def _read_sign_ins(path: Path) -> dict[str, StoredSecret]:
             rows = database.execute("select key, value, expires_at from entries where typeof(value) = 'text'")
             return {key: StoredSecret(value, expires_at) for key, value, expires_at in rows}
     except sqlite3.Error as error:
-        log.warning("%s cannot be read (%s), so MCP servers will ask you to sign in again. Delete it.", path, error)
+        logger.warning("%s cannot be read (%s), so MCP servers will ask you to sign in again. Delete it.", path, error)
         raise _CannotMove from None

@@ -11,7 +11,9 @@ from typing import Annotated
 import aiohttp
 from pydantic import Field
 
-from infinity_daemon.core.ids import session_of
+from infinity_daemon.core.ids import parent_of, session_of
+from infinity_daemon.core.inputs import Notified
+from infinity_daemon.core.notices import LONGEST_NOTICE
 from infinity_daemon.core.records import Notice
 from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.core.values import clip
@@ -25,10 +27,10 @@ from infinity_daemon.system.clock import Timer
 from infinity_daemon.system.events.bus import Listener
 from infinity_daemon.system.features import Check, Feature
 from infinity_daemon.system.tasks import Tasks
-from infinity_daemon.tools.base import Tool, ToolContext, ToolError
+from infinity_daemon.tools.base import Tool, ToolContext, ToolError, addressed
 from infinity_daemon.tools.function import tool
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 REMIND_SECONDS = 5
 LONGEST_BACKOFF_SECONDS = 1_800
 HEADLINES = {
@@ -61,9 +63,15 @@ class Notifications(Feature, Listener):
     @tool
     async def notify_user(self, message: Annotated[str, Field(min_length=1)], context: ToolContext) -> str:
         """Send the user a short notification, wherever they are. Use it only for what they would want to hear."""
-        if not await self._system.notify("message", message, thread_id=context.thread_id):
-            raise ToolError("The user has not set up notifications. Say it in your answer or your report.")
-        return "It will be sent."
+        is_sent = await self._system.notify("message", message, thread_id=context.thread_id)
+        if parent_id := parent_of(context.thread_id):
+            notified = Notified(sender=context.thread_id, text=clip(message, LONGEST_NOTICE))
+            await self._system.send(addressed(parent_id, notified))
+        elif not is_sent:
+            raise ToolError("The user has not set up notifications. Say it in your answer.")
+        return (
+            "It will be sent." if is_sent else "The user has not set up notifications, and will find it in the session."
+        )
 
     async def run(self) -> None:
         self._timer.no_later_than(0)
@@ -138,7 +146,7 @@ class Notifications(Feature, Listener):
             if causes:
                 self._failures += 1
                 self._problem = f"Notifications are waiting, and will be tried again. {' '.join(causes)}"
-                log.warning("%s", self._problem)
+                logger.warning("%s", self._problem)
                 self._timer.no_later_than(now + min(2 ** min(self._failures, 20), LONGEST_BACKOFF_SECONDS))
             else:
                 self._failures = 0

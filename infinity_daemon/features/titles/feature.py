@@ -28,3 +28,6 @@ async def set_title(title: Annotated[str, Field(min_length=1)], context: ToolCon
     values = session_metadata(title=clip(" ".join(title.split()), LONGEST_TITLE))
     await context.sender.send(addressed(context.thread_stack[0], SetMetadata(values=values)))
     return "The title is set."
+
+
+set_title.needs_conversation = True

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from infinity_daemon.core.session_info import SessionInfo
-from infinity_daemon.features.incidents import Incidents
 from infinity_daemon.features.watches.state import WatchStates
 from infinity_daemon.features.watches.watch import WatchFiles, WatchServices
 from infinity_daemon.system.base import System
 from infinity_daemon.system.features import Feature
 from infinity_daemon.tools.base import Tool
+from infinity_daemon.tools.jobs import JobDesk
 from infinity_daemon.workspace.own_changes import OwnChanges
 from infinity_daemon.workspace.policy import Boundary
 
@@ -19,10 +19,10 @@ KEPT_TOOLS = 256
 class Watches(Feature):
     name = "watches"
 
-    def __init__(self, system: System, incidents: Incidents, own_changes: OwnChanges, hidden: Sequence[str]) -> None:
+    def __init__(self, system: System, desk: JobDesk, own_changes: OwnChanges, hidden: Sequence[str]) -> None:
         """`hidden` are the paths that no watch may see."""
         self._system = system
-        self._services = WatchServices(WatchStates(system.values("watches")), incidents, system.clock)
+        self._services = WatchServices(WatchStates(system), system, desk)
         self._own_changes = own_changes
         self._hidden = hidden
         self._tool_for = lru_cache(KEPT_TOOLS)(self._make_tool)

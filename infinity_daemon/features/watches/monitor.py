@@ -15,7 +15,7 @@ from contextlib import suppress
 from infinity_daemon.features.watches.hints import FileHints, Identity, identity_of
 from infinity_daemon.features.watches.snapshot import Changes, Files, Scanner, Stamp, differences, is_same
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 SETTLE_SECONDS = 1.0
 """How long a file must stay the same before it is reported."""
 POLL_SECONDS = 2.0
@@ -179,6 +179,6 @@ class Monitor:
             seconds = max(RESCAN_SECONDS, self._scan_cpu_seconds / RESCAN_CPU_SHARE)
         if self._has_hints and not has_hints:
             cure = "Raise its inotify limits to hear of changes sooner."
-            log.warning("The system refuses to watch %s, so it is read every %.0f s. %s", self._path, seconds, cure)
+            logger.warning("The system refuses to watch %s, so it is read every %.0f s. %s", self._path, seconds, cure)
         self._has_hints = has_hints
         self._next_scan_at = time.monotonic() + seconds

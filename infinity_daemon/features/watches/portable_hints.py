@@ -11,7 +11,7 @@ import watchfiles
 
 from infinity_daemon.features.watches.hint_source import HintListener
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 RETRY_SECONDS = 5
 
 
@@ -60,7 +60,7 @@ class PortableHints:
                 self._watch_until_restart(folders)
             except Exception as error:
                 # A folder went just now, a name is not UTF-8, or the system refuses. Until it works, scans stand in.
-                log.debug("File hints have failed: %r", error)
+                logger.debug("File hints have failed: %r", error)
                 self._restart.wait(RETRY_SECONDS)
                 self._on_loop(self._tell_hints_were_lost)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from infinity_daemon.features.watches.snapshot import Changes, Files, Stamp
 from infinity_daemon.stores.values import Values
+from infinity_daemon.system.base import System
 
 
 @dataclass(slots=True)
@@ -26,24 +27,32 @@ class WatchState:
 
 
 class WatchStates:
-    """One JSON value for each watch, under its call's id. Every method may raise Unavailable."""
+    """One JSON value for each watch, among its session's. Every method may raise Unavailable."""
 
-    def __init__(self, values: Values) -> None:
-        self._values = values
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._of_format_1 = system.values("watches")
+        """The states that were migrated, which did not say whose they are."""
 
-    async def load(self, call_id: str, watched_name: str) -> WatchState | None:
+    async def load(self, thread_id: str, call_id: str, watched_name: str) -> WatchState | None:
         """Return a watch's state, or None if it is lost or damaged. `watched_name` ends the watched path."""
-        stored = await self._values.get(call_id)
+        stored = await self._values(thread_id).get(call_id)
+        if stored is None and (stored := await self._of_format_1.get(call_id)):
+            await self._values(thread_id).set(call_id, stored)
+            await self._of_format_1.delete(call_id)
         return await asyncio.to_thread(_decode, stored or b"", watched_name)
 
-    async def save(self, call_id: str, state: WatchState) -> None:
+    async def save(self, thread_id: str, call_id: str, state: WatchState) -> None:
         # JSON's escapes keep a name that is not UTF-8 as Python has it.
         fields = {"files": state.files, "is_file": state.is_file, "events": state.events}
         text = await asyncio.to_thread(json.dumps, fields)
-        await self._values.set(call_id, text.encode())
+        await self._values(thread_id).set(call_id, text.encode())
 
-    async def remove(self, call_id: str) -> None:
-        await self._values.delete(call_id)
+    async def remove(self, thread_id: str, call_id: str) -> None:
+        await self._values(thread_id).delete(call_id)
+
+    def _values(self, thread_id: str) -> Values:
+        return self._system.values("watches", thread_id, private=True)
 
 
 def _decode(data: bytes, watched_name: str) -> WatchState | None:

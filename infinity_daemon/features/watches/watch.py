@@ -12,20 +12,22 @@ from dataclasses import dataclass, field
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import ToolResult
+from infinity_daemon.core.job_values import Trigger
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.features.incidents import Incidents, Trigger
 from infinity_daemon.features.watches.events import CHANGE_KINDS, describe_changes
 from infinity_daemon.features.watches.hints import FileHints
 from infinity_daemon.features.watches.monitor import Monitor
 from infinity_daemon.features.watches.snapshot import Changes, Scanner
 from infinity_daemon.features.watches.state import WatchState, WatchStates
-from infinity_daemon.system.clock import Clock
+from infinity_daemon.system.base import System
+from infinity_daemon.system.job_handle import JobHandle
 from infinity_daemon.tools.base import Approval, Arguments, StreamEvent, StreamTool, ToolContext, ToolError, new_id
+from infinity_daemon.tools.jobs import JOB_PARAMETERS, JobDesk, JobTool
 from infinity_daemon.workspace.approvals import path_approval
 from infinity_daemon.workspace.own_changes import OwnChanges
 from infinity_daemon.workspace.policy import APPROVED_PATH, Boundary
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 GRACE_SECONDS = 10
 """How long trouble must last to be an incident. A deploy or a sync may take a folder away for a moment."""
 
@@ -35,18 +37,18 @@ class WatchServices:
     """What all watches of a daemon share."""
 
     states: WatchStates
-    incidents: Incidents
-    clock: Clock
+    system: System
+    desk: JobDesk
     hints: FileHints = field(default_factory=FileHints)
 
 
-class WatchFiles(StreamTool):
+class WatchFiles(JobTool, StreamTool):
     """The tool, for one session's folder."""
 
     name = "watch_files"
     description = (
-        "Be woken when files change, for as long as it takes. Each burst of changes is an event that a new child "
-        "thread handles. Your own edits, version control, dependencies and temporary files are left out."
+        "Make a job that runs when files change. A new child thread handles each burst of changes. "
+        "Your own edits, version control, dependencies and temporary files are left out."
     )
     parameters = {
         "type": "object",
@@ -60,37 +62,43 @@ class WatchFiles(StreamTool):
                 "minItems": 1,
                 "description": "All by default.",
             },
+            **JOB_PARAMETERS,
         },
         "required": ["path"],
         "additionalProperties": False,
     }
     associative = False
-    repeatable = True
 
     def __init__(self, boundary: Boundary, services: WatchServices, own_changes: OwnChanges) -> None:
+        super().__init__(services.desk)
         self._boundary = boundary
         self._services = services
         self._own_changes = own_changes
 
+    def trigger_of(self, args: Arguments, thread_id: str, call_id: str) -> Trigger:
+        happening = f"are {' or '.join(args['changes'])}" if args.get("changes") else "change"
+        files = f"{args['glob']} files" if args.get("glob") else "files"
+        return Trigger(words=f"When {files} in {args['path']} {happening}")
+
     async def approval(self, args: Arguments) -> Approval | None:
-        return await asyncio.to_thread(path_approval, self._boundary, args, writing=False)
+        of_path = await asyncio.to_thread(path_approval, self._boundary, args, writing=False)
+        return await self.with_model_question(args, of_path)
 
     async def execute_synchronous(
         self, args: Arguments, id: str, call_id: str | None, context: ToolContext
     ) -> ToolResult:
         scanner = await asyncio.to_thread(_make_scanner, self._boundary, args, was_file=False)
         files = await asyncio.to_thread(scanner.scan)
-        await self._services.states.save(id, WatchState(files, scanner.is_file))
+        await self._services.states.save(context.thread_id, id, WatchState(files, scanner.is_file))
         text = f"Watching. {len(files)} files are there now; only what changes from here on is reported."
-        return ToolResult(text=text, subscription=True)
+        return await self.make_job(args, id, context, text)
 
     def stream(self, args: Arguments, id: str, context: ToolContext) -> AsyncIterator[StreamEvent]:
-        trigger = Trigger(context.thread_id, id, f"The watch on {args['path']}")
-        return _Watch(trigger, args, self._boundary, self._services, self._own_changes).events()
+        job = self._services.system.job(context.thread_id, id)
+        return _Watch(job, args, self._boundary, self._services, self._own_changes).events()
 
     async def cancel(self, id: str, context: ToolContext) -> None:
-        await self._services.incidents.forget(id)
-        await self._services.states.remove(id)
+        await self._services.states.remove(context.thread_id, id)
 
 
 def _make_scanner(boundary: Boundary, args: Arguments, *, was_file: bool) -> Scanner:
@@ -105,9 +113,10 @@ class _Watch:
     """One running subscription."""
 
     def __init__(
-        self, trigger: Trigger, args: Arguments, boundary: Boundary, services: WatchServices, own_changes: OwnChanges
+        self, job: JobHandle, args: Arguments, boundary: Boundary, services: WatchServices, own_changes: OwnChanges
     ) -> None:
-        self._trigger = trigger
+        self._job = job
+        self._title = f"The watch on {args['path']}"
         self._args = args
         self._boundary = boundary
         self._services = services
@@ -117,6 +126,8 @@ class _Watch:
         self._state: WatchState | None = None
         self._is_saved = True
         self._failing_since: float | None = None
+        self._is_reported_failing: bool | None = None
+        """What its job was last told, if anything has been since the start."""
 
     async def events(self) -> AsyncIterator[StreamEvent]:
         with closing(self._monitor):
@@ -129,7 +140,7 @@ class _Watch:
                         yield StreamEvent(text, event_id)
                     self._state.events = {}
                     with suppress(InfinityError):
-                        await self._services.states.save(self._trigger.call_id, self._state)
+                        await self._services.states.save(self._job.thread_id, self._job.call, self._state)
                 if is_working:
                     await self._monitor.wait_for_change()
                 else:
@@ -140,17 +151,23 @@ class _Watch:
         try:
             await self._advance()
         except Exception as error:
-            now = self._services.clock.now()
+            now = self._services.system.clock.now()
             if self._failing_since is None:
                 self._failing_since = now
                 if not isinstance(error, InfinityError | OSError):
-                    log.exception("%s has failed", self._trigger.title)
+                    logger.exception("%s has failed", self._title)
             if abs(now - self._failing_since) >= GRACE_SECONDS:  # The clock may have been set back.
-                await self._services.incidents.begin(self._trigger, _describe_error(error))
+                await self._report(f"{self._title} is not working, and keeps trying. {_describe_error(error)}")
             return False
         self._failing_since = None
-        await self._services.incidents.end(self._trigger)
+        await self._report(None)
         return True
+
+    async def _report(self, reason: str | None) -> None:
+        if self._is_reported_failing != (reason is not None):
+            with suppress(InfinityError):  # It is then reported after the next try.
+                await self._job.report("trigger", reason)
+                self._is_reported_failing = reason is not None
 
     async def _advance(self) -> None:
         """Look at the files once, and save the changes that have settled along with their events."""
@@ -166,16 +183,18 @@ class _Watch:
                 state.apply(changes)
                 self._is_saved = False
         if not self._is_saved:
-            await self._services.states.save(self._trigger.call_id, state)
+            await self._services.states.save(self._job.thread_id, self._job.call, state)
             self._is_saved = True
 
     async def _load_state(self) -> WatchState:
-        state = await self._services.states.load(self._trigger.call_id, os.path.basename(self._path))
+        state = await self._services.states.load(self._job.thread_id, self._job.call, os.path.basename(self._path))
         if state is not None:
             return state
         files = await self._monitor.snapshot()
         reason = f"Its record of the files was lost, so it starts afresh from the {len(files)} that are there now."
-        await self._services.incidents.report_gap(self._trigger, reason)
+        text = f"{self._title} goes on, but may have missed something. {reason}"
+        await self._job.tell(text)
+        await self._services.system.notify("failed", text, thread_id=self._job.thread_id)
         self._is_saved = False
         return WatchState(files, self._monitor.scanner.is_file)
 
@@ -190,7 +209,7 @@ class _Watch:
             root=self._monitor.scanner.root,
             session_folder=self._boundary.folder,
             kinds=self._args.get("changes", CHANGE_KINDS),
-            own=self._own_changes.of_session(session_of(self._trigger.thread_id), self._boundary.folder),
+            own=self._own_changes.of_session(session_of(self._job.thread_id), self._boundary.folder),
         )
 
 

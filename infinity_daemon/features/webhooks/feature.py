@@ -8,14 +8,17 @@ user's variable WEBHOOK_SECRET_NAME.
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from aiohttp import web
 
 from infinity_daemon.core.inputs import CallEvent, ToolResult
+from infinity_daemon.core.job_values import Trigger
+from infinity_daemon.core.runs import LONGEST_CAUSE
 from infinity_daemon.core.session_info import SessionInfo
-from infinity_daemon.errors import BadInput, InfinityError, NotFound, Unavailable
-from infinity_daemon.features.incidents import Incidents, Trigger
+from infinity_daemon.core.values import clip
+from infinity_daemon.errors import InfinityError, NotFound, Unavailable
 from infinity_daemon.features.webhooks import senders
 from infinity_daemon.features.webhooks.body import readable_body
 from infinity_daemon.features.webhooks.senders import Delivery
@@ -25,6 +28,7 @@ from infinity_daemon.system.base import System
 from infinity_daemon.system.callback_address import CallbackAddress
 from infinity_daemon.system.features import Feature
 from infinity_daemon.tools.base import Arguments, Tool, ToolContext, ToolError, addressed, delivery_id, new_id
+from infinity_daemon.tools.jobs import JOB_PARAMETERS, JobDesk, JobTool
 
 SECRET_VARIABLE_PREFIX = "WEBHOOK_SECRET_"
 """The model can name no other variable, and child processes get none of these."""
@@ -53,11 +57,11 @@ class _Hook(NamedTuple):
         return SECRET_VARIABLE_PREFIX + self.kind.removeprefix(f"{SIGNED}-")
 
 
-class CreateWebhook(Tool):
+class CreateWebhook(JobTool):
     name = "create_webhook"
     description = (
-        "Make a secret URL for another system to POST to, and give it to the user. "
-        "Each delivery is an event that a new child thread handles."
+        "Make a job with a secret URL for another system to POST to, and give that to the user. "
+        "A new child thread handles each delivery."
     )
     parameters = {
         "type": "object",
@@ -68,14 +72,19 @@ class CreateWebhook(Tool):
                 "pattern": "^[A-Za-z0-9_]{1,30}$",
                 "description": "If the sender makes the secret, as Stripe does: a name for it, such as STRIPE.",
             },
+            **JOB_PARAMETERS,
         },
     }
-    repeatable = True
     durable = True
 
-    def __init__(self, callbacks: CallbackAddress, incidents: Incidents) -> None:
+    def __init__(self, callbacks: CallbackAddress, desk: JobDesk) -> None:
+        super().__init__(desk)
         self._callbacks = callbacks
-        self._incidents = incidents
+
+    def trigger_of(self, args: Arguments, thread_id: str, call_id: str) -> Trigger:
+        hook = _Hook(_kind_for(args), thread_id, call_id)
+        words = "When its webhook is called" if hook.kind == UNSIGNED else "When its webhook gets a signed call"
+        return Trigger(words=words, address=tuple(hook))
 
     async def execute_synchronous(
         self, args: Arguments, id: str, call_id: str | None, context: ToolContext
@@ -86,31 +95,25 @@ class CreateWebhook(Tool):
             raise ToolError("No webhook can be made: the callback server is not listening.")
         text = f"The webhook is {url}"
         if hook.kind == UNSIGNED:
-            return ToolResult(text=text, subscription=True)
+            return await self.make_job(args, id, context, text)
         if hook.secret_variable:
             text += f"\nThe user must not tell you its secret. {_how_to_set(hook.secret_variable)}"
-            return ToolResult(text=text, subscription=True)
-        for_the_user = {
-            "type": "text",
-            "content": f"{text}\nIts secret is {await _derived_secret(self._callbacks, hook)}",
-        }
+            return await self.make_job(args, id, context, text)
+        for_the_user = f"{text}\nIts secret is {await _derived_secret(self._callbacks, hook)}"
         text += "\nThe user can see its secret with `infinity show`. You cannot."
-        return ToolResult(text=text, display=(for_the_user,), subscription=True)
-
-    async def cancel(self, id: str, context: ToolContext) -> None:
-        await self._incidents.forget(id)
+        result = await self.make_job(args, id, context, text)
+        return result.model_copy(update={"display": ({"type": "text", "content": for_the_user},)})
 
 
 class Webhooks(Feature):
     name = "webhooks"
 
-    def __init__(self, system: System, incidents: Incidents, read_variable: Callable[[str], str | None]) -> None:
+    def __init__(self, system: System, desk: JobDesk, read_variable: Callable[[str], str | None]) -> None:
         """`read_variable` returns the present value of a user's variable."""
         self._system = system
         self._callbacks = system.callbacks
-        self._incidents = incidents
         self._read_variable = read_variable
-        self._tools = [CreateWebhook(system.callbacks, incidents)]
+        self._tools = [CreateWebhook(system.callbacks, desk)]
 
     def tools(self, session: SessionInfo) -> Sequence[Tool]:
         return self._tools
@@ -133,7 +136,8 @@ class Webhooks(Feature):
             payload = await asyncio.to_thread(readable_body, delivery.body, request.content_type, request.charset)
         else:
             payload = readable_body(delivery.body, request.content_type, request.charset)
-        event = CallEvent(call=hook.call_id, result=ToolResult(text=_event_text(delivery, payload)))
+        cause = clip(", ".join(["A delivery", *senders.event_headers(delivery)]), LONGEST_CAUSE)
+        event = CallEvent(call=hook.call_id, result=ToolResult(text=_event_text(delivery, payload)), cause=cause)
         event_id = delivery_id(hook.call_id, hook.kind, senders.retry_id(delivery))
         await self._system.send(addressed(hook.thread_id, event, event_id))
         return web.json_response({}, status=202)
@@ -143,26 +147,23 @@ class Webhooks(Feature):
         variable = hook.secret_variable
         if variable is None:
             return await _derived_secret(self._callbacks, hook)
-        trigger = Trigger(hook.thread_id, hook.call_id, f"The webhook that is signed with {variable}")
-        try:
-            secret = (self._read_variable(variable) or "").strip()
-            reason = f"Deliveries are refused for want of its secret. {_how_to_set(variable)}"
-        except BadInput as error:
-            secret = ""
-            reason = str(error)
+        secret = (self._read_variable(variable) or "").strip()
+        reason = f"Its webhook refuses deliveries for want of its secret. {_how_to_set(variable)}"
+        with suppress(NotFound):  # A subscription of format 1 is about to become a job.
+            await self._system.job(hook.thread_id, hook.call_id).report("trigger", None if secret else reason)
         if not secret:
-            await self._incidents.begin(trigger, reason)
             raise Unavailable("This webhook has no secret yet. Try again later.")
-        await self._incidents.end(trigger)
         return secret
 
     async def _is_subscribed(self, hook: _Hook) -> bool:
         try:
             thread = await self._system.thread(hook.thread_id)
-            session = await thread.status()
+            calls = await thread.subscriptions()
         except NotFound:
             return False
-        return any(wait.id == hook.call_id for status in session.threads for wait in status.waits)
+        # A named job keeps its call through edits, so an address from before it wanted signatures must end.
+        wanted = (hook.call_id, CreateWebhook.name, hook.kind)
+        return any((call.id, call.name, _kind_for(call.arguments)) == wanted for call in calls)
 
 
 async def _derived_secret(callbacks: CallbackAddress, hook: _Hook) -> str:

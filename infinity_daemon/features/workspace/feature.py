@@ -42,11 +42,12 @@ class Workspace(Feature):
         self._sandbox_works: bool | None = None
         """Whether bubblewrap works here, once that has been tried."""
         self._commands = RunningCommands()
+        child_environment = (supervisor or Supervisor()).child_environment
         self._services = WorkspaceServices(
             hidden=hidden,
             seen=SeenVersions(partial(system.values, "seen", private=True), self._count_children),
             own_changes=own_changes or OwnChanges(),
-            environment=(supervisor or Supervisor()).child_environment,
+            environment=lambda: system.without_secrets(child_environment()),
         )
         self._tools_for = lru_cache(KEPT_TOOLSETS)(self._make_tools)
 

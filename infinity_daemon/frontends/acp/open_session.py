@@ -26,7 +26,7 @@ from infinity_daemon.frontends.acp.narrator import Narrator, Update
 from infinity_daemon.frontends.acp.questions import Questions
 from infinity_daemon.frontends.wording import describe_waits, fenced
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 REPLAYED_MESSAGES = 1_000
 CLOSE_SECONDS = 5
 
@@ -274,7 +274,7 @@ class OpenSession:
         for wait in waits:
             wait.status.set_exception(error)
         if not waits and not isinstance(error, InfinityError):
-            log.error("An event of session %s could not be passed on.", self._id, exc_info=error)
+            logger.error("An event of session %s could not be passed on.", self._id, exc_info=error)
 
     async def _remark(self, text: str) -> None:
         await self._send(self._narrator.remark(text))

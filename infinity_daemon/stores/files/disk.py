@@ -140,6 +140,10 @@ class Disk:
     def touch(self, path: str) -> None:
         self.close(self.open(path, create=True))
 
+    def refresh_times(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.utime(path)
+
     def append(self, path: str, data: bytes) -> None:
         """Add to a file and sync its bytes. If the file is new, its folder still needs a sync."""
         fd = self.open(path, create=True)

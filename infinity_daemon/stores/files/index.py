@@ -5,6 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
+from itertools import chain
 
 from infinity_daemon.core.ids import THREAD_ID, is_thread_id
 from infinity_daemon.stores.base import Due, time_key
@@ -96,6 +97,9 @@ class TimeIndex:
                     if before is None or entry < before:
                         yield entry
 
+    def paths(self) -> Iterator[str]:
+        return map(self._path_of, self.newest_first())
+
     def _path_of(self, entry: str) -> str:
         return f"{self.path}/{_bucket_of(entry)}/{entry}"
 
@@ -126,6 +130,12 @@ class FileIndex:
 
     def busy(self) -> list[str]:
         return sorted(filter(is_thread_id, self.disk.names(self.busy_path)))
+
+    def refresh_times(self) -> None:
+        """Make every entry look new."""
+        busy = [f"{self.busy_path}/{thread_id}" for thread_id in self.busy()]
+        for path in chain(busy, self.due.paths(), self.sessions.paths()):
+            self.disk.refresh_times(path)
 
     def would_wake(self, thread_id: str, *, is_busy: bool, wake_at: float | None) -> bool:
         """Return whether a thread in that state would be woken when it must."""

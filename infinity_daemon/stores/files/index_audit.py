@@ -177,6 +177,8 @@ class IndexAudit:
                     self._disk.perform(self._index.sessions.add(entry))
         for canary in self._canaries:
             self._index.folders.touch(canary)
+        # A cleaner that goes by age must reach the canaries no later than any entry.
+        self._index.refresh_times()
 
     def _make_seal(self) -> Seal:
         sessions = list(self._index.sessions.newest_first())

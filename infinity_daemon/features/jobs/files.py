@@ -1,0 +1,250 @@
+"""`JobFiles`: a folder with one TOML file for each job. It is polled, and each job follows its file."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from infinity_daemon.errors import BadInput, Conflict, InfinityError, Unavailable
+from infinity_daemon.features.jobs.definition import JobDefinition
+from infinity_daemon.features.jobs.directory import JobDirectory
+from infinity_daemon.features.jobs.keeper import JobKeeper, check_name
+from infinity_daemon.stores.files.disk import Disk
+from infinity_daemon.system.base import System
+from infinity_daemon.user_files.reading import Unreadable, file_version, read_text
+from infinity_daemon.user_files.toml import parse_toml
+
+logger = logging.getLogger(__name__)
+SUFFIX = ".toml"
+POLL_SECONDS = 1.0
+FILES_PER_POLL = 200
+"""With more files than this, the polls are that much further apart."""
+SETTLE_SECONDS = 0.5
+"""A file that was changed less than this long ago may be half saved, and could then lack its `deny`."""
+GRACE_SECONDS = 3.0
+"""How long a file must be gone or broken before that counts. An editor's save makes it so for a moment."""
+LONGEST_RETRY_SECONDS = 600
+
+
+@dataclass(slots=True)
+class _File:
+    version: object = None
+    seen_at: float = 0
+    """When it was first found to be as it is now, or to be gone, by the monotonic clock."""
+    is_read: bool = False
+    definition: JobDefinition | None = None
+    """The last good version that this process has read. The job's log has the last of all."""
+    problem: str | None = None
+    is_told: bool = False
+    paths_found: tuple[bool, ...] = ()
+    """Which of the paths that it needs were there when it was last put."""
+    retry_at: float | None = None
+    retries: int = 0
+
+
+class JobFiles:
+    def __init__(self, system: System, folder: str, directory: JobDirectory, keeper: JobKeeper) -> None:
+        self._system = system
+        self._folder = folder
+        self._directory = directory
+        self._keeper = keeper
+        self._files: dict[str, _File] = {}
+        self._folder_problems: list[str] = []
+        self._lock = asyncio.Lock()
+        self._is_loaded = False
+
+    @property
+    def problems(self) -> list[str]:
+        """A sentence for each file that cannot be used."""
+        return [*self._folder_problems, *(file.problem for _, file in sorted(self._files.items()) if file.problem)]
+
+    def path_of(self, name: str) -> str:
+        return f"{self._folder}/{name}{SUFFIX}"
+
+    async def follow(self) -> None:
+        while True:
+            await self.poll()
+            await asyncio.sleep(POLL_SECONDS * max(1, len(self._files) / FILES_PER_POLL))
+
+    def put_again(self, name: str) -> None:
+        """Have the next poll bring a job in line with its file, though that has not changed."""
+        if (file := self._files.get(name)) and file.retry_at is None:
+            file.retry_at = 0
+
+    # Polling
+
+    async def poll(self) -> None:
+        async with self._lock:
+            try:
+                await self._load_names()
+                versions, found = await asyncio.to_thread(self._look)
+            except (OSError, Unavailable) as error:  # Nothing is known of the files, so no job is removed.
+                self._folder_problems = [f"{self._folder} cannot be read: {getattr(error, 'strerror', error)}."]
+                return
+            for name in sorted(versions.keys() | self._files.keys()):
+                await self._follow_file(name, versions.get(name), found)
+
+    async def _load_names(self) -> None:
+        """Learn which jobs had files when this node last ran, so that those whose files have gone are stopped."""
+        if not self._is_loaded:
+            async for entry in self._directory.entries():
+                if entry.has_file and not entry.is_removed and entry.node == self._system.node:
+                    self._files.setdefault(entry.id, _File(seen_at=time.monotonic()))
+            self._is_loaded = True
+
+    def _look(self) -> tuple[dict[str, object], dict[str, bool]]:
+        """Return each file's version, and whether each path that a job needs is there. This blocks."""
+        names = [name for name in Disk().names(self._folder) if not name.startswith((".", "#"))]
+        self._folder_problems = [
+            f"{self._folder}/{name} is not read. End its name in {SUFFIX}."
+            for name in names
+            if not name.endswith(SUFFIX) and name.lower().endswith((SUFFIX, f"{SUFFIX}.txt"))
+        ]
+        versions = {
+            name.removesuffix(SUFFIX): file_version(f"{self._folder}/{name}") for name in names if name.endswith(SUFFIX)
+        }
+        needed = {path for file in self._files.values() for path in _paths_of(file.definition)}
+        return versions, {path: os.path.exists(path) for path in needed}
+
+    async def _follow_file(self, name: str, version: object, found: Mapping[str, bool]) -> None:
+        file = self._files.setdefault(name, _File())
+        now = time.monotonic()
+        if version != file.version:
+            file.version = version
+            file.seen_at = now
+            file.is_read = False
+        with suppress(Unavailable):  # The next poll tries again.
+            if version is None:
+                if now - file.seen_at >= GRACE_SECONDS:
+                    await self._remove_job(name)
+                return
+            if not file.is_read and (now - file.seen_at >= SETTLE_SECONDS or _is_old(self.path_of(name))):
+                self._read(name, file)
+            has_other_paths = file.paths_found != tuple(found.get(path) for path in _paths_of(file.definition))
+            if has_other_paths or (file.retry_at is not None and now >= file.retry_at):
+                await self._put(name, file)
+            if file.problem and not file.is_told and now - file.seen_at >= GRACE_SECONDS:
+                # The id is the same after a restart, so that it is not told again.
+                await self._system.notify("failed", file.problem, id=f"{self.path_of(name)} {version}")
+                file.is_told = True
+
+    def _read(self, name: str, file: _File) -> None:
+        path = self.path_of(name)
+        file.is_read = True
+        file.is_told = False
+        try:
+            check_name(name)
+            file.definition = parse_toml(JobDefinition, read_text(path), path)
+        except BadInput as error:
+            file.problem = str(error) if path in str(error) else f"{path}: {error}"
+            file.is_read = not isinstance(error, Unreadable)
+        else:
+            file.problem = None
+            file.retry_at = 0
+            file.retries = 0
+
+    async def _put(self, name: str, file: _File) -> None:
+        if file.definition is None:
+            return
+        file.paths_found = tuple(map(os.path.exists, _paths_of(file.definition)))
+        file.retry_at = time.monotonic() + min(2 ** min(file.retries, 10), LONGEST_RETRY_SECONDS)
+        file.retries += 1
+        prefix = f"{self.path_of(name)} cannot be used: "
+        try:
+            is_failing = await self._keeper.put(name, file.definition, has_file=True) is not None
+        except Unavailable:
+            raise
+        except Exception as error:
+            if not isinstance(error, InfinityError):
+                logger.exception("The job %s could not be set up", name)
+            file.problem = f"{prefix}{error}"
+            return
+        if file.problem and file.problem.startswith(prefix):
+            file.problem = None
+        if not is_failing:
+            file.retry_at = None
+            file.retries = 0
+
+    async def _remove_job(self, name: str) -> None:
+        entry = await self._directory.get(name)
+        if entry and entry.has_file and not entry.is_removed and entry.node == self._system.node:
+            await self._keeper.remove(entry)
+            await self._system.notify("message", f"The job {name} has stopped, since its file is gone.")
+        del self._files[name]
+
+    # Writing. Each returns once the job has followed.
+
+    async def create(self, name: str, keys: Mapping[str, Any]) -> None:
+        if os.path.lexists(self.path_of(name)):
+            raise Conflict(f"{self.path_of(name)} is there already. Choose another name.")
+        await self.change(name, keys)
+
+    async def change(self, name: str, keys: Mapping[str, Any]) -> None:
+        """Set keys of a file, or with None remove them. The rest of it stays, comments too."""
+        check_name(name)
+        path = self.path_of(name)
+        async with self._lock:
+            text = _with_keys(read_text(path), keys, path)
+            parse_toml(JobDefinition, text, path)
+            try:
+                await asyncio.to_thread(_write, path, text)
+            except OSError as error:
+                raise Unavailable(f"{path} cannot be written: {error.strerror}.") from None
+            file = self._files.setdefault(name, _File())
+            file.version = file_version(path)
+            file.seen_at = time.monotonic()
+            self._read(name, file)
+            await self._put(name, file)
+
+    async def set_aside(self, name: str) -> None:
+        """Give a file a name that is not read. To rename it back brings the job back."""
+        path = self.path_of(name)
+        async with self._lock:
+            try:
+                with suppress(FileNotFoundError):
+                    os.replace(path, f"{path}.removed")
+            except OSError as error:
+                raise Unavailable(f"{path} cannot be renamed: {error.strerror}. Remove it yourself.") from None
+            self._files.pop(name, None)
+
+
+def _paths_of(definition: JobDefinition | None) -> list[str]:
+    if definition is None:
+        return []
+    folder = os.path.expanduser(definition.folder)
+    return [folder, os.path.join(folder, os.path.expanduser(definition.watch.path))] if definition.watch else [folder]
+
+
+def _is_old(path: str) -> bool:
+    with suppress(OSError):
+        return time.time() - os.stat(path).st_ctime >= SETTLE_SECONDS
+    return True
+
+
+def _with_keys(text: str, keys: Mapping[str, Any], path: str) -> str:
+    import tomlkit  # Few runs of a daemon write a job.
+
+    try:
+        document = tomlkit.parse(text)
+    except tomlkit.exceptions.TOMLKitError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}. Correct it first.") from None
+    for key, value in keys.items():
+        if value is None:
+            document.pop(key, None)
+        elif isinstance(value, dict):  # A [table] would take in any key that the user adds at the end.
+            document[key] = tomlkit.inline_table()
+            document[key].update(value)
+        elif isinstance(value, str) and "\n" in value:
+            document[key] = tomlkit.string(value, multiline=True)
+        else:
+            document[key] = value
+    return document.as_string()
+
+
+def _write(path: str, text: str) -> None:
+    os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+    Disk().replace(os.path.realpath(path), text.encode())
