@@ -58,7 +58,8 @@ def advance(d: Decision) -> None:
             schedules.run_if_due(d, call)
     if (d.arrivals or thread.queues) and not thread.will_close:
         _admit(d)
-    d.store_arrivals()
+    if d.arrivals:
+        d.store_arrivals()
     if thread.jobs:
         jobs.settle(d)
     if parent := parent_of(thread.id):
@@ -154,15 +155,22 @@ def _nearest_deadline(d: Decision) -> float | None:
     if not (thread.calls or thread.timers or thread.hold or thread.postponed):
         return None
     times = [_deadline_of(d, call) for call in thread.calls.values()]
-    times += [timer.at for timer in thread.timers.values()]
-    times.append(thread.postponed_until)
+    for timer in thread.timers.values():
+        times.append(timer.at)
+    if thread.postponed:
+        times.append(thread.postponed.until)
     if thread.hold:
         times.append(thread.hold.until)
-    for lane in {next(iter(queue.values())).lane for queue in thread.queues.values()} & PATIENCE_SECONDS.keys():
-        patience_ends = _patience_ends(thread, lane)
-        if patience_ends > d.now:
-            times.append(patience_ends)
-    return min((time for time in times if time is not None), default=None)
+    if thread.queues:
+        times += _ends_of_patience(d)
+    return min([time for time in times if time is not None], default=None)
+
+
+def _ends_of_patience(d: Decision) -> list[float]:
+    """Return the times to come at which a lane that has something queued stops waiting for the working calls."""
+    lanes = {next(iter(queue.values())).lane for queue in d.thread.queues.values()}
+    ends = [_patience_ends(d.thread, lane) for lane in lanes & PATIENCE_SECONDS.keys()]
+    return [end for end in ends if end > d.now]
 
 
 def _deadline_of(d: Decision, call: OpenCall) -> float | None:

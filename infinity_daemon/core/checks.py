@@ -33,6 +33,8 @@ def check_input(d: Decision, content: i.Input) -> None:
         case i.UserMessage():
             if not isinstance(content.output_schema, dict | None):
                 raise BadInput("output_schema must be a JSON Schema object.")
+        case i.CallResult():
+            pass  # The commonest input is ruled out early.
         case i.Answer():
             calls.check_answer(thread, content)
         case i.Cancel():

@@ -22,7 +22,7 @@ from infinity_daemon.core.messages import (
     Summary,
     User,
 )
-from infinity_daemon.core.records import Gap, Record, SetAside
+from infinity_daemon.core.records import CallState, Gap, Record, SetAside
 from infinity_daemon.core.values import Image, moment
 
 IMAGE_TOKENS = 1_600
@@ -60,6 +60,8 @@ class Context:
         """The latest summary. If there is one, it is the first message."""
         self.rewritten_at = 0
         """The number of the latest record that changed earlier messages. Since then, messages have only been added."""
+        self.size = 0
+        """The estimated tokens of all messages."""
         self.unloaded: list[ModelMessage] = []
         """The messages whose images still have to be read from their files."""
         self._unanswered: dict[str, float] = {}
@@ -68,11 +70,6 @@ class Context:
         """The calls whose results may have been lost in a gap of the log. None until there is a gap."""
         self._uncounted: int | None = None
         """What the provider last counted beyond our estimate: prompt, tools, reasoning and our own error."""
-
-    @property
-    def size(self) -> int:
-        """The estimated tokens of all messages."""
-        return self.marks[-1].total if self.marks else 0
 
     def tokens(self, prompt_and_tools: int) -> int:
         """Return the size of the next request, by the provider's own count as far as there is one."""
@@ -103,12 +100,14 @@ class Context:
 
     def apply(self, seq: int, at: float, record: Record) -> None:
         match record:
-            case User():
-                self._open(seq, at, ModelMessage("user", wording.user_text(record), record.images))
             case Assistant():
                 self._add_reply(seq, at, record)
+            case User():
+                self._open(seq, at, ModelMessage("user", wording.user_text(record), record.images))
             case Result():
                 self._add_result(seq, at, record)
+            case CallState():
+                pass  # Every call has some, so they are ruled out early.
             case Event() if record.source != "notice":
                 self._add_event(seq, at, record)
             case Briefing(from_user=True):
@@ -171,7 +170,8 @@ class Context:
         elif self.messages and self.messages[-1].role == message.role == "assistant":
             self._add(seq, at, ModelMessage("user", wording.LOST_MESSAGE), is_ours=True)  # Only damage leads here.
         self._add(seq, at, message)
-        self._unanswered = {call.id: at for call in message.calls}
+        for call in message.calls:
+            self._unanswered[call.id] = at
 
     def _answer_the_rest(self) -> None:
         """Give a result to each call that has none here, as a child's view of its parent's calls has not."""
@@ -186,7 +186,8 @@ class Context:
         for call in message.calls:
             size += estimate(str(call.arguments)) + 10
         is_input = not is_ours and message.role != "assistant"
-        self.marks.append(Mark(seq, at, self.size + size, is_input))
+        self.size += size
+        self.marks.append(Mark(seq, at, self.size, is_input))
         self.messages.append(message)
         if message.images and not all(image.data for image in message.images):
             self.unloaded.append(message)
@@ -194,6 +195,7 @@ class Context:
     def _replace_last(self, *, calls: tuple[Call, ...]) -> None:
         mark = self.marks.pop()
         reply = self.messages.pop()
+        self.size = self.marks[-1].total if self.marks else 0
         self._add(mark.seq, mark.at, replace(reply, calls=calls, encoded={}))
 
     # Rewriting messages
@@ -224,6 +226,7 @@ class Context:
         removed = list(zip(self.marks, self.messages, strict=True))
         self.messages = []
         self.marks = []
+        self.size = 0
         self.unloaded = []
         self.rewritten_at = seq
         return removed
@@ -234,6 +237,7 @@ class Context:
         twin = Context()
         twin.messages = self.messages[:count]
         twin.marks = self.marks[:count]
+        twin.size = twin.marks[-1].total if twin.marks else 0
         twin.unloaded = self.unloaded.copy()
         twin.summary = self.summary
         twin.rewritten_at = self.rewritten_at

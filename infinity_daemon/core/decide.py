@@ -67,8 +67,9 @@ def finish(d: Decision, audience: Audience = "nobody") -> r.Commit | None:
     """Return the commit, or None if nothing has changed."""
     if d.thread.seq:
         advance(d)
-    for notice in notices(d, audience):
-        d.record(notice)
+    if audience != "nobody":
+        for notice in notices(d, audience):
+            d.record(notice)
     return d.commit()
 
 

@@ -112,5 +112,7 @@ def cut_off_calls(thread: Thread, boot_id: str | None) -> list[OpenCall]:
 
     A call that is being handed over has a task in a step, so a new step knows that any such call was cut off.
     """
+    if not thread.calls:
+        return []
     at_risk = [call for call in thread.calls.values() if call.is_running and call.needs_process]
     return [call for call in at_risk if call.stage == "started" or call.state.host != boot_id]

@@ -20,8 +20,6 @@ Audience = Literal["nobody", "watching", "away"]
 
 def notices(d: Decision, audience: Audience) -> list[r.Notice]:
     """Return the notices for the records that the decision has made so far."""
-    if audience == "nobody":
-        return []
     found = []
     for seq, record in d.numbered_records():
         notice = _of_background_trouble(d, seq, record)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from infinity_daemon.core.inputs import Question
 from infinity_daemon.core.messages import Assistant, Summary
 from infinity_daemon.core.records import Held, SetAside, Wasted
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(NamedTuple):
     """What is to become of one call: an error, a built-in decision, or a tool's work, perhaps after a question."""
 
     error: str | None = None
@@ -26,8 +26,7 @@ class Plan:
 # The outcomes of a round. Each has the `request_seq` that the thread had when the round began.
 
 
-@dataclass(frozen=True, slots=True)
-class Replied:
+class Replied(NamedTuple):
     request_seq: int
     message: Assistant
     plans: Sequence[Plan]

@@ -398,7 +398,7 @@ class Commit(Value):
     @property
     def is_first(self) -> bool:
         """True if the thread begins with this commit."""
-        return isinstance(self.records[0], Created)
+        return self.records[0].kind == "created"
 
     def numbered(self) -> Iterator[tuple[int, Record]]:
         return enumerate(self.records, self.seq)

@@ -57,20 +57,8 @@ class DayTotal(NamedTuple):
     def plus(self, other: "DayTotal") -> "DayTotal":
         return DayTotal(self.cost + other.cost, self.tokens + other.tokens)
 
-    def why_over(self, budget: "DayTotal", scope: str) -> str | None:
-        """Return why no more may be spent today, if so. `scope` is "session" or "daemon", as in the settings."""
-        if self.cost >= budget.cost:
-            used = f"${self.cost:.2f}"
-            setting = f"limits.{scope}_cost_per_day"
-        elif self.tokens >= budget.tokens:
-            used = f"{self.tokens:,.0f} tokens"
-            setting = f"limits.{scope}_tokens_per_day"
-        else:
-            return None
-        return (
-            f"This {scope} has used {used} today, which reaches {setting}. "
-            "Work goes on at midnight UTC, or once you raise the limit and send a message."
-        )
+
+NOTHING_SPENT = DayTotal()
 
 
 class Spend(Value):
@@ -101,7 +89,7 @@ class Tally:
 
     def add_usage(self, usage: Usage, at: float) -> None:
         self.usage += usage
-        self._add_to_day(day_of(at), DayTotal.of(usage))
+        self._add_to_day(day_of(at), usage.cost or 0, usage.unpriced_tokens)
 
     def add_rounds(self, turn: float, rounds: int) -> None:
         if turn > self.turn:
@@ -113,10 +101,10 @@ class Tally:
     def add_spend(self, spend: Spend) -> None:
         self.usage += spend.usage
         self.add_rounds(spend.turn, spend.rounds)
-        self._add_to_day(spend.day, DayTotal(spend.cost, spend.tokens))
+        self._add_to_day(spend.day, spend.cost, spend.tokens)
 
     def today(self, now: float) -> DayTotal:
-        return self.days.get(day_of(now), DayTotal())
+        return self.days.get(day_of(now), NOTHING_SPENT)
 
     def as_spend(self, now: float) -> Spend:
         today = self.today(now)
@@ -129,9 +117,9 @@ class Tally:
             tokens=int(today.tokens),
         )
 
-    def _add_to_day(self, day: int, total: DayTotal) -> None:
-        before = self.days.pop(day, None)
-        self.days[day] = before.plus(total) if before else total
+    def _add_to_day(self, day: int, cost: float, tokens: float) -> None:
+        before = self.days.pop(day, NOTHING_SPENT)
+        self.days[day] = DayTotal(before.cost + cost, before.tokens + tokens)
         if len(self.days) > REMEMBERED_DAYS:
             least_recent = next(iter(self.days))
             del self.days[least_recent]

@@ -187,7 +187,7 @@ class Thread:
         """True if a restart has to look at the thread."""
         if self.needs_model or (self.outbox and self.sendable) or (self.forwarded and self.features_owed_messages):
             return True
-        return any(call.needs_process for call in self.calls.values())
+        return bool(self.calls) and any(call.needs_process for call in self.calls.values())
 
     @property
     def postponed_until(self) -> float | None:
@@ -236,15 +236,17 @@ class Thread:
         self.seq += 1
         self.updated = at
         match record:
+            case Assistant():
+                self._apply_reply(record, at)
+            case User() | Result():
+                self._apply_message(record, at)
+            case r.CallState():
+                self._apply_call_state(record, at)
             case Event(source="notice"):
                 self.last_message_seq = self.seq
                 self.unheard = [*self.unheard, record][-REMEMBERED_NOTICES:]
-            case User() | Result() | Event():
+            case Event():
                 self._apply_message(record, at)
-            case Assistant():
-                self._apply_reply(record, at)
-            case r.CallState():
-                self._apply_call_state(record, at)
             case Summary():
                 self._count_progress()
                 self.last_message_seq = self.seq

@@ -1,7 +1,7 @@
 """What the system needs from a language model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from infinity_daemon.core.context import estimate
@@ -208,11 +208,9 @@ class StaticModel:
         return self.model
 
 
-async def complete(request: ModelRequest, on_delta: Callable[[Delta], None], input_tokens: int) -> Reply:
-    """Make one attempt at a request. If the provider reports no usage, estimate it, with these `input_tokens`."""
-    reply = await request.model.provider.complete(request, on_delta)
+def usage_of(reply: Reply, input_tokens: int) -> Usage:
+    """Return what a reply has used. If the provider reports nothing, estimate it, with these `input_tokens`."""
     if reply.usage is not None:
-        return reply
+        return reply.usage
     written = reply.text + reply.thinking + "".join(call.arguments for call in reply.calls)
-    output_tokens = estimate(clean(written))
-    return replace(reply, usage=Usage(input_tokens=input_tokens, output_tokens=output_tokens))
+    return Usage(input_tokens=input_tokens, output_tokens=estimate(clean(written)))

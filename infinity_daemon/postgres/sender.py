@@ -12,7 +12,7 @@ from infinity_daemon.postgres.batching import BatchedQuery
 from infinity_daemon.postgres.database import Database
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.system.engine import Engine
-from infinity_daemon.system.files import move_to_files
+from infinity_daemon.system.files import may_need_files, move_to_files
 from infinity_daemon.tools.base import new_id
 
 NEVER_REFUSED = (
@@ -82,7 +82,8 @@ class Sender:
             if decision is None:
                 return
             room = checks.room_for(decision, message.content)
-            message = await move_to_files(self._engine.dependencies.conversations, decision.thread, message)
+            if may_need_files(message.content):
+                message = await move_to_files(self._engine.dependencies.conversations, decision.thread, message)
 
         number = await self._store(message, room)
         self._on_stored(message.thread_id)

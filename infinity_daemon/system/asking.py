@@ -1,12 +1,11 @@
 """`ReplyWaiter`: waits for the reply to one message, or for whatever means that none is coming."""
 
-import asyncio
-
 from infinity_daemon.core.messages import Assistant, User
 from infinity_daemon.core.records import Commit, Held, Record, ReplyWaived
 from infinity_daemon.core.status import Prompt, prompts
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import InfinityError, NoAnswer
+from infinity_daemon.system.bell import Bell
 from infinity_daemon.system.events.bus import Listener
 
 
@@ -33,7 +32,7 @@ class ReplyWaiter(Listener):
         self._is_at_work = True
         """True while the thread itself may yet reply with no prompt answered."""
         self._outcome: str | InfinityError | None = None
-        self._news = asyncio.Event()
+        self._news = Bell()
 
     async def wait(self) -> str | tuple[Prompt, ...]:
         """Return the reply, or the prompts that it waits for. Those are returned once. Raises if none will come."""
@@ -43,7 +42,7 @@ class ReplyWaiter(Listener):
                 self._earlier_prompts.update(self._open_prompts)
                 self._open_prompts = {}
                 return found
-            self._news.clear()
+            self._news.reset()
             await self._news.wait()
         if isinstance(self._outcome, InfinityError):
             raise self._outcome
@@ -62,9 +61,11 @@ class ReplyWaiter(Listener):
             self._is_at_work = thread.is_working_on_reply
         elif thread.is_unattended or not thread.id.startswith(f"{self._thread_id}."):
             return
+        if not self._open_prompts and not any(call.state.prompt for call in thread.calls.values()):
+            return
         others = {id: prompt for id, prompt in self._open_prompts.items() if prompt.thread_id != thread.id}
         self._open_prompts = others | {p.id: p for p in prompts(thread) if p.id not in self._earlier_prompts}
-        self._news.set()
+        self._news.ring()
 
     def _hear(self, thread: Thread, record: Record) -> None:
         if not self._has_message:
@@ -93,4 +94,4 @@ class ReplyWaiter(Listener):
     def _settle(self, outcome: str | InfinityError) -> None:
         if self._outcome is None:
             self._outcome = outcome
-            self._news.set()
+            self._news.ring()

@@ -248,8 +248,7 @@ class System(ABC):
             try:
                 async with log.lock:
                     log.assume_new()
-                    async with log.deciding(engine.boot_id) as d:
-                        decide.take(d, start)
+                    await log.commit(engine.boot_id, lambda d: decide.take(d, start))
             except Conflict:  # The id is taken. Its maker may have died before its sync.
                 with suppress(Conflict):
                     await self._store.sync(log.id)

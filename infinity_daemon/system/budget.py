@@ -1,15 +1,14 @@
 """`Budget`: the one owner of all limits on spending. They are checked before a round, so one under way may pass."""
 
-import math
 from collections.abc import Iterable
-from functools import reduce
+from contextlib import suppress
 from typing import NamedTuple
 
 from infinity_daemon.core.ids import lineage, parent_of, session_of
 from infinity_daemon.core.job_state import Job
-from infinity_daemon.core.spend import DayTotal, Limits, Tally, next_midnight
+from infinity_daemon.core.spend import DayTotal, Limits, next_midnight
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import LimitExceeded
+from infinity_daemon.errors import Damaged, LimitExceeded, Locked, NotFound
 from infinity_daemon.models.base import BudgetSpent
 from infinity_daemon.system.dependencies import Dependencies
 from infinity_daemon.system.ledger import Ledger
@@ -30,21 +29,23 @@ class Budget:
         """
         limits = self._dependencies.limits
         now = self._dependencies.clock.now()
+        root = await self._threads.state(session_of(thread_id))
         # All is read from the open threads, so there is no total that could fall behind.
-        tree = [
-            _Spent.of(thread, now)
-            async for thread in self._threads.tree(session_of(thread_id))
-            if isinstance(thread, Thread)
-        ]
-        _check_day(_total(tree), DayTotal(limits.session_cost_per_day, limits.session_tokens_per_day), "session", now)
+        tree = [_Spent.of(root, now)]
+        for child_id in list(root.children):
+            with suppress(NotFound, Damaged, Locked):  # It has yet to begin, or its own status says what is wrong.
+                tree += [
+                    _Spent.of(found, now) async for found in self._threads.tree(child_id) if isinstance(found, Thread)
+                ]
+        _check_day(_total(tree), limits.session_cost_per_day, limits.session_tokens_per_day, "session", now)
         turn = _check_rounds(thread_id, tree, limits)
-        for owner_id, job in await self._threads.jobs_above(thread_id):
-            _check_job(
-                job, [spent for spent in tree if spent.parent == owner_id and spent.origin == job.call], tree, now
-            )
+        if thread_id != root.id:
+            for owner_id, job in await self._threads.jobs_above(thread_id):
+                runs = [spent for spent in tree if spent.parent == owner_id and spent.origin == job.call]
+                _check_job(job, runs, tree, now)
         if self.ledger:
-            budget = DayTotal(limits.daemon_cost_per_day or math.inf, limits.daemon_tokens_per_day or math.inf)
-            _check_day(await self.ledger.today(), budget, "daemon", now)
+            today = await self.ledger.today()
+            _check_day(today, limits.daemon_cost_per_day, limits.daemon_tokens_per_day, "daemon", now)
         return turn
 
 
@@ -74,7 +75,12 @@ class _Spent(NamedTuple):
 
 
 def _total(tree: Iterable[_Spent]) -> DayTotal:
-    return reduce(DayTotal.plus, (spent.today for spent in tree), DayTotal())
+    cost = 0.0
+    tokens = 0.0
+    for spent in tree:
+        cost += spent.today.cost
+        tokens += spent.today.tokens
+    return DayTotal(cost, tokens)
 
 
 def _check_job(job: Job, runs: list[_Spent], tree: list[_Spent], now: float) -> None:
@@ -90,26 +96,38 @@ def _check_job(job: Job, runs: list[_Spent], tree: list[_Spent], now: float) -> 
 def _check_rounds(thread_id: str, tree: list[_Spent], limits: Limits) -> float:
     """Return the thread's turn. An event's thread and those below it count their rounds apart from all others."""
     event_threads = {spent.id for spent in tree if spent.handles_event}
-
-    def event_above(id: str) -> str | None:
-        return (
-            next((above for above in reversed(lineage(id)) if above in event_threads), None) if event_threads else None
-        )
-
-    own_event = event_above(thread_id)
-    latest = Tally()
+    own_event = _nearest_of(event_threads, thread_id)
+    if event_threads:
+        tree = [spent for spent in tree if _nearest_of(event_threads, spent.id) == own_event]
+    turn = 0.0
     for spent in tree:
-        if event_above(spent.id) == own_event:
-            latest.add_rounds(spent.turn, 0)
-            latest.add_rounds(spent.counted_turn, spent.rounds)
-    if latest.rounds < limits.rounds_per_turn:
-        return latest.turn
-    reached = f"has taken {latest.rounds} rounds, which reaches limits.rounds_per_turn."
+        turn = max(turn, spent.turn, spent.counted_turn)
+    rounds = sum(spent.rounds for spent in tree if spent.counted_turn == turn)
+    if rounds < limits.rounds_per_turn:
+        return turn
+    reached = f"has taken {rounds} rounds, which reaches limits.rounds_per_turn."
     if own_event:  # Nobody is there to lift a pause, and the thread would keep a place that other events wait for.
         raise LimitExceeded(f"This event {reached}")
     raise BudgetSpent(f"This turn {reached} Send a message to go on.")
 
 
-def _check_day(spent: DayTotal, budget: DayTotal, scope: str, now: float) -> None:
-    if reason := spent.why_over(budget, scope):
-        raise BudgetSpent(reason, next_midnight(now))
+def _nearest_of(thread_ids: set[str], thread_id: str) -> str | None:
+    """Return the one of those threads that is this thread, or is nearest above it."""
+    for above in reversed(lineage(thread_id)):
+        if above in thread_ids:
+            return above
+    return None
+
+
+def _check_day(spent: DayTotal, most_cost: float | None, most_tokens: int | None, scope: str, now: float) -> None:
+    """Raise BudgetSpent if no more may be spent today. `scope` is "session" or "daemon", as in the settings."""
+    if most_cost and spent.cost >= most_cost:
+        used = f"${spent.cost:.2f}"
+        setting = f"limits.{scope}_cost_per_day"
+    elif most_tokens and spent.tokens >= most_tokens:
+        used = f"{spent.tokens:,.0f} tokens"
+        setting = f"limits.{scope}_tokens_per_day"
+    else:
+        return
+    cure = "Work goes on at midnight UTC, or once you raise the limit and send a message."
+    raise BudgetSpent(f"This {scope} has used {used} today, which reaches {setting}. {cure}", next_midnight(now))

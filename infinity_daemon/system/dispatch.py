@@ -4,6 +4,7 @@ import asyncio
 from contextlib import aclosing, suppress
 from functools import partial
 
+from infinity_daemon.core.ids import parent_of
 from infinity_daemon.core.inputs import CallEvent, CallLost, CallResult, Stop, ToolResult
 from infinity_daemon.core.outcomes import Accepted, Unconfirmed
 from infinity_daemon.core.records import SendAnswer
@@ -45,18 +46,20 @@ class Dispatcher:
         return self._given_config or await self._engine.config_of(self._id)
 
     async def _find(self, name: str, call_id: str) -> tuple[Tool, ToolContext]:
-        engine = self._engine
-        config = await engine.retry(self._config)
-        tool = config.holder(call_id, name) or engine.dependencies.toolbox(config).tools.get(name)
+        return await self._engine.retry(partial(self._look_up, name, call_id))
+
+    async def _look_up(self, name: str, call_id: str) -> tuple[Tool, ToolContext]:
+        config = await self._config()
+        tool = config.holder(call_id, name) or self._engine.dependencies.toolbox(config).tools.get(name)
         if tool is None:
             raise ToolError(f"The tool {name} is no longer there.")
-        return tool, await engine.retry(partial(engine.tool_context, self._id, call_id))
+        return tool, await self._engine.tool_context(self._id, call_id)
 
     # Calls
 
     async def dispatch(self, call: OpenCall) -> CallResult | Accepted | Unconfirmed | Stop:
         try:
-            if await self._engine.retry(partial(self._engine.threads.is_cancelled, self._id)):
+            if parent_of(self._id) is not None and await self._is_cancelled():
                 return Stop()
             return await self._engine.retry(partial(self._run_unless_short, call), on=(_Shortage,))
         except OutcomeUnknown as error:
@@ -67,6 +70,9 @@ class Dispatcher:
             if task and task.cancelling():
                 raise
             return CallResult(call=call.id, result=ToolResult.failure(describe_failure(call.name, error)))
+
+    async def _is_cancelled(self) -> bool:
+        return await self._engine.retry(partial(self._engine.threads.is_cancelled, self._id))
 
     async def _run_unless_short(self, call: OpenCall) -> CallResult | Accepted:
         try:

@@ -38,7 +38,8 @@ class Effects:
         self._engine = engine
         self._id = thread_id
         self._mailbox = mailbox
-        self._tasks = Tasks()
+        self._cancelled = Tasks()
+        """The effects that have been cut off, until they have ended."""
         self._running: dict[e.EffectKey, asyncio.Task[None]] = {}
         """Each effect from its start until its outcome has been committed."""
         self._round_config: ThreadConfig | None = None
@@ -50,13 +51,14 @@ class Effects:
 
     def perform_owed(self, log: ThreadLog, thread: Thread) -> None:
         """Cancel the effects that are obsolete, and start each that is owed and is not under way."""
-        for key in [key for key in self._running if e.is_obsolete(key, thread)]:
-            self._running.pop(key).cancel()
-        dispatcher = Dispatcher(self._engine, self._id, self._round_config)
+        for key in list(self._running):
+            if e.is_obsolete(key, thread):
+                self._cancelled.cut_off(self._running.pop(key))
+        config = self._round_config
         self._round_config = None
         for key, effect in e.effects_owed(thread, self._engine.boot_id).items():
             if key not in self._running and self._can_start(key):
-                self._running[key] = self._tasks.start(self._perform(key, effect, log, dispatcher))
+                self._running[key] = asyncio.create_task(self._perform(key, effect, log, config))
 
     def _can_start(self, key: e.EffectKey) -> bool:
         if key.kind == "round":
@@ -71,11 +73,15 @@ class Effects:
                 self._running.pop(mail.effect, None)
 
     async def cancel_all(self) -> None:
-        await self._tasks.cancel()
+        while self._running:
+            _, task = self._running.popitem()
+            self._cancelled.cut_off(task)
+        if self._cancelled:
+            await self._cancelled.cancel()
 
-    async def _perform(self, key: e.EffectKey, effect: e.Effect, log: ThreadLog, dispatcher: Dispatcher) -> None:
+    async def _perform(self, key: e.EffectKey, effect: e.Effect, log: ThreadLog, config: ThreadConfig | None) -> None:
         try:
-            done = await self._outcome_of(effect, log, dispatcher)
+            done = await self._outcome_of(effect, log, config)
         except _FeatureError as error:
             done = FeatureFailed(clean(str(error)))
         except Exception as error:
@@ -84,13 +90,14 @@ class Effects:
         item = done if isinstance(done, Outcome) else InputMessage(thread_id=self._id, content=done, id=None)
         self._mailbox.post(Mail(item, effect=key))
 
-    async def _outcome_of(self, effect: e.Effect, log: ThreadLog, dispatcher: Dispatcher) -> Input | Outcome:
+    async def _outcome_of(self, effect: e.Effect, log: ThreadLog, config: ThreadConfig | None) -> Input | Outcome:
+        if isinstance(effect, e.AskModel):
+            current_round = Round(self._engine, log, effect.request_seq)
+            outcome = await current_round.run()
+            self._round_config = current_round.config
+            return outcome
+        dispatcher = Dispatcher(self._engine, self._id, config)
         match effect:
-            case e.AskModel():
-                current_round = Round(self._engine, log, effect.request_seq)
-                outcome = await current_round.run()
-                self._round_config = current_round.config
-                return outcome
             case e.DispatchCall():
                 return await dispatcher.dispatch(effect.call)
             case e.ResumeSubscription():

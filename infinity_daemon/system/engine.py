@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from infinity_daemon.core.ids import lineage, session_of
+from infinity_daemon.core.ids import lineage, parent_of, session_of
 from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.errors import Damaged, LimitExceeded, Unavailable
 from infinity_daemon.models.base import ModelProvider
@@ -54,7 +54,7 @@ class Engine:
     async def config_of(self, thread_id: str) -> ThreadConfig:
         """Return what a thread has to work with: what the builder was given, as each feature has changed it."""
         config = await self.dependencies.config.resolve(thread_id)
-        if jobs := await self.threads.jobs_above(thread_id):
+        if parent_of(thread_id) and (jobs := await self.threads.jobs_above(thread_id)):
             config = config.for_run_of([job.settings for _, job in jobs])
         if self.dependencies.features:
             session = await self.session_of(thread_id)

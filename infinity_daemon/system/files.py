@@ -4,7 +4,7 @@ import base64
 
 from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import session_of
-from infinity_daemon.core.inputs import CallEvent, CallResult, InputMessage, Later, ToolResult, UserMessage
+from infinity_daemon.core.inputs import CallEvent, CallResult, Input, InputMessage, Later, ToolResult, UserMessage
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Image, shorten
 from infinity_daemon.errors import BadInput, NotFound
@@ -18,6 +18,18 @@ SHOWN_CHARACTERS = 24_000
 MAX_IMAGES = 20
 
 
+def may_need_files(content: Input) -> bool:
+    """Return whether an input has something that is too large for a log."""
+    match content:
+        case UserMessage():
+            return bool(content.images)
+        case CallResult() | CallEvent():
+            return bool(content.result.images) or len(content.result.text) > LONGEST_RESULT
+        case Later():
+            return may_need_files(content.message.content)
+    return False
+
+
 async def move_to_files(store: BlobStore, thread: Thread, message: InputMessage) -> InputMessage:
     """Return the same input, with what is too large for a log in files."""
     session_id = session_of(message.thread_id)
@@ -26,22 +38,18 @@ async def move_to_files(store: BlobStore, thread: Thread, message: InputMessage)
     if message.id in thread.seen:
         return message
     match content:
-        case UserMessage() if content.images:
+        case UserMessage():
             images, problems = await _store_images(store, session_id, content.images)
             if problems:
                 raise BadInput(f"An image cannot be used: {problems[0]}.")
             change = {"images": images}
-        case CallResult() | CallEvent() if content.call in thread.calls and _is_large(content.result):
+        case CallResult() | CallEvent() if content.call in thread.calls:
             change = {"result": await _store_result(store, session_id, content.result)}
         case Later():
             change = {"message": await move_to_files(store, thread, content.message)}
         case _:
             return message
     return message.model_copy(update={"content": content.model_copy(update=change)})
-
-
-def _is_large(result: ToolResult) -> bool:
-    return bool(result.images) or len(result.text) > LONGEST_RESULT
 
 
 async def _store_result(store: BlobStore, session_id: str, result: ToolResult) -> ToolResult:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from infinity_daemon.core.effects import EffectKey
 from infinity_daemon.core.inputs import CallLost, CallResult, InputMessage
 from infinity_daemon.core.outcomes import Outcome
+from infinity_daemon.system.bell import Bell
 
 
 @dataclass(slots=True, eq=False)
@@ -32,25 +33,25 @@ class Mail:
 class Mailbox:
     def __init__(self) -> None:
         self.items: list[Mail] = []
-        self._bell = asyncio.Event()
+        self._bell = Bell()
         self._error: Exception | None = None
 
     def post(self, mail: Mail) -> None:
         self.items.append(mail)
-        self._bell.set()
+        self._bell.ring()
 
     def ring(self) -> None:
         """Have the step look at what is there."""
-        self._bell.set()
+        self._bell.ring()
 
     def fail(self, error: Exception) -> None:
         """Have the step end with this error."""
         self._error = error
-        self._bell.set()
+        self._bell.ring()
 
     async def wait(self) -> None:
         await self._bell.wait()
-        self._bell.clear()
+        self._bell.reset()
         if self._error:
             raise self._error
 
@@ -61,7 +62,7 @@ class Mailbox:
             mail.is_taken = True
             mail.answer_sender(mail.refusal)
         if self.items:
-            self._bell.set()
+            self._bell.ring()
 
     def turn_senders_away(self, error: Exception) -> None:
         """Give each waiting sender the error of a commit that has failed, and keep the other items for the next try."""

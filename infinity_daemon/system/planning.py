@@ -1,8 +1,7 @@
 """From a call that a model asks for to what will become of it: an error, a question for the user, or a start."""
 
 import json
-import secrets
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import Question
@@ -12,14 +11,13 @@ from infinity_daemon.core.values import clean, clip, parse_json
 from infinity_daemon.models.base import RequestedCall
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.toolbox import BuiltinTool, Toolbox, prepare
-from infinity_daemon.tools.base import Approval, Arguments, Tool, describe_failure
+from infinity_daemon.tools.base import Approval, Arguments, Tool, describe_failure, new_id
 from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.tools.schema import alias
 
 
-@dataclass(frozen=True, slots=True)
-class Planner:
+class Planner(NamedTuple):
     engine: Engine
     thread_id: str
     toolbox: Toolbox
@@ -27,7 +25,7 @@ class Planner:
 
     async def plan(self, requested: RequestedCall) -> tuple[Call, Plan]:
         arguments = _parse_arguments(requested.arguments)
-        call = Call(id=f"call_{secrets.token_hex(8)}", name=alias(requested.name), arguments=arguments or {})
+        call = Call(id=f"call_{new_id()}", name=alias(requested.name), arguments=arguments or {})
         tool = self.toolbox.tools.get(call.name)
         if tool is None:
             cure = "Events arrive by themselves." if call.name == EVENT_TOOL else "Use one that you were offered."
@@ -66,12 +64,12 @@ class Planner:
             return plan
         if approval.arguments is not None:
             arguments = clean(approval.arguments)
-            plan = replace(plan, arguments=arguments)
+            plan = plan._replace(arguments=arguments)
         grant = call.name if approval.subject is None else clean(f"{call.name}({approval.subject})")
         root = await self.engine.threads.state(session_of(self.thread_id))
         if grant in root.grants or await self._rules_allow((tool.name, call.name), approval):
             return plan
-        return replace(plan, question=_approval_question(tool, arguments, approval, grant), grant=grant)
+        return plan._replace(question=_approval_question(tool, arguments, approval, grant), grant=grant)
 
     async def _rules_allow(self, names: tuple[str, str], approval: Approval) -> bool:
         allows = self.config.permissions.allows

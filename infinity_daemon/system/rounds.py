@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from infinity_daemon.core import compaction
 from infinity_daemon.core.context import Context
@@ -35,7 +35,7 @@ from infinity_daemon.models.base import (
     Reply,
     RequestRejected,
     ResolvedModel,
-    complete,
+    usage_of,
 )
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.files import load_images
@@ -64,7 +64,7 @@ class Round:
 
     async def run(self) -> RoundOutcome | Fruitless | Stop:
         try:
-            if await self._engine.threads.is_cancelled(self._id):
+            if parent_of(self._id) and await self._engine.threads.is_cancelled(self._id):
                 return Stop()
             outcome = await self._try_each_model()
         except Exception as error:
@@ -76,8 +76,8 @@ class Round:
         return Fruitless(outcome, Wasted(model=self._paid[-1][0], usage=usage))
 
     async def _complete(self, request: ModelRequest, on_delta: Callable[[Delta], None], tokens: int) -> Reply:
-        reply = await complete(request, on_delta, tokens)
-        self._paid.append((request.model.name, reply.usage or Usage()))
+        reply = await request.model.provider.complete(request, on_delta)
+        self._paid.append((request.model.name, usage_of(reply, tokens)))
         return reply
 
     def _outcome_of(self, error: Exception) -> RoundOutcome:
@@ -146,22 +146,27 @@ class Round:
         return thread, context
 
     def _stream(self, delta: Delta) -> None:
-        self._log.extend_draft(self._request_seq, Delta(clean(delta.text), delta.thinking))
+        text = clean(delta.text)
+        self._log.extend_draft(self._request_seq, delta if text is delta.text else Delta(text, delta.thinking))
 
     async def _replied(
         self, reply: Reply, request: "_Request", context: Context, config: ThreadConfig, turn: float
     ) -> Replied:
         model = request.model
-        planner = Planner(self._engine, self._id, request.toolbox, config)
-        planned = [await planner.plan(call) for call in reply.calls[:MAX_CALLS_PER_REPLY]]
-        plans = [plan for _, plan in planned]
+        calls = []
+        plans = []
+        open_threads = 0
+        for requested in reply.calls[:MAX_CALLS_PER_REPLY]:
+            call, plan = await Planner(self._engine, self._id, request.toolbox, config).plan(requested)
+            calls.append(call)
+            plans.append(plan)
         reasoning = None
         if reply.reasoning is not None:
             reasoning = Reasoning(model=model.name, prefix=request.prefix(context), data=clean(reply.reasoning))
-        usage = reply.usage or Usage()
+        _, usage = self._paid[-1]
         message = Assistant(
             text=clean(reply.text),
-            calls=tuple(call for call, _ in planned),
+            calls=tuple(calls),
             thinking=clean(reply.thinking),
             reasoning=reasoning,
             model=model.name,
@@ -169,14 +174,12 @@ class Round:
             turn=turn,
             crowded=compaction.is_crowded(context, request.toolbox.tokens, usage, model.context_window),
         )
-        open_threads = 0
-        if any(plan.builtin for plan in plans):
+        if plans and any(plan.builtin for plan in plans):
             open_threads = len([thread async for thread in self._engine.threads.tree(session_of(self._id))])
         return Replied(self._request_seq, message, plans, open_threads)
 
 
-@dataclass(frozen=True, slots=True)
-class _Request:
+class _Request(NamedTuple):
     """What one model is asked for a thread: a summary if one is due, and otherwise a reply."""
 
     thread: Thread
@@ -218,4 +221,6 @@ class _Request:
     async def probe(self, context: Context) -> Usage:
         """Make the request only to see whether it is rejected, and return what that has cost."""
         answer = await self.make(context, lambda _: None)
-        return (answer and answer.usage) or Usage()
+        if isinstance(answer, Reply):
+            return usage_of(answer, context.tokens(self.toolbox.tokens))
+        return answer.usage if answer else Usage()

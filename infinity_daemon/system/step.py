@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from infinity_daemon.core import calls, decide
 from infinity_daemon.core.decision import Decision
@@ -15,12 +16,27 @@ from infinity_daemon.errors import InfinityError, Unavailable, as_infinity_error
 from infinity_daemon.system.dispatch import RESTARTED
 from infinity_daemon.system.effects import Effects
 from infinity_daemon.system.engine import Engine
-from infinity_daemon.system.files import move_to_files
+from infinity_daemon.system.files import may_need_files, move_to_files
 from infinity_daemon.system.mailbox import Mail, Mailbox
 from infinity_daemon.system.thread_log import ThreadLog
 
 logger = logging.getLogger(__name__)
 RETRY_SECONDS = 1
+
+
+class Progress:
+    """How far a step has come, for whoever lets only so many run at once."""
+
+    def __init__(self) -> None:
+        self.has_begun = asyncio.Event()
+        """Set once the first commit has been tried."""
+        self.model_is_idle = asyncio.Event()
+        """Set once the thread has first been without need of the model."""
+
+    def note(self, *, needs_model: bool) -> None:
+        self.has_begun.set()
+        if not needs_model:
+            self.model_is_idle.set()
 
 
 class Step:
@@ -30,10 +46,7 @@ class Step:
         """`admission` is None if inputs have been admitted and acknowledged before they come here."""
         self.id = thread_id
         self.mailbox = Mailbox()
-        self.has_begun = asyncio.Event()
-        """Set once the first commit has been tried."""
-        self.model_is_idle = asyncio.Event()
-        """Set once the thread has first been without need of the model."""
+        self._progress: Progress | None = None
         self.is_over = False
         self._engine = engine
         self._admission = admission
@@ -51,7 +64,8 @@ class Step:
                     if thread := await self._take_and_commit(log):
                         self._act(log, thread)
                         after_commit(thread)
-                        await log.checkpoint(is_running=True)
+                        if log.is_far_from_checkpoint:
+                            await log.checkpoint()
         except Exception as error:
             self.end(as_infinity_error(error))
             raise
@@ -60,11 +74,16 @@ class Step:
             log.discard_draft()
             await self._effects.cancel_all()
 
+    def follow(self) -> Progress:
+        """Return the step's progress from now on."""
+        self._progress = self._progress or Progress()
+        return self._progress
+
     def end(self, error: Exception | None = None) -> None:
         """Let go of all who wait for this step."""
         self.is_over = True
-        self.has_begun.set()
-        self.model_is_idle.set()
+        if self._progress:
+            self._progress.note(needs_model=False)
         if self.mailbox.items:
             stopping = Unavailable("The system is stopping. Send this again later, with the same id.")
             self.mailbox.turn_senders_away(error or stopping)
@@ -73,9 +92,8 @@ class Step:
         """Return the thread's new state, or None if this has to be tried again."""
         batch: list[Mail] = []
         try:
-            batch = await self._take(await log.load())
-            async with log.deciding(self._engine.boot_id) as d:
-                self._decide(d, batch)
+            batch = await self._take(log.thread or await log.load())
+            thread = await log.commit(self._engine.boot_id, partial(self._decide, batch))
         except Unavailable as error:
             if not self._engine.is_long_lived:
                 raise
@@ -92,7 +110,7 @@ class Step:
             self._batch_size = 1
         self._effects.note_committed(batch)
         self.mailbox.acknowledge(batch)
-        return d.thread
+        return thread
 
     async def _take(self, thread: Thread) -> list[Mail]:
         """Return the mail for the next commit, with what is too large for a log moved to files."""
@@ -102,7 +120,7 @@ class Step:
         if not thread.seq:
             del batch[1:]  # A session has to exist before it can hold files, so its first input is committed alone.
         for mail in batch:
-            if isinstance(mail.item, InputMessage):
+            if isinstance(mail.item, InputMessage) and may_need_files(mail.item.content):
                 try:
                     mail.item = await move_to_files(self._engine.dependencies.conversations, thread, mail.item)
                 except Unavailable:
@@ -111,7 +129,7 @@ class Step:
                     mail.refusal = error
         return batch
 
-    def _decide(self, d: Decision, batch: list[Mail]) -> None:
+    def _decide(self, batch: list[Mail], d: Decision) -> None:
         for mail in batch:
             if mail.refusal is None:
                 try:
@@ -126,9 +144,8 @@ class Step:
 
     def _act(self, log: ThreadLog, thread: Thread) -> None:
         self._effects.perform_owed(log, thread)
-        self.has_begun.set()
-        if not thread.needs_model:
-            self.model_is_idle.set()
+        if self._progress:
+            self._progress.note(needs_model=thread.needs_model)
 
     # When a commit fails
 
@@ -138,7 +155,8 @@ class Step:
         if not self.mailbox.items:
             # The commit may have stayed in the log all the same, and only this step knows that none of it has started.
             self.mailbox.items.append(Mail(wake_up(self.id)))
-        self.has_begun.set()  # Other threads that are due must not wait for this one.
+        if self._progress:
+            self._progress.note(needs_model=True)  # Other threads that are due must not wait for this one.
         clock = self._engine.dependencies.clock
         clock.call_at(clock.now() + RETRY_SECONDS, self.mailbox.ring)
 

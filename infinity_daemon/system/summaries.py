@@ -16,6 +16,7 @@ from infinity_daemon.models.base import (
     Reply,
     RequestRejected,
     ResolvedModel,
+    usage_of,
 )
 
 SHORTEST_PART = 500
@@ -86,8 +87,9 @@ class _SummaryWriter:
         for _ in range(TRIES_AT_A_WHOLE_SUMMARY):
             messages = compaction.summary_request(summary_so_far, part, words)
             request = ModelRequest(self._thread_id, self._model, compaction.SYSTEM, messages, is_summary=True)
-            reply = await self._complete(request, lambda _: None, sum(estimate(message.text) for message in messages))
-            self.usage += reply.usage or Usage()
+            tokens = sum(estimate(message.text) for message in messages)
+            reply = await self._complete(request, lambda _: None, tokens)
+            self.usage += usage_of(reply, tokens)
             if reply.was_filtered:
                 raise RequestRejected(f"{name} would not summarise the conversation: its content filter objected.")
             if reply.is_whole and not reply.text.strip():

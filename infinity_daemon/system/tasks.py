@@ -17,6 +17,12 @@ class Tasks(set[asyncio.Task[None]]):
         task.add_done_callback(self._done)
         return task
 
+    def cut_off(self, task: asyncio.Task[None]) -> None:
+        """Cancel a task that had another owner, and own it until it has ended."""
+        if task.cancel():
+            self.add(task)
+            task.add_done_callback(self._done)
+
     def _done(self, task: asyncio.Task[None]) -> None:
         self.discard(task)
         if not task.cancelled() and (error := task.exception()):

@@ -1,8 +1,8 @@
 """`ThreadLog`: one thread in memory, and the only way in which a commit gets into its log."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 from infinity_daemon.core import decide
 from infinity_daemon.core.context import Context
@@ -75,41 +75,45 @@ class ThreadLog:
         self.thread = None
         self.context = None
 
-    async def checkpoint(self, *, is_running: bool = False) -> None:
-        """Save the state, if enough has happened since the last time."""
+    @property
+    def is_far_from_checkpoint(self) -> bool:
+        """True if a thread that is still running should get a checkpoint all the same."""
+        return self._records_since_checkpoint() >= CHECKPOINT_WHILE_RUNNING_RECORDS
+
+    def _records_since_checkpoint(self) -> int:
         thread = self.thread
-        least = CHECKPOINT_WHILE_RUNNING_RECORDS if is_running else CHECKPOINT_RECORDS
-        if thread and thread.seq - max(self._checkpoint_seq, thread.base) >= least:
-            self._checkpoint_seq = thread.seq
+        return thread.seq - max(self._checkpoint_seq, thread.base) if thread else 0
+
+    async def checkpoint(self) -> None:
+        """Save the state, if enough has happened since the last time."""
+        if self.thread and self._records_since_checkpoint() >= CHECKPOINT_RECORDS:
+            self._checkpoint_seq = self.thread.seq
             with suppress(Unavailable):  # A checkpoint only saves time.
-                await self._dependencies.states.save(thread)
+                await self._dependencies.states.save(self.thread)
 
     # Committing
 
-    @asynccontextmanager
-    async def deciding(self, boot_id: str | None) -> AsyncIterator[Decision]:
-        """Give a decision to take inputs with. On leaving, its commit is stored and the listeners are told.
+    async def commit(self, boot_id: str | None, take_inputs: Callable[[Decision], None]) -> Thread:
+        """Make one decision, store its commit, tell the listeners, and return the new state.
 
         A decision changes the state as it goes. If anything fails, that state is dropped and is loaded again.
         """
         dependencies = self._dependencies
-        thread = await self.load()
+        thread = self.thread or await self.load()
         if not self.is_synced:
             self.announce_reload(thread)
         context = self.context
         self.unload()
-        d = Decision(
-            thread,
-            dependencies.clock.now(),
-            dependencies.limits,
-            boot_id=boot_id,
-            timezone=lambda: dependencies.clock.timezone,
-        )
+        clock = dependencies.clock
+        d = Decision(thread, clock.now(), dependencies.limits, boot_id=boot_id, timezone=lambda: clock.timezone)
         decide.begin(d)
-        yield d
+        take_inputs(d)
         commit = decide.finish(d, self._audience())
         if commit:
-            await self._append(thread, commit)
+            is_busy = thread.is_busy or thread.alarm.at is not None
+            self.may_be_indexed |= is_busy
+            self._doubtful.append(commit)
+            await dependencies.conversations.append(self.id, commit, busy=is_busy)
         elif thread.seq and not self.is_synced:
             await dependencies.conversations.sync(self.id)  # The step is about to act on what it has only read.
         self.thread = thread
@@ -119,18 +123,13 @@ class ThreadLog:
             self.follow(commit)
         for stored in self._doubtful:
             self._bus.committed(thread, stored)
-        self._doubtful = []
+        self._doubtful.clear()
+        return thread
 
     def _audience(self) -> Audience:
         if not self._dependencies.features or not self._dependencies.notice_takers:
             return "nobody"
         return "watching" if self._bus.is_watched(self.id) else "away"
-
-    async def _append(self, thread: Thread, commit: Commit) -> None:
-        is_busy = thread.is_busy or thread.alarm.at is not None
-        self.may_be_indexed |= is_busy
-        self._doubtful.append(commit)
-        await self._dependencies.conversations.append(self.id, commit, busy=is_busy)
 
     def announce_reload(self, thread: Thread) -> None:
         """Tell the listeners that the log has been read anew, unless all that is new in it is our doubtful commits."""

@@ -130,6 +130,8 @@ class Threads:
 
     async def context(self, log: ThreadLog) -> tuple[Thread, Context]:
         """Return a thread's state and the model's view of its history, as of one commit."""
+        if log.thread and log.context and not log.lock.locked():
+            return log.thread, log.context
         async with log.lock:
             thread = await log.load()
             if log.context is None:

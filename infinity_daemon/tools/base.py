@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-import secrets
+import os
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -22,7 +22,7 @@ class InputSender(Protocol):
 
 
 def new_id() -> str:
-    return secrets.token_hex(8)
+    return os.urandom(8).hex()
 
 
 def delivery_id(call_id: str, kind: str, key: str | None) -> str | None:

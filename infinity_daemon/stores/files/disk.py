@@ -6,7 +6,7 @@ import fcntl
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import BinaryIO, TypeVar
 
@@ -31,9 +31,9 @@ class Disk:
 
         return await run_in_order(key, without_shared_syncs(), self, is_brief=False)
 
-    async def run_together(self, key: str, work: Syncing[T]) -> T:
+    def run_together(self, key: str, work: Syncing[T]) -> Awaitable[T]:
         """Do brief work as `run` does. It yields what it needs synced, so that one sync can serve many."""
-        return await run_in_order(key, work, self, is_brief=True)
+        return run_in_order(key, work, self, is_brief=True)
 
     def perform(self, work: Syncing[T]) -> T:
         """Do work that yields what it needs synced, on this thread and with syncs of its own."""

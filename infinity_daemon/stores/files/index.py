@@ -144,6 +144,9 @@ class FileIndex:
                 return True
             return self.disk.exists(f"{self.busy_path}/{thread_id}")
 
+    def is_known_busy(self, thread_id: str) -> bool:
+        return thread_id in self._known_busy
+
     def mark_busy(self, *thread_ids: str) -> Syncing[None]:
         new = [thread_id for thread_id in thread_ids if thread_id not in self._known_busy]
         if new:

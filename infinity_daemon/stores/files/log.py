@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
@@ -41,17 +42,19 @@ class LogFile:
 
     # Writing
 
-    def append(self, commit: Commit, before_writing: Syncing[None]) -> Syncing[None]:
+    def append(self, commit: Commit, before_writing: Sequence[Syncing[None]]) -> Syncing[None]:
         """Add a commit, once it is known to follow the last one and `before_writing` has been done."""
-        fd = self._open(create=commit.is_first)
+        is_first = commit.is_first
+        fd = self._open(create=is_first)
         try:
             size = self.disk.size(fd)
             end = self._find_end(size)
-            if end.seq != (0 if commit.is_first else commit.seq - 1):
+            if end.seq != (0 if is_first else commit.seq - 1):
                 raise overtaken(self.thread_id)
             if end != self._durable_end:
                 yield from self._make_durable(fd, end)
-            yield from before_writing
+            for work in before_writing:
+                yield from work
             if size != end.size:
                 self._cut_back(fd, end)  # Or a power cut could mix the torn line with the new one.
             yield from self._write(fd, commit, end)

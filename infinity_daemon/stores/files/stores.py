@@ -70,25 +70,21 @@ class JsonConversationStore(FileValues):
     # Logs
 
     async def append(self, thread_id: str, commit: Commit, *, busy: bool) -> None:
-        is_new_session = commit.is_first and parent_of(thread_id) is None
-
-        def add_to_index() -> Syncing[None]:
-            if is_new_session:
-                yield from self._index.sessions.add(time_key(commit.at, thread_id))
-            if busy:
-                yield from self._index.mark_busy(thread_id)
-
-        def append() -> Syncing[None]:
-            self._folder.mark_current_format()
-            if is_new_session:
-                session_folder = self._folder.session(thread_id)
-                yield from self._add_shard(os.path.dirname(session_folder))
-                self._disk.make_folder(session_folder)  # The log syncs its name.
-            yield from self._log(thread_id).append(commit, before_writing=add_to_index())
-
         if commit.at > self.audit.latest_commit:
             self.audit.latest_commit = commit.at
-        await self._folder.run_together(thread_id, append)
+        await self._folder.run_together(thread_id, partial(self._append, thread_id, commit, busy))
+
+    def _append(self, thread_id: str, commit: Commit, busy: bool) -> Syncing[None]:
+        self._folder.mark_current_format()
+        index_work = []
+        if commit.is_first and parent_of(thread_id) is None:
+            session_folder = self._folder.session(thread_id)
+            yield from self._add_shard(os.path.dirname(session_folder))
+            self._disk.make_folder(session_folder)  # The log syncs its name.
+            index_work.append(self._index.sessions.add(time_key(commit.at, thread_id)))
+        if busy and not self._index.is_known_busy(thread_id):
+            index_work.append(self._index.mark_busy(thread_id))
+        yield from self._log(thread_id).append(commit, before_writing=index_work)
 
     def _add_shard(self, shard: str) -> Syncing[None]:
         """Make the folder that holds the sessions whose ids begin alike."""

@@ -16,7 +16,7 @@ from infinity_daemon.stores.base import WorkIndex
 from infinity_daemon.system.cache import ThreadCache
 from infinity_daemon.system.clock import Timer
 from infinity_daemon.system.engine import Engine
-from infinity_daemon.system.step import Step
+from infinity_daemon.system.step import Progress, Step
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.system.thread_log import ThreadLog
 
@@ -103,12 +103,12 @@ class Scheduler:
         await self._woken.acquire()
         await self._starting.acquire()
         if not self._engine.is_draining:
-            self._tasks.start(self._make_room_after(self._wake(thread_id, after_restart)))
+            self._tasks.start(self._make_room_after(self._wake(thread_id, after_restart).follow()))
 
-    async def _make_room_after(self, step: Step) -> None:
-        await step.has_begun.wait()
+    async def _make_room_after(self, progress: Progress) -> None:
+        await progress.has_begun.wait()
         self._starting.release()
-        await step.model_is_idle.wait()
+        await progress.model_is_idle.wait()
         self._woken.release()
 
     async def _evict(self, log: ThreadLog) -> None:
