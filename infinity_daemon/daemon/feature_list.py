@@ -25,7 +25,7 @@ def daemon_features(services: Services) -> list[Feature]:
         None if services.is_worker else services.paths.jobs,
         settings=lambda: settings.get().jobs,
         check_model=services.models.check_for_job,
-        observer=Observer(services.supervisor.child_environment),
+        observer=Observer(lambda: system.without_secrets(services.supervisor.child_environment())),
         offers_tools=lambda: settings.get().tools.bundled,
     )
 

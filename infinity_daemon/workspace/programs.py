@@ -27,6 +27,12 @@ def find_program(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join(program_folders()))
 
 
+def shell_command(line: str) -> list[str]:
+    """Return the program and arguments that run a shell line."""
+    shell = "bash" if find_program("bash") else "sh"
+    return [shell, "-c", "--", line]
+
+
 @cache
 def own_code_folders() -> tuple[str, str]:
     """Return the folders of infinity's Python environment and of its package."""

@@ -17,7 +17,7 @@ from infinity_daemon.workspace.access import CheckedPath, as_tool_errors, check_
 from infinity_daemon.workspace.own_changes import OwnChanges
 from infinity_daemon.workspace.policy import Boundary
 from infinity_daemon.workspace.process import ProcessGroup, running
-from infinity_daemon.workspace.programs import find_program
+from infinity_daemon.workspace.programs import shell_command
 from infinity_daemon.workspace.replacing import replace_file
 from infinity_daemon.workspace.sandbox import Sandbox
 from infinity_daemon.workspace.seen_versions import SeenVersions
@@ -98,8 +98,7 @@ class WorkFolder:
         async with AsyncExitStack() as stack:
             if not await call_without_blocking(os.path.isdir, self._path):
                 raise ToolError(f"The command could not start: the folder {self._path} is gone. Tell the user.")
-            shell = "bash" if find_program("bash") else "sh"
-            program = [shell, "-c", "--", command]
+            program = shell_command(command)
             descriptors: list[int] = []
             notes: list[str] = []
             try:

@@ -1,10 +1,10 @@
 """`files_named_by`: the files in a project that configured commands may run, and that the agent must ask to write."""
 
 import os
-import shlex
 from collections.abc import Iterable, Iterator
 
 from infinity_daemon.daemon.config.server_entry import ServerEntry
+from infinity_daemon.workspace.command_files import files_meant_by, shell_words
 from infinity_daemon.workspace.policy import within
 
 
@@ -25,19 +25,7 @@ def _files_of(entry: ServerEntry, folder: str) -> Iterator[str]:
     for word in [*words_of(entry), *entry.env.values()]:
         name = word.rpartition("=")[2]
         for start_folder in start_folders:
-            yield from _files_meant_by(name, start_folder)
-
-
-def _files_meant_by(name: str, start_folder: str) -> Iterator[str]:
-    """Yield the files that a word may stand for: as a path, as a Python module, or as a Node package's folder."""
-    path = os.path.normpath(os.path.join(start_folder, name))
-    has_extension = bool(os.path.splitext(path)[1])
-    if has_extension and not os.path.isdir(path):
-        yield path  # It looks like a file's name, so it is guarded before it exists.
-    module = f"{start_folder}/{name.replace('.', '/')}"
-    for guess in (path, f"{module}.py", f"{module}/__main__.py", f"{path}/package.json"):
-        if os.path.isfile(guess):
-            yield guess
+            yield from files_meant_by(name, start_folder)
 
 
 def words_of(entry: ServerEntry) -> list[str]:
@@ -47,9 +35,4 @@ def words_of(entry: ServerEntry) -> list[str]:
     # `expand` has left references in the line. A NUL stands in for a value's spaces, so that it stays one word.
     for name, value in entry.env.items():
         line = line.replace(f'"${name}"', value.replace(" ", "\0"))
-    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        return [word.replace("\0", " ") for word in lexer]
-    except ValueError:  # A quote is left open.
-        return list(entry.command)
+    return [word.replace("\0", " ") for word in shell_words(line)]

@@ -12,7 +12,9 @@ from infinity_daemon.core.job_values import JobCheck
 from infinity_daemon.core.spend import DAY_SECONDS
 from infinity_daemon.core.values import Frozen
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.features.jobs.checks.observing import CheckFailed, Observation, Observer, difference
+from infinity_daemon.features.jobs.checks.events import describe_change, describe_no_change
+from infinity_daemon.features.jobs.checks.observation import CheckFailed, Observation
+from infinity_daemon.features.jobs.checks.observing import Observer
 from infinity_daemon.features.jobs.directory import Entry, JobDirectory
 from infinity_daemon.stores.values import Values
 from infinity_daemon.system.base import System
@@ -168,10 +170,10 @@ class Checker:
 
     async def _check(self, job: JobView, check: JobCheck) -> None:
         state, now_seen = await self._observe(job, check)
-        change = difference(state.baseline, now_seen)
-        if change is None:
+        if not now_seen.has_news_since(state.baseline):
             await self._save(job, state.model_copy(update={"baseline": now_seen, "pending": None, "mark": None}))
         elif not self._is_backing_off(job, state, now_seen):
+            change = await describe_change(state.baseline, now_seen)
             mark = await self._set_pending(job, state, now_seen)
             event = CallEvent(call=job.call, result=ToolResult(text=change), cause=CAUSE, mark=mark)
             await self._system.send(addressed(job.thread_id, event))
@@ -183,7 +185,9 @@ class Checker:
         except CheckFailed as error:
             raise CheckFailed(f"The check of the job {job.id} fails. {error}") from None
         mark = await self._set_pending(job, state, now_seen)
-        return difference(state.baseline, now_seen) or now_seen.describe(), mark
+        if now_seen.has_news_since(state.baseline):
+            return await describe_change(state.baseline, now_seen), mark
+        return describe_no_change(now_seen), mark
 
     async def _observe(self, job: JobView, check: JobCheck) -> tuple[CheckState, Observation]:
         """Return what was known, with any pending output that has been dealt with as the baseline, and what is now."""
@@ -192,7 +196,7 @@ class Checker:
         if state and (state.check, state.folder) != (check, folder):
             state = None
         if state and state.pending and state.mark == job.dealt_with:
-            state = CheckState(check=check, folder=folder, baseline=state.pending)
+            state = CheckState(check=check, folder=folder, baseline=state.pending.as_baseline())
         previous = (state.pending or state.baseline) if state else None
         seen = await self._observer.observe(check, folder, previous)
         return state or CheckState(check=check, folder=folder, baseline=seen), seen
@@ -200,7 +204,7 @@ class Checker:
     def _is_backing_off(self, job: JobView, state: CheckState, now_seen: Observation) -> bool:
         """Return whether runs have failed on this very output, and it is too soon to pay for another."""
         last = job.last_ended
-        if not job.failures or last is None or state.pending is None or difference(state.pending, now_seen):
+        if not job.failures or last is None or state.pending is None or now_seen.has_news_since(state.pending):
             return False
         interval = (_next_time(job, last.started) or last.started) - last.started
         wait = min(max(interval, 1) * 2 ** min(job.failures, 20), DAY_SECONDS)

@@ -105,7 +105,6 @@ class Jobs(Feature, Listener):
     async def aclose(self) -> None:
         self._checker.stop()
         self._pruning.cancel()
-        await self._observer.aclose()
 
     async def session_added(self, session: SessionInfo) -> None:
         await adopt(self._system, self.desk, await self._system.status(session.id))

@@ -1,9 +1,10 @@
 """`readable_body`: a webhook's body as text that a model can read."""
 
-import codecs
 import json
 import re
 from urllib.parse import unquote_to_bytes
+
+from infinity_daemon.net.charsets import encoding_of
 
 FORM_TYPE = "application/x-www-form-urlencoded"
 MAX_FORM_FIELDS = 1_000
@@ -11,12 +12,11 @@ MAX_FORM_FIELDS = 1_000
 _FORM = re.compile(rb"[\w%][\w%.+*~\[\]-]*+=\S*+\s*+")
 # Unquoting makes an object for each escape, so a large value is unquoted in pieces. Each ends just before an escape.
 _PIECE = re.compile(rb".{1,65536}[^%]*", re.DOTALL)
-_TEXT_ENCODINGS = ("utf-", "iso8859", "cp", "euc", "gb", "big5", "shift_jis", "koi8")
 
 
 def readable_body(body: bytes, content_type: str, charset: str | None) -> str:
     """Decode a body by its Content-Type. A form becomes a JSON object, with a list for a name that is repeated."""
-    encoding = _encoding_of(charset)
+    encoding = encoding_of(charset)
     if content_type != FORM_TYPE or not _FORM.fullmatch(body) or body.count(b"&") >= MAX_FORM_FIELDS:
         return body.decode(encoding, "replace")
 
@@ -33,12 +33,3 @@ def readable_body(body: bytes, content_type: str, charset: str | None) -> str:
 def _unquote(quoted: bytes, encoding: str) -> str:
     pieces = _PIECE.findall(quoted.replace(b"+", b" "))
     return b"".join(map(unquote_to_bytes, pieces)).decode(encoding, "replace")
-
-
-def _encoding_of(charset: str | None) -> str:
-    try:
-        name = codecs.lookup(charset or "utf-8").name
-    except (LookupError, ValueError):
-        return "utf-8"
-    # Python has other codecs too, such as zlib and punycode, which are not for a stranger to choose.
-    return name if name.startswith(_TEXT_ENCODINGS) else "utf-8"

@@ -1,30 +1,18 @@
-"""`Observer` runs a check, and `difference` compares two of its outputs."""
+"""`Observer`: runs a check's command or fetches its URL, and reads what comes back."""
 
 import asyncio
-import difflib
+import hashlib
 import os
 from collections.abc import Callable, Mapping
+from importlib import import_module
 
+from infinity_daemon.content.readable import UnreadableContent
+from infinity_daemon.content.reading import read_content
 from infinity_daemon.core.job_values import JobCheck
-from infinity_daemon.core.values import Frozen
-from infinity_daemon.errors import InfinityError
-
-
-class CheckFailed(InfinityError):
-    """A check gave no output. The message is whole sentences that name the cause."""
-
-    code = "check_failed"
-    status = 409
-
-
-class Observation(Frozen):
-    """One output of a check, as it is stored."""
-
-    text: str
-
-    def describe(self) -> str:
-        """Return the text of an event for a run that was started by hand, when nothing has changed."""
-        return f"The check has found no change. Its output is:\n{self.text}"
+from infinity_daemon.features.jobs.checks.command import output_of
+from infinity_daemon.features.jobs.checks.observation import CheckFailed, Observation, observation_of
+from infinity_daemon.net.address_policy import ANY_ADDRESS
+from infinity_daemon.net.fetched import FetchFailed
 
 
 class Observer:
@@ -33,18 +21,33 @@ class Observer:
         self._environment = environment
 
     async def observe(self, check: JobCheck, folder: str | None, previous: Observation | None) -> Observation:
-        """Return the check's output now. Raises CheckFailed."""
-        process = await asyncio.create_subprocess_shell(check.command or "", cwd=folder, stdout=-1)
-        output, _ = await process.communicate()
-        if process.returncode:
-            raise CheckFailed(f"Its command ended with exit code {process.returncode}.")
-        return Observation(text=output.decode())
+        """Return the check's output now. `previous` is the latest one before it. Raises CheckFailed."""
+        try:
+            if check.url:
+                return await _observe_url(check.url, previous)
+            assert check.command
+            output = await output_of(check.command, folder or os.getcwd(), self._environment())
+            return await _read(output, previous, media_type="text/plain")
+        except (FetchFailed, UnreadableContent) as error:
+            raise CheckFailed(str(error)) from None
 
-    async def aclose(self) -> None:
-        pass
+
+async def _observe_url(url: str, previous: Observation | None) -> Observation:
+    await asyncio.to_thread(import_module, "infinity_daemon.net.fetching")  # The HTTP client is slow to load.
+    from infinity_daemon.net.fetching import fetch
+
+    fetched = await fetch(url, ANY_ADDRESS, previous.validators if previous else None)
+    if fetched is None:
+        assert previous
+        return previous
+    seen = await _read(fetched.body, previous, fetched.media_type, fetched.charset, fetched.url)
+    return seen.model_copy(update={"validators": fetched.validators})
 
 
-def difference(before: Observation, after: Observation) -> str | None:
-    """Return the text of an event that tells what has changed, or None if nothing has that matters."""
-    lines = difflib.unified_diff(before.text.splitlines(), after.text.splitlines(), lineterm="")
-    return "\n".join(lines) or None
+async def _read(
+    data: bytes, previous: Observation | None, media_type: str, charset: str | None = None, url: str = ""
+) -> Observation:
+    digest = hashlib.sha256(data).hexdigest()
+    if previous and previous.digest == digest:
+        return previous
+    return observation_of(await read_content(data, media_type, charset, url), digest, previous)
