@@ -25,7 +25,8 @@ async def too_slow(*args, **options):
 
 async def test_a_page_has_news_only_when_its_readable_text_changes(watcher):
     await watcher.news(shop("12 euros", "first"))
-    assert await watcher.news(shop("12 euros", "second")) is None
+    assert await watcher.news(shop("12\n   euros", "second")) is None
+    await watcher.news(shop("12 euros", "second"))
     news = await watcher.news(shop("9 euros", "second"))
     assert "\n-Quinces: 12 euros\n+Quinces: 9 euros\n" in news
     assert f"[Cart]({watcher.site.url}/cart?session=second)" in news

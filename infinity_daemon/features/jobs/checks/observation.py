@@ -46,12 +46,16 @@ class Observation(Value):
         if self.text == earlier.text:
             return False
         if self.kind == earlier.kind == "page":
-            return _END_OF_LINK.sub(r"\1", self.text) != _END_OF_LINK.sub(r"\1", earlier.text)
+            return _words_of_page(self.text) != _words_of_page(earlier.text)
         return True
 
     def as_baseline(self) -> Self:
         """Return this output as it is remembered once a run has dealt with it."""
         return self.model_copy(update={"new_items": (), "new_item_count": 0})
+
+
+def _words_of_page(markdown: str) -> list[str]:
+    return _END_OF_LINK.sub(r"\1", markdown).split()
 
 
 def observation_of(content: Readable, digest: str, previous: Observation | None) -> Observation:
