@@ -60,7 +60,7 @@ def _text_of(element: Any, url: str) -> str:
     if not element:
         return ""
     if "html" in element["type"]:
-        return markdown_of(element["value"], url)
+        return markdown_of(element["value"], url).text
     return str(element["value"])
 
 
@@ -83,7 +83,7 @@ def _json_item(entry: dict[str, Any], url: str) -> FeedItem:
         title=field("title"),
         link=field("url"),
         date=field("date_published"),
-        summary=field("summary") or field("content_text") or markdown_of(field("content_html"), url),
+        summary=field("summary") or field("content_text") or markdown_of(field("content_html"), url).text,
         url=url,
     )
 

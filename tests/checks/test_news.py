@@ -37,6 +37,11 @@ async def test_a_page_that_only_scripts_fill_is_a_failure_and_not_a_silence(watc
         await watcher.news("<html><head><title>App</title></head><div id=app></div><script src=app.js></script></html>")
 
 
+async def test_a_page_that_nests_too_deeply_is_not_cut_in_silence(watcher):
+    with pytest.raises(CheckFailed, match="nest over 1,024 deep"):
+        await watcher.news("<p>Quinces:</p>" + "<div>" * 2_000 + "9 euros")
+
+
 @pytest.mark.parametrize(
     ("data", "charset"),
     [
