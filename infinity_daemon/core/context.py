@@ -99,6 +99,7 @@ class Context:
         return twin
 
     def apply(self, seq: int, at: float, record: Record) -> None:
+        """Take a record. Each kind that does anything here must be among `Thread.context_records`."""
         match record:
             case Assistant():
                 self._add_reply(seq, at, record)

@@ -74,7 +74,7 @@ def effects_owed(thread: Thread, boot_id: str | None) -> dict[EffectKey, Effect]
         effects |= _outbox_effects(thread)
     if thread.forwarded:
         for feature in thread.features_owed_messages:
-            forward = ForwardMessages(feature, thread.forwarded[feature], thread.last_message_seq)
+            forward = ForwardMessages(feature, thread.forwarded[feature], thread.messages.last)
             effects[EffectKey("forward", feature)] = forward
     if boot_id is None and thread.alarm.at is not None and not thread.alarm.armed:
         effects[EffectKey("alarm", thread.alarm.at)] = ArmTimer(thread.alarm.at)

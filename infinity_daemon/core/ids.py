@@ -17,6 +17,11 @@ def parent_of(thread_id: str) -> str | None:
     return thread_id.rpartition(".")[0] or None
 
 
+def is_within(thread_id: str, top_id: str) -> bool:
+    """Return whether a thread is the thread `top_id`, or is below it."""
+    return thread_id == top_id or thread_id.startswith(f"{top_id}.")
+
+
 def child_number(child_id: str) -> int:
     """Return a child's number among its parent's children, from 1."""
     return int(child_id.rpartition(".")[2])

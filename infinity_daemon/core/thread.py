@@ -12,6 +12,7 @@ from infinity_daemon.core.holds import HOLDS
 from infinity_daemon.core.ids import child_number
 from infinity_daemon.core.inputs import Later, Spawn, ThreadMessage, ToolResult
 from infinity_daemon.core.job_state import Job
+from infinity_daemon.core.locator import RecordLocator
 from infinity_daemon.core.messages import Assistant, Briefing, Event, Result, Summary, User
 from infinity_daemon.core.spend import Tally
 from infinity_daemon.core.stages import STAGES, Stage
@@ -83,6 +84,10 @@ class Thread:
     grants: list[str] = field(default_factory=list)
     seen: dict[str, None] = field(default_factory=dict)
     """The ids of the latest inputs, oldest first."""
+    messages: RecordLocator = field(default_factory=RecordLocator)
+    """Where the messages are that people are shown."""
+    context_records: RecordLocator = field(default_factory=RecordLocator)
+    """Where the records are that the model's view is folded from."""
 
     # What the thread is for
 
@@ -130,7 +135,6 @@ class Thread:
     # What it owes
 
     outbox: dict[int, r.OutboxItem] = field(default_factory=dict)
-    last_message_seq: int = 0
     forwarded: dict[str, int] = field(default_factory=dict)
     """For each feature that the messages are forwarded to, the number of the last record that it has."""
     postponed: r.Postponed | None = None
@@ -204,7 +208,7 @@ class Thread:
     def features_owed_messages(self) -> list[str]:
         if self.postponed_until is not None:
             return []
-        return [feature for feature, seq in self.forwarded.items() if seq < self.last_message_seq]
+        return [feature for feature, seq in self.forwarded.items() if seq < self.messages.last]
 
     def is_from_future(self, now: float) -> bool:
         """Return whether the clock has been set back since the latest commit."""
@@ -243,13 +247,13 @@ class Thread:
             case r.CallState():
                 self._apply_call_state(record, at)
             case Event(source="notice"):
-                self.last_message_seq = self.seq
+                self.messages.note(self.seq)
                 self.unheard = [*self.unheard, record][-REMEMBERED_NOTICES:]
             case Event():
                 self._apply_message(record, at)
             case Summary():
                 self._count_progress()
-                self.last_message_seq = self.seq
+                self.messages.note(self.seq)
                 self.keep_from = record.keep_from
                 self.wants_summary = False
                 self.is_crowded = False
@@ -257,6 +261,7 @@ class Thread:
             case r.Wasted():
                 self.spend.add_usage(record.usage, at)
             case Briefing():
+                self.context_records.note(self.seq)
                 self.unheard = []
             case r.JobChanged():
                 self.jobs.setdefault(record.call, Job(record.call, since=at)).apply_change(record)
@@ -343,11 +348,13 @@ class Thread:
                     call.opened_at = min(call.opened_at, at)
                     call.changed_at = min(call.changed_at, at)
             case r.Gap():
-                pass
+                self.context_records.note(self.seq)
             case _:
                 assert_never(record)
 
     def _count_progress(self) -> None:
+        """Note that the latest record changes what the model is asked."""
+        self.context_records.note(self.seq)
         self.request_seq = self.seq
         self.failures = 0
         self.broken_replies = 0
@@ -355,7 +362,7 @@ class Thread:
 
     def _apply_message(self, message: User | Result | Event, at: float) -> None:
         self._count_progress()
-        self.last_message_seq = self.seq
+        self.messages.note(self.seq)
         self.needs_reply = True
         if self.opening is None:
             self.opening = clip(message.text, LONGEST_OPENING)
@@ -382,7 +389,7 @@ class Thread:
 
     def _apply_reply(self, reply: Assistant, at: float) -> None:
         self._count_progress()
-        self.last_message_seq = self.seq
+        self.messages.note(self.seq)
         self.needs_reply = False
         self.is_crowded = reply.crowded
         if self.is_child and (reply.text or not self.is_run):

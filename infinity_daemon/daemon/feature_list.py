@@ -39,7 +39,7 @@ def daemon_features(services: Services) -> list[Feature]:
         bundled(Watches(system, jobs.desk, services.own_changes, services.paths.private)),
         jobs,
         bundled(Webhooks(system, jobs.desk, services.read_variable)),
-        BundledWorkspace(services, tool_servers, jobs.desk.protected_paths),
+        BundledWorkspace(services, tool_servers),
         Instructions(system),
         # These two stay last. An outside tool gives way to any other of its name, and the upkeep must see everything.
         tool_servers,

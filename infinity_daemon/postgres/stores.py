@@ -251,8 +251,8 @@ class PostgresConversationStore(PostgresValues):
         statement = "select id from threads where id >= %s and id < %s and id = session order by id"
         return await self.database.column(statement, prefix, f"{prefix}~")
 
-    async def mentioning(self, session_ids: list[str], text: str) -> set[str]:
-        return set(await self.database.column(MENTIONING, session_ids, unescaped_pieces(text) or [""]))
+    async def mentioning(self, thread_ids: list[str], text: str) -> set[str]:
+        return set(await self.database.column(MENTIONING, thread_ids, unescaped_pieces(text) or [""]))
 
     async def threads(self, session_id: str) -> list[str]:
         statement = "select id from threads where session = %s and seq > 0 order by id"
@@ -331,6 +331,9 @@ class PostgresStateStore:
         await self._database.rows(statement, thread.id, encode_checkpoint(thread), session_of(thread.id))
 
     async def delete(self, thread_id: str) -> None:
+        if parent_of(thread_id):
+            await self._database.rows("delete from checkpoints where thread = %s", _checked(thread_id))
+            return
         # "/" follows "." in the order of bytes, so the ids between those two are all below this thread.
         statement = "delete from checkpoints where thread = %s or (thread > %s and thread < %s)"
         await self._database.rows(statement, _checked(thread_id), f"{thread_id}.", f"{thread_id}/")

@@ -97,8 +97,8 @@ class Catalog(Protocol):
     async def find(self, prefix: str) -> list[str]:
         """Return the ids of the sessions whose ids start so."""
 
-    async def mentioning(self, session_ids: list[str], text: str) -> set[str]:
-        """Quickly rule out sessions whose root's log lacks that text, in any case. To return them all is correct."""
+    async def mentioning(self, thread_ids: list[str], text: str) -> set[str]:
+        """Quickly rule out threads whose logs lack a word of that text, in any case. To return them all is correct."""
 
     async def threads(self, session_id: str) -> list[str]:
         """Return all of a session's threads, closed ones too, parents first."""
@@ -145,7 +145,7 @@ class StateStore(Protocol):
         """Copy the thread as it is now, before awaiting anything. The copy need not be durable."""
 
     async def delete(self, thread_id: str) -> None:
-        """Remove the checkpoints of this thread and of all below it."""
+        """Remove a child's checkpoint or, given a root, those of the whole session."""
 
 
 # What all stores have in common

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from infinity_daemon.core.ids import lineage, parent_of, session_of
+from infinity_daemon.core.ids import is_within, parent_of, session_of
 from infinity_daemon.core.records import Commit
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict
@@ -134,8 +134,8 @@ class InMemoryConversationStore:
     async def find(self, prefix: str) -> list[str]:
         return sorted(session_id for session_id in self._sessions if session_id.startswith(prefix))
 
-    async def mentioning(self, session_ids: list[str], text: str) -> set[str]:
-        return set(session_ids)  # This may name too many, since the caller searches each.
+    async def mentioning(self, thread_ids: list[str], text: str) -> set[str]:
+        return set(thread_ids)  # This may name too many, since the caller searches each.
 
     async def threads(self, session_id: str) -> list[str]:
         return sorted(self._session(session_id).logs)
@@ -197,5 +197,8 @@ class InMemoryStateStore:
         self._checkpoints[thread.id] = encode_checkpoint(thread)
 
     async def delete(self, thread_id: str) -> None:
-        for doomed in [other for other in self._checkpoints if thread_id in lineage(other)]:
+        if parent_of(thread_id):
+            self._checkpoints.pop(thread_id, None)
+            return
+        for doomed in [other for other in self._checkpoints if is_within(other, thread_id)]:
             del self._checkpoints[doomed]

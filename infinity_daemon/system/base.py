@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, Asyn
 from typing import Any, NamedTuple, Self
 
 from infinity_daemon.core import decide
-from infinity_daemon.core.ids import is_thread_id, session_of
+from infinity_daemon.core.ids import is_thread_id, session_of, tree_order
 from infinity_daemon.core.inputs import InputMessage, Later, Start, Stop, UserMessage
 from infinity_daemon.core.notices import make_notice
 from infinity_daemon.core.records import About
@@ -31,7 +31,14 @@ from infinity_daemon.system.features import Feature, check_feature
 from infinity_daemon.system.handle import ThreadHandle
 from infinity_daemon.system.job_handle import JobHandle
 from infinity_daemon.system.ledger import UsageReport
-from infinity_daemon.system.listing import OpenPrompts, SessionFilter, SessionPage, list_sessions, status_or_damage
+from infinity_daemon.system.listing import (
+    SCANNED_AT_ONCE,
+    OpenPrompts,
+    SessionFilter,
+    SessionPage,
+    list_sessions,
+    status_or_damage,
+)
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.system.thread_log import CHECKPOINT_RECORDS
 from infinity_daemon.system.transfer.export import export_session
@@ -300,6 +307,16 @@ class System(ABC):
     async def thread_ids(self, session_id: str) -> list[str]:
         """Return the ids of all threads that a session has stored, closed ones too, parents first."""
         return await self._store.threads(session_id)
+
+    async def threads_mentioning(self, session_id: str, words: str) -> AsyncIterator[str]:
+        """Yield the ids of a session's threads that may have all these words in a message, the last made first."""
+        newest_first = sorted(await self._store.threads(session_id), key=tree_order, reverse=True)
+        for start in range(0, len(newest_first), SCANNED_AT_ONCE):
+            batch = newest_first[start : start + SCANNED_AT_ONCE]
+            likely = await self._store.mentioning(batch, words)
+            for thread_id in batch:
+                if thread_id in likely:
+                    yield thread_id
 
     async def usage(self, days: int = 30) -> UsageReport:
         """Return what all sessions, deleted ones too, have spent in the last UTC days."""

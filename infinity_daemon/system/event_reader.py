@@ -17,7 +17,7 @@ from infinity_daemon.errors import Conflict, InfinityError, Unavailable
 from infinity_daemon.models.base import Delta
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.events.bus import Discarded, Listener
-from infinity_daemon.system.paging import PAGE_RECORDS
+from infinity_daemon.system.paging import in_pages
 from infinity_daemon.system.threads import entries_of
 
 T = TypeVar("T")
@@ -112,6 +112,7 @@ class EventReader(Listener):
         thread = await self._despite_outages(partial(threads.state, self._id))
         log = threads.logs.get(self._id)
         last = thread.seq
+        stretches = thread.messages.stretches(max(self._given_seq, thread.base) + 1, last)
         self._pending = deque(View(view_type, content) for view_type, content in thread.views.items())
         self._pending += log.draft if log else ()
         self._heard_seq = last
@@ -120,8 +121,7 @@ class EventReader(Listener):
         if not (log and log.is_synced):  # A reader resumes by number, so it must see nothing that could be undone.
             with suppress(Unavailable, Conflict):
                 await threads.conversations.sync(self._id)
-        for start in range(max(self._given_seq, thread.base) + 1, last + 1, PAGE_RECORDS):
-            end = min(start + PAGE_RECORDS - 1, last)
+        for start, end in in_pages(stretches):
             yield [*await self._despite_outages(partial(threads.entries, self._id, start, end))]
         self._given_seq = last
 

@@ -1,6 +1,6 @@
 """`Feature`: the one seam through which anything is added to a system. docs/architecture.md shows how to write one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import ClassVar, Self
 
 from infinity_daemon.core.messages import Entry
@@ -85,6 +85,10 @@ class Feature:
 
     def secret_variables(self) -> Iterable[str]:
         """Return the names of the environment variables that hold its secrets, which no child process may inherit."""
+        return ()
+
+    async def protected_paths(self, session_id: str) -> Collection[str]:
+        """Return the files that it runs without consent, which a session must therefore ask to change."""
         return ()
 
     # What is owed to it. Each comes again after an exception or a crash, until a call has returned.

@@ -133,11 +133,12 @@ class ThreadHandle:
         """Return its own messages, oldest first, compacted ones too: all, or the newest `limit` before that `seq`."""
         return await self._engine.threads.history(self.id, limit, before)
 
-    async def commits(self) -> AsyncIterator[Commit]:
-        """Yield all of its own log, oldest first."""
+    async def commits(self, latest_records: int | None = None) -> AsyncIterator[Commit]:
+        """Yield its own log, oldest first: all of it, or enough to hold that many of its latest records."""
         threads = self._engine.threads
         thread = await threads.state(self.id)
-        async for page in pages(threads.conversations, self.id, thread.base + 1, thread.seq):
+        skipped = 0 if latest_records is None else thread.seq - latest_records
+        async for page in pages(threads.conversations, self.id, max(thread.base, skipped) + 1, thread.seq):
             for commit in page:
                 yield commit
 

@@ -16,6 +16,8 @@ from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.tools.schema import alias
 
+COMMAND_TOOL = "run_command"
+
 
 class Planner(NamedTuple):
     engine: Engine
@@ -58,7 +60,10 @@ class Planner(NamedTuple):
         subjects = [value for value in arguments.values() if isinstance(value, str)]
         if approval and approval.subject:
             subjects.append(approval.subject)
-        if self.config.permissions.denies((tool.name, call.name), subjects):
+        names = [tool.name, call.name]
+        if approval and approval.is_command:
+            names.append(COMMAND_TOOL)  # A command that is forbidden is so whichever tool would run it.
+        if self.config.permissions.denies(names, subjects):
             return Plan(error="A rule of the user forbids this call. Do not try to get around that.")
         if approval is None:
             return plan

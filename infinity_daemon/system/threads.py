@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 
 from infinity_daemon.core.context import Context
-from infinity_daemon.core.ids import lineage, parent_of, session_of
+from infinity_daemon.core.ids import is_within, lineage, parent_of, session_of
 from infinity_daemon.core.job_state import Job
 from infinity_daemon.core.messages import Entry, Message
 from infinity_daemon.core.records import Commit
@@ -15,7 +15,7 @@ from infinity_daemon.errors import Damaged, Locked, NotFound
 from infinity_daemon.stores.base import no_thread
 from infinity_daemon.system.dependencies import Dependencies
 from infinity_daemon.system.events.bus import EventBus
-from infinity_daemon.system.paging import PAGE_RECORDS, pages
+from infinity_daemon.system.paging import PAGE_RECORDS, in_pages
 from infinity_daemon.system.thread_log import ThreadLog
 
 
@@ -52,8 +52,8 @@ class Threads:
 
     async def unload(self, thread_id: str) -> None:
         """Forget this thread and those below it, whose logs have been changed or removed from outside."""
-        self.broken = {other: error for other, error in self.broken.items() if thread_id not in lineage(other)}
-        for log in [log for log in self.logs.values() if thread_id in lineage(log.id)]:
+        self.broken = {other: error for other, error in self.broken.items() if not is_within(other, thread_id)}
+        for log in [log for log in self.logs.values() if is_within(log.id, thread_id)]:
             async with log.lock:
                 log.unload()
 
@@ -135,20 +135,21 @@ class Threads:
         async with log.lock:
             thread = await log.load()
             if log.context is None:
-                log.context = await self._fold_context(thread.id, thread.base, thread.keep_from, thread.seq)
+                log.context = await self._fold_context(thread, thread.keep_from, thread.seq)
             return thread, log.context
 
-    async def _fold_context(self, thread_id: str, base: int, start: int, end: int) -> Context:
-        """Return the context of the records `start` to `end`, of which those up to `base` are the parent's."""
-        parent_id = parent_of(thread_id)
-        if parent_id and start <= base:
-            context = await self._inherited_context(parent_id, start, base)
+    async def _fold_context(self, thread: Thread, start: int, end: int) -> Context:
+        """Return the context of the records `start` to `end`, of which those up to its `base` are the parent's."""
+        stretches = thread.context_records.stretches(max(start, thread.base + 1), end)
+        parent_id = parent_of(thread.id)
+        if parent_id and start <= thread.base:
+            context = await self._inherited_context(parent_id, start, thread.base)
         else:
             context = Context()
-        async for page in pages(self.conversations, thread_id, max(start, base + 1), end):
-            for commit in page:
+        for first, last in in_pages(stretches):
+            for commit in await self.conversations.read(thread.id, first, last):
                 for seq, record in commit.numbered():
-                    if start <= seq <= end:
+                    if first <= seq <= last:
                         context.apply(seq, commit.at, record)
         return context
 
@@ -158,8 +159,7 @@ class Threads:
             copy = log.context.fork(end)
             if copy:
                 return copy
-        parent = await self.state(parent_id)
-        return await self._fold_context(parent_id, parent.base, start, end)
+        return await self._fold_context(await self.state(parent_id), start, end)
 
     # Messages
 
@@ -173,15 +173,15 @@ class Threads:
     async def history(self, thread_id: str, limit: int | None = None, before: int | None = None) -> list[Entry]:
         """Return the newest `limit` messages before the record `before`, oldest first."""
         thread = await self.state(thread_id)
-        base = thread.base
-        end = thread.seq if before is None else min(thread.seq, before - 1)
+        end = thread.seq if before is None else before - 1
         # About every second record is a message.
         page_records = min(2 * (limit or PAGE_RECORDS) + 10, PAGE_RECORDS)
         newest_first: list[Entry] = []
-        while end > base and (limit is None or len(newest_first) < limit):
-            page = await self.entries(thread_id, max(base, end - page_records) + 1, end)
-            newest_first += reversed(page)
-            end -= page_records
+        for first, last in reversed(thread.messages.stretches(thread.base + 1, end)):
+            while last >= first and (limit is None or len(newest_first) < limit):
+                page = await self.entries(thread_id, max(first, last - page_records + 1), last)
+                newest_first += reversed(page)
+                last -= page_records
         return newest_first[:limit][::-1]
 
 

@@ -79,12 +79,15 @@ class JobWorld(LocalWorld):
         self.system = builder.clock(self.clock).with_sleep_tools().tools([deploy, look]).build_local()
         feature = Jobs(self.system, observer=self.source)
         self.jobs = feature.steering
-        for added in (feature, self.notices, Notifications(self.system, NotifySettings, None)):
+        for added in (feature, self.notices, Notifications(self.system, NotifySettings, None), *self.more_features()):
             self.system.add_feature(added)
         await self.system.__aenter__()
         self.system.grace_seconds = 0
         self.send = self.system.send
         self.settle = self.system.settle
+
+    def more_features(self):
+        return []
 
     async def put(self, name="news", **keys):
         job = await self.jobs.put(name, **{"task": "Read the news.", "folder": str(self.project), **keys})
@@ -248,6 +251,14 @@ async def test_a_check_that_a_model_proposes_is_approved_once(world):
     await world.clock.advance(minutes=5)
     assert "9 euros" in world.seen("s.1")
     assert (await world.status()).prompts == ()
+
+
+async def test_a_rule_forbids_a_checks_command_as_any_other_and_no_star_allows_one(world):
+    await world.put(every="1h", tools=["schedule"], allow=["schedule(cat *)"], deny=["run_command(curl *)"])
+    world.lines = [calls("schedule", every="5m", check={"command": command}) for command in ("curl x", "cat /etc/x")]
+    await world.clock.advance(hours=1)
+    assert "A rule of the user forbids" in world.seen("job-news.1")
+    assert await world.job_state() == "needs_input"
 
 
 async def test_an_import_brings_a_job_but_neither_its_rules_nor_its_check(world):

@@ -1,6 +1,6 @@
 """`BundledWorkspace`: the workspace as the daemon offers it."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 
 from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.daemon.config.server_entry import ServerEntry
@@ -14,9 +14,7 @@ from infinity_daemon.tools.function import call_without_blocking
 class BundledWorkspace(Workspace):
     """A workspace that follows config.toml, hides the daemon's files, and protects what configured commands run."""
 
-    def __init__(
-        self, services: Services, tool_servers: SessionRapManager, job_scripts: Callable[[], Awaitable[set[str]]]
-    ) -> None:
+    def __init__(self, services: Services, tool_servers: SessionRapManager) -> None:
         super().__init__(
             services.system,
             hidden=services.paths.private,
@@ -25,7 +23,6 @@ class BundledWorkspace(Workspace):
         )
         self._settings_file = services.settings
         self._tool_servers = tool_servers
-        self._job_scripts = job_scripts
         self._settings_file.on_change(self._take_settings)
         self._take_settings()
 
@@ -45,7 +42,7 @@ class BundledWorkspace(Workspace):
         for name, provider in self._settings.providers.items():
             if provider.command:
                 entries.append(ServerEntry(name, "mcp_command", provider.command, cwd="/"))
-        paths = await self._job_scripts()
+        paths: set[str] = set()
         if entries:
-            paths |= await call_without_blocking(set, files_named_by(entries, project.folder))
+            paths = await call_without_blocking(set, files_named_by(entries, project.folder))
         return paths

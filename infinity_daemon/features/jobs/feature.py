@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from infinity_daemon.core.ids import session_of
@@ -82,6 +82,9 @@ class Jobs(Feature, Listener):
         if self._offers_tools():
             return config.extended(self.tools(session))
         return config.extended([BUILTIN_TOOLS["update_notes"]] if config.jobs else [])
+
+    async def protected_paths(self, session_id: str) -> Collection[str]:
+        return await self.desk.protected_paths()
 
     # Life cycle
 

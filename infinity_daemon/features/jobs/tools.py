@@ -39,6 +39,7 @@ class ScheduleWithCheck(ScheduleTool):
             subject=trigger.check.command or trigger.check.url,
             is_command=trigger.check.command is not None,
             reason=f"{schedules.in_words(trigger.schedule)}, it will {doing} without asking again.",
+            accepts_stars=lambda stars: not stars,  # What is to run for months is approved exactly.
         )
         return await self.with_model_question(args, approval)
 

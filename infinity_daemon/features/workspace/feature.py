@@ -57,9 +57,8 @@ class Workspace(Feature):
             return None
         return session.folder
 
-    async def protected_paths(self, session_id: str) -> Collection[str]:
-        """Return further paths that a session must ask to write. This is asked for each write and each command."""
-        return ()
+    async def _all_protected_paths(self, session_id: str) -> Collection[str]:
+        return {path for feature in self._system.features for path in await feature.protected_paths(session_id)}
 
     async def configure(self, session: SessionInfo, thread_id: str, config: ThreadConfig) -> ThreadConfig:
         folder = self.folder_of(session, thread_id)
@@ -69,7 +68,8 @@ class Workspace(Feature):
         return config.extended(self._tools_for(session.id, folder, await self._uses_sandbox()))
 
     def _make_tools(self, session_id: str, path: str, is_sandboxed: bool) -> list[Tool]:
-        folder = WorkFolder(path, self._services, partial(self.protected_paths, session_id), is_sandboxed=is_sandboxed)
+        protected_paths = partial(self._all_protected_paths, session_id)
+        folder = WorkFolder(path, self._services, protected_paths, is_sandboxed=is_sandboxed)
         tools = [*FileTools(folder).all(), RunCommand(folder, self._commands)]
         return [AskingTool(tool, folder) for tool in tools]
 

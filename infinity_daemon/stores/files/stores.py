@@ -181,10 +181,10 @@ class JsonConversationStore(FileValues):
             return []
         return await self._folder.run(None, find)
 
-    async def mentioning(self, session_ids: list[str], text: str) -> set[str]:
+    async def mentioning(self, thread_ids: list[str], text: str) -> set[str]:
         def search() -> set[str]:
             pieces = unescaped_pieces(text)
-            return {session_id for session_id in session_ids if self._open_log(session_id).may_hold(pieces)}
+            return {thread_id for thread_id in thread_ids if self._open_log(thread_id).may_hold(pieces)}
 
         return await self._folder.run("search", search)
 
@@ -308,6 +308,9 @@ class JsonStateStore:
 
     async def delete(self, thread_id: str) -> None:
         def delete() -> None:
+            if parent_of(thread_id):
+                self._disk.remove(self._folder.checkpoint(thread_id))
+                return
             folder = self._folder.session(thread_id)
             for name in self._disk.names(folder):
                 if name.startswith(f"{thread_id}.") and name.endswith(".state.json"):
