@@ -10,9 +10,9 @@ async def test_a_thread_waits_until_the_last_of_its_many_timers_has_fired(world,
     session = await world.session()
     for hours in range(1, 6):
         await world.daemon.system.send(addressed(session.id, UserMessage(text="now")), at=clock.now() + 3600 * hours)
-    for _ in range(5):
+    for hour in range(1, 6):
         await clock.advance(hours=1)
-    await session.becomes("idle")
+        await session.becomes("idle" if hour == 5 else "waiting")
     (lane,) = (await world.ok("GET", f"/sessions/{session.id}/timeline"))["lanes"]
     assert [period["status"] for period in lane["periods"]] == ["idle", *["waiting", "running"] * 5, "idle"]
 
