@@ -6,6 +6,8 @@ tests/client/test_drift.py compares each field with the daemon's own schemas.
 from typing import Any, Literal, NotRequired, Required, TypedDict
 
 Status = Literal["needs_input", "running", "waiting", "idle", "paused", "failed", "stopped", "closed"]
+JobState = Literal["waiting", "running", "needs_input", "paused", "failing"]
+RunOutcome = Literal["running", "done", "failed", "stopped"]
 Selection = int | str | None
 """The answer to a prompt: the index of a choice, the text that it asks for, or None for the default."""
 
@@ -146,6 +148,62 @@ class Changes(TypedDict):
     deleted: list[str]
     reset: bool
     next: str
+
+
+class Run(TypedDict):
+    """One run of a job."""
+
+    thread_id: str
+    started: float
+    ended: float | None
+    cause: str
+    outcome: RunOutcome
+    summary: str
+    """Its report, or else its last words, or why it failed."""
+    told: str
+    """What it has told the user."""
+    usage: Usage
+
+
+class RunPage(TypedDict):
+    runs: list[Run]
+    next: str | None
+
+
+class Job(TypedDict):
+    id: str
+    session_id: str
+    task: str | None
+    trigger: str
+    """The trigger in words."""
+    status: JobState
+    error: str | None
+    next_run: float | None
+    """The time of the next run, or of the next check."""
+    last_check: float | None
+    last_run: Run | None
+    queued: int
+    failed: int
+    """How many events are kept for a retry, since their runs have failed."""
+    notes: str
+    url: str | None
+    """A webhook's address."""
+    details: str | None
+    """What only the user is shown of its trigger, such as a webhook's secret."""
+    file: str | None
+    definition: dict[str, Any]
+    """The job as the keys of a file."""
+    since: float
+    runs: int
+    usage: Usage
+    cost_per_month: float | None
+
+
+class JobPage(TypedDict):
+    jobs: list[Job]
+    problems: list[str]
+    """A sentence for each job file that cannot be used."""
+    next: str | None
 
 
 class Console(TypedDict):

@@ -22,7 +22,7 @@ class Run(Frozen):
     started: float
     ended: float | None
     cause: str
-    outcome: RunOutcome | Literal["running"]
+    outcome: Literal[RunOutcome, "running"]
     summary: str
     """Its report, or else its last words, or why it failed."""
     told: str
