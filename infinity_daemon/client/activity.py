@@ -1,8 +1,9 @@
 """`is_busy`: whether a session is about to do something, which is when a front end stays with it."""
 
-from infinity_daemon.client.types import Session, Wait
+from infinity_daemon.client.types import Session, Status, Wait
 
 LONG_SLEEP_SECONDS = 60
+STATUSES_BY_URGENCY: tuple[Status, ...] = ("needs_input", "running", "paused", "failed", "stopped", "waiting", "idle")
 
 
 def is_busy(session: Session, now: float) -> bool:
@@ -15,6 +16,19 @@ def is_busy(session: Session, now: float) -> bool:
     if not waits:
         return True  # Only a child is awaited, and that is about to start or to end.
     return not all(_is_long(wait, now) for wait in waits)
+
+
+def part_below(session: Session, thread_id: str) -> Session:
+    """Return a session as if it had only one thread and those below it."""
+    threads = [thread for thread in session["threads"] if f"{thread['id']}.".startswith(f"{thread_id}.")]
+    ids = {thread["id"] for thread in threads}
+    part = session.copy()
+    part["threads"] = threads
+    part["prompts"] = [prompt for prompt in session["prompts"] if prompt["thread_id"] in ids]
+    part["error"] = next((thread["error"] for thread in threads if thread["status"] != "closed"), None)
+    statuses = {thread["status"] for thread in threads}
+    part["status"] = next((status for status in STATUSES_BY_URGENCY if status in statuses), "closed")
+    return part
 
 
 def session_waits(session: Session) -> list[Wait]:

@@ -44,6 +44,8 @@ class _File:
     """Which of the paths that it needs were there when it was last put."""
     retry_at: float | None = None
     retries: int = 0
+    is_followed: bool = False
+    """True once this version has been read, and the job brought in line with it if that could be done."""
 
 
 class JobFiles:
@@ -75,6 +77,33 @@ class JobFiles:
         if (file := self._files.get(name)) and file.retry_at is None:
             file.retry_at = 0
 
+    async def catch_up(self, name: str | None = None) -> None:
+        """Bring the jobs, or one of them, in line with files that have only just been saved.
+
+        So whoever saves a file and then asks about its job need not wait for a poll.
+        """
+        if not await self._is_behind(name):
+            return
+        await self.poll()
+        if await self._is_behind(name):
+            await asyncio.sleep(SETTLE_SECONDS)
+            await self.poll()
+
+    async def _is_behind(self, name: str | None) -> bool:
+        try:
+            versions = await asyncio.to_thread(self._versions, name)
+        except OSError:
+            return False  # The polls report that.
+        for job_name, version in versions.items():
+            file = self._files.get(job_name)
+            if file is None or file.version != version or not file.is_followed:
+                return True
+        return False
+
+    def problem_of(self, name: str) -> str | None:
+        file = self._files.get(name)
+        return file.problem if file else None
+
     # Polling
 
     async def poll(self) -> None:
@@ -98,17 +127,21 @@ class JobFiles:
 
     def _look(self) -> tuple[dict[str, object], dict[str, bool]]:
         """Return each file's version, and whether each path that a job needs is there. This blocks."""
-        names = [name for name in Disk().names(self._folder) if not name.startswith((".", "#"))]
         self._folder_problems = [
             f"{self._folder}/{name} is not read. End its name in {SUFFIX}."
-            for name in names
+            for name in self._file_names()
             if not name.endswith(SUFFIX) and name.lower().endswith((SUFFIX, f"{SUFFIX}.txt"))
         ]
-        versions = {
-            name.removesuffix(SUFFIX): file_version(f"{self._folder}/{name}") for name in names if name.endswith(SUFFIX)
-        }
         needed = {path for file in self._files.values() for path in _paths_of(file.definition)}
-        return versions, {path: os.path.exists(path) for path in needed}
+        return self._versions(), {path: os.path.exists(path) for path in needed}
+
+    def _versions(self, only: str | None = None) -> dict[str, object]:
+        """Return the version of each job's file, or of one's, by the job's name. This blocks."""
+        names = [name.removesuffix(SUFFIX) for name in self._file_names() if name.endswith(SUFFIX)]
+        return {name: file_version(self.path_of(name)) for name in names if only in (None, name)}
+
+    def _file_names(self) -> list[str]:
+        return [name for name in Disk().names(self._folder) if not name.startswith((".", "#"))]
 
     async def _follow_file(self, name: str, version: object, found: Mapping[str, bool]) -> None:
         file = self._files.setdefault(name, _File())
@@ -117,16 +150,19 @@ class JobFiles:
             file.version = version
             file.seen_at = now
             file.is_read = False
+            file.is_followed = False
         with suppress(Unavailable):  # The next poll tries again.
             if version is None:
                 if now - file.seen_at >= GRACE_SECONDS:
                     await self._remove_job(name)
                 return
-            if not file.is_read and (now - file.seen_at >= SETTLE_SECONDS or _is_old(self.path_of(name))):
+            is_settled = file.is_read or now - file.seen_at >= SETTLE_SECONDS or _is_old(self.path_of(name))
+            if is_settled and not file.is_read:
                 self._read(name, file)
             has_other_paths = file.paths_found != tuple(found.get(path) for path in _paths_of(file.definition))
             if has_other_paths or (file.retry_at is not None and now >= file.retry_at):
                 await self._put(name, file)
+            file.is_followed = is_settled
             if file.problem and not file.is_told and now - file.seen_at >= GRACE_SECONDS:
                 # The id is the same after a restart, so that it is not told again.
                 await self._system.notify("failed", file.problem, id=f"{self.path_of(name)} {version}")
@@ -199,6 +235,7 @@ class JobFiles:
             file.seen_at = time.monotonic()
             self._read(name, file)
             await self._put(name, file)
+            file.is_followed = True
 
     async def set_aside(self, name: str) -> None:
         """Give a file a name that is not read. To rename it back brings the job back."""

@@ -36,6 +36,8 @@ class JobSteering:
 
     async def page(self, limit: int = 50, cursor: str | None = None) -> JobList:
         """Return a page of jobs, in the order of their ids, and the problems with all job files."""
+        if self._files and cursor is None:
+            await self._files.catch_up()
         found: list[JobStatus] = []
         batch: list[Entry] = []
         has_more = False
@@ -57,14 +59,14 @@ class JobSteering:
     async def get(self, id: str) -> JobStatus:
         statuses = await self._statuses([await self._entry(id)])
         if not statuses:
-            raise _no_job(id)
+            raise self._no_job(id)
         return statuses[0]
 
     async def runs(self, id: str, limit: int = 50, cursor: str | None = None) -> RunList:
         """Return a page of runs, newest first. A named job that has been removed still has its own."""
         entry = await self._directory.get(id)
         if entry is None:
-            raise _no_job(id)
+            raise self._no_job(id)
         if cursor is not None and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 18):
             raise BadInput("That cursor is not of this job's runs.")
         page = await self._directory.handle(entry).runs(limit, None if cursor is None else int(cursor))
@@ -107,16 +109,18 @@ class JobSteering:
         return entry.has_file and entry.node == self._system.node
 
     async def _entry(self, id: str) -> Entry:
+        if self._files:
+            await self._files.catch_up(id)
         entry = await self._directory.get(id)
         if entry is None or entry.is_removed:
-            raise _no_job(id)
+            raise self._no_job(id)
         return entry
 
     async def _find(self, id: str) -> tuple[Entry, JobView]:
         entry = await self._entry(id)
         job = await self._directory.view(entry)
         if job is None:
-            raise _no_job(id)
+            raise self._no_job(id)
         return entry, job
 
     # Making and changing
@@ -177,6 +181,6 @@ class JobSteering:
         else:
             await self._keeper.remove(entry)
 
-
-def _no_job(id: str) -> NotFound:
-    return NotFound(f"There is no job {id[:100]}.")
+    def _no_job(self, id: str) -> NotFound:
+        problem = self._files.problem_of(id) if self._files else None
+        return NotFound(f"There is no job {id[:100]}. {problem or ''}".strip())

@@ -8,6 +8,7 @@ from acp import schema
 
 from infinity_daemon.client.types import Event, Message, Session
 from infinity_daemon.frontends.acp.calls import as_title, call_start, images_of, result_fields
+from infinity_daemon.frontends.job_messages import is_notice, notice_title, trigger_said_back
 from infinity_daemon.frontends.wording import fenced
 
 Update = (
@@ -91,8 +92,8 @@ class Narrator:
         self._models = models
         self._reply = _StreamedText()
         self._thought = _StreamedText()
-        self._open_calls: set[str] = set()
-        """The calls that the editor shows without a result."""
+        self._open_calls: dict[str, str] = {}
+        """The tools' names for the calls that the editor shows without a result, by call."""
         self._pending_calls: set[str] = set()
         """The open calls that it does not show as in progress yet."""
         self._shown_warnings: set[str] = set()
@@ -165,8 +166,15 @@ class Narrator:
                 yield from self._reply_updates(message)
             case "summary":
                 yield from self.remark("*Compacted the earlier messages into a summary.*")
+            case "event" if is_notice(message):
+                # The daemon's own may quote a command's output, which is no Markdown.
+                text = message["text"] if "thread" in message else fenced(message["text"])
+                yield from self.remark(f"*{notice_title(message)}:*\n\n{text}")
             case _:
+                trigger = trigger_said_back(self._open_calls.get(message.get("call", ""), ""), message)
                 yield self._result_update(message)
+                if trigger:  # An editor folds a call's result away.
+                    yield from self.remark(fenced(trigger))
                 return
         self._paragraph_ended = True
 
@@ -178,7 +186,7 @@ class Narrator:
         for call in message.get("calls", ()):
             self._last_chunk_type = None
             self._pending_calls.add(call["id"])
-            self._open_calls.add(call["id"])
+            self._open_calls[call["id"]] = call["name"]
             yield call_start(call, self._folder)
 
     def _result_update(self, message: Message) -> Update:
@@ -187,7 +195,7 @@ class Narrator:
         call_id = message.get("call", "")
         is_result = message["role"] == "tool" or message.get("source") == "result"
         if is_result and call_id in self._open_calls:
-            self._open_calls.remove(call_id)
+            del self._open_calls[call_id]
             self._pending_calls.discard(call_id)
             return schema.ToolCallProgress(tool_call_id=call_id, **fields)
         self._last_chunk_type = None

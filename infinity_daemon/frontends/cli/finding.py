@@ -1,10 +1,10 @@
-"""Finds the folder and the session that the user means, and a thread's messages."""
+"""Finds the folder, the session and the job that the user means, and a thread's messages."""
 
 import os
 from typing import NamedTuple
 
 from infinity_daemon.client import Client
-from infinity_daemon.client.types import Message, Session
+from infinity_daemon.client.types import Job, Message, Session
 from infinity_daemon.errors import BadInput, NotFound
 
 PAGE_MESSAGES = 1_000
@@ -29,6 +29,22 @@ def find_session(client: Client, name: str) -> Session:
     if thread_id != session["id"]:
         raise BadInput(f"{thread_id} is a thread. Name its whole session: {session['id']}.")
     return session
+
+
+def find_job(client: Client, name: str) -> Job:
+    """Return the job with that id or file name, or else the one job from a conversation whose id starts so."""
+    if not name:
+        raise BadInput("Name a job. `infinity jobs` lists them.")
+    try:
+        return client.job(name.removesuffix(".toml"))
+    except NotFound:
+        # Only an id that was made up may be cut short: "new" must not reach the job that the user has called "news".
+        matches = [job for job in client.all_jobs() if job["file"] is None and job["id"].startswith(name)]
+        if len(matches) > 1:
+            raise BadInput(f"{name} fits several jobs: {', '.join(job['id'] for job in matches[:5])}.") from None
+        if not matches:
+            raise
+        return matches[0]
 
 
 def newest_session_here(client: Client) -> Session:

@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 from infinity_daemon.client import Client, Disconnected
-from infinity_daemon.client.activity import is_busy, session_waits, waits_for_provider
+from infinity_daemon.client.activity import is_busy, part_below, session_waits, waits_for_provider
 from infinity_daemon.client.resources.threads import PATIENCE_SECONDS
 from infinity_daemon.client.types import Event, Prompt, Session, Status, Wait
 from infinity_daemon.errors import NotFound, Unavailable
@@ -23,6 +23,7 @@ EXITS_BY_STATUS: dict[Status, Exit] = {
     "paused": Exit.PAUSED,
     "failed": Exit.FAILED,
     "stopped": Exit.STOPPED,
+    "closed": Exit.OK,
 }
 FINAL_EXITS = (Exit.FAILED, Exit.PAUSED, Exit.STOPPED)
 """The exits that even `--follow` takes, since the session will not go on by itself."""
@@ -46,11 +47,18 @@ def way_back_lines(session_id: str) -> list[Line]:
 
 
 class Follower:
-    """Draws one session, and asks its prompts. If it `stays`, it leaves only with one of `FINAL_EXITS`."""
+    """Draws a session, or one run of a job, and asks its prompts.
 
-    def __init__(self, client: Client, session_id: str, *, as_json: bool, stays: bool) -> None:
+    If it `stays`, it leaves only with one of `FINAL_EXITS`. With `as_json` it draws no reply, and prints a session as
+    JSON when that comes to rest.
+    """
+
+    def __init__(self, client: Client, thread_id: str, *, as_json: bool, stays: bool) -> None:
         self._client = client
-        self._session_id = session_id
+        self._thread_id = thread_id
+        self._session_id = thread_id.partition(".")[0]
+        self._is_run = thread_id != self._session_id
+        self._subject = "The run" if self._is_run else "The session"
         self._as_json = as_json
         self._stays = stays
         self._view = LiveView(None if as_json else stdout, stderr)
@@ -65,13 +73,13 @@ class Follower:
         """Draw all that follows the record numbered `after`, and return the exit code."""
         patience_seconds = math.inf if self._stays else PATIENCE_SECONDS
         try:
-            with closing(self._client.events(self._session_id, after, patience_seconds)) as events:
+            with closing(self._client.events(self._thread_id, after, patience_seconds)) as events:
                 while True:
                     exit_code = self._on_event(next(events))
                     if exit_code is not None:
                         return exit_code
         except KeyboardInterrupt:
-            self._view.remark([["The session carries on without you."], *way_back_lines(self._session_id)])
+            self._view.remark([[f"{self._subject} carries on without you."], *self._way_back_lines()])
             return Exit.INTERRUPTED
         finally:
             self._view.end_line()
@@ -87,6 +95,8 @@ class Follower:
         return None
 
     def _on_status(self, session: Session) -> Exit | None:
+        if self._is_run:
+            session = part_below(session, self._thread_id)
         now = time.time()
         exit_code = exit_code_for(session, now)
         if exit_code is None:
@@ -113,7 +123,7 @@ class Follower:
         if state == self._reported_state and not self._unreported_replies:
             return
         self._view.remark(self._explanation(session, now))
-        if self._as_json:
+        if self._as_json and not self._is_run:
             stdout.json({**session, "answers": self._unreported_replies}, one_line=self._stays)
         self._reported_state = state
         self._unreported_replies = []
@@ -123,6 +133,8 @@ class Follower:
         match session["status"]:
             case "needs_input":
                 return list(open_prompt_lines(session))
+            case "paused" if self._is_run:
+                return [[("paused: ", "yellow"), session["error"] or "The run reached a limit."]]
             case "failed":
                 return [error_line(session["error"] or "The session failed."), how_to_resume]
             case "paused":
@@ -130,11 +142,18 @@ class Follower:
             case "stopped":
                 return [["The session was stopped."], how_to_resume]
             case "waiting":
-                lines = [dim_line(f"The session waits for {describe_waits(session_waits(session), now)}.")]
+                lines = [dim_line(f"{self._subject} waits for {describe_waits(session_waits(session), now)}.")]
+                if self._is_run and session["error"]:
+                    lines.insert(0, error_line(session["error"]))
                 if not self._stays:
-                    lines += way_back_lines(session["id"])
+                    lines += self._way_back_lines()
                 return lines
         return []
+
+    def _way_back_lines(self) -> list[Line]:
+        if self._is_run:
+            return [[("Come back:  ", "dim"), f"infinity show {self._thread_id}"]]
+        return way_back_lines(self._session_id)
 
     def _ask_once(self, keyboard: Keyboard, prompt: Prompt) -> None:
         """Ask a prompt, and send its answer. Raises EOFError if the user ends their input and leaves it open."""

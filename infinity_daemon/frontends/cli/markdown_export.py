@@ -10,6 +10,7 @@ from infinity_daemon.frontends.cli.finding import newest_messages
 from infinity_daemon.frontends.cli.terminal import escape
 from infinity_daemon.frontends.cli.tool_output import display_of
 from infinity_daemon.frontends.cli.transcript import SPEAKERS_BY_ROLE
+from infinity_daemon.frontends.job_messages import is_notice, notice_title
 from infinity_daemon.frontends.wording import fenced
 
 
@@ -48,7 +49,10 @@ def _message_blocks(message: Message) -> Iterator[str]:
 
 
 def _output_blocks(message: Message) -> Iterator[str]:
-    yield "Error:" if message.get("error") else "Result:"
+    if is_notice(message):
+        yield f"{notice_title(message)}:"
+    else:
+        yield "Error:" if message.get("error") else "Result:"
     yield fenced(message["text"])
     # Text that a tool wrote for people is left out: it can hold a secret, and documents get passed on.
     display = display_of(message)

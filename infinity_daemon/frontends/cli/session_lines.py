@@ -32,7 +32,7 @@ def overview(session: Session, now: float, width: int) -> list[Line]:
             ("Status", status),
             ("Folder", [short_path(session["cwd"])]),
             ("Model", [session["model"]]),
-            ("Usage", [_describe_usage(session["usage"])]),
+            ("Usage", [describe_usage(session["usage"])]),
             *tall_field("Threads", thread_tree(session["threads"], now)),
         ]
     )
@@ -53,7 +53,7 @@ def describe_backlogs(threads: list[Thread]) -> str:
     return ", ".join(f"{count(total, 'event')} {state}" for state, total in totals.items() if total)
 
 
-def _describe_usage(usage: Usage) -> str:
+def describe_usage(usage: Usage) -> str:
     text = f"{count(usage['input_tokens'], 'token')} in"
     if usage["cache_read_tokens"]:
         text += f" ({usage['cache_read_tokens']:,} cached)"

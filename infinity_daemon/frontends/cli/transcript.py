@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from infinity_daemon.client.types import Call, Message
 from infinity_daemon.frontends.cli.terminal import Line, Span, Style, clip, dim_line, display_width, split_lines
 from infinity_daemon.frontends.cli.tool_output import display_of
+from infinity_daemon.frontends.job_messages import is_notice, notice_title, trigger_said_back
 from infinity_daemon.frontends.wording import count, local_time
 
 SHOWN_DIFF_LINES = 40
@@ -43,7 +44,7 @@ class Transcript:
         role = message["role"]
         speech = self._speech_lines(message)
         speaker = SPEAKERS_BY_ROLE.get(role)
-        if speaker and (speech or speaker != self._last_speaker):
+        if speaker and (speech or is_notice(message) or speaker != self._last_speaker):
             self._last_speaker = speaker
             yield []
             yield [speaker, (f"  {local_time(message['at'], now)}  #{message['seq']}", "dim")]
@@ -62,7 +63,12 @@ class Transcript:
                     yield self._headline(CALL_MARK, call["name"], _describe_arguments(call))
             case "tool":
                 name = self._tool_names_by_call.pop(message.get("call", ""), "result")
-                yield from self._output_lines(RESULT_MARK, name, message)
+                if trigger := trigger_said_back(name, message):
+                    yield from _job_result_lines(name, trigger, message)
+                else:
+                    yield from self._output_lines(RESULT_MARK, name, message)
+            case "event" if is_notice(message):
+                yield from notice_lines(notice_title(message), message["text"])
             case "event":
                 name = EVENT_NAMES_BY_SOURCE.get(message.get("source", ""), message.get("tool", "event"))
                 yield from self._output_lines(EVENT_MARK, name, message)
@@ -120,6 +126,21 @@ class Transcript:
         if self.width is None:
             return text
         return clip(text, max(self.width - display_width(beside), 0))
+
+
+def notice_lines(title: str, text: str) -> list[Line]:
+    """Return something that the user has been told, whole."""
+    return [["  ", EVENT_MARK, " ", (title, "yellow")], *_indented(text, DETAIL_INDENT, "")]
+
+
+def _job_result_lines(tool_name: str, trigger: str, result: Message) -> list[Line]:
+    """Return the result of a tool that has made or changed a job. A slip in its trigger has to be seen."""
+    display = display_of(result)
+    details = display.text if display else result["text"].partition("\n")[2]
+    lines: list[Line] = [["  ", RESULT_MARK, " ", tool_name, ": ", (trigger, "bold")]]
+    if details:
+        lines += _indented(details, DETAIL_INDENT, "dim")
+    return lines
 
 
 def image_lines(message: Message) -> Iterator[Line]:

@@ -20,6 +20,9 @@ export const STATUS = {
   closed: "Ended",
 };
 
+/** The tools whose results begin with a line that says a job's trigger in words. job_messages.py lists them too. */
+export const JOB_TOOLS = ["schedule", "watch_files", "create_webhook", "change_job"];
+
 export const count = (number) => compact.format(number);
 export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
 export const dollars = (cost) => (cost && cost < 0.005 ? "<$0.01" : `$${cost.toFixed(2)}`);

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from infinity_daemon.errors import BadInput
 from infinity_daemon.frontends.cli.attachments import read_attachment
 from infinity_daemon.frontends.cli.chat.state import Chat
+from infinity_daemon.frontends.cli.finding import find_job
+from infinity_daemon.frontends.cli.job_lines import job_list, job_overview
 from infinity_daemon.frontends.cli.layout import field_lines
 from infinity_daemon.frontends.cli.listing import session_table
 from infinity_daemon.frontends.cli.operations import compact_and_wait
@@ -19,6 +21,7 @@ from infinity_daemon.frontends.cli.session_lines import thread_tree
 from infinity_daemon.frontends.cli.terminal import Line, dim_line
 
 LISTED_SESSIONS = 15
+LISTED_JOBS = 15
 NARROWEST_HELP_TABLE = 70
 """In a narrower window, the help gives each description a line of its own."""
 KEY_DESCRIPTIONS = {
@@ -144,6 +147,20 @@ async def _sessions(chat: Chat, name: str) -> None:
         chat.remark(dim_line("No sessions yet."))
 
 
+async def _jobs(chat: Chat, name: str) -> None:
+    if name:
+        job = await asyncio.to_thread(find_job, chat.client, name)
+        chat.remark(*job_overview(job, time.time()))
+        return
+    page = await asyncio.to_thread(chat.client.jobs, LISTED_JOBS)
+    if not page["jobs"] and not page["problems"]:
+        chat.remark(dim_line('No jobs yet. Ask for one, as in "Brief me at 07:30 on weekdays on what changed here".'))
+        return
+    hint = "/jobs ID shows one. `infinity jobs` steers them"
+    hint += ", and lists the rest." if page["next"] else "."
+    chat.remark(*job_list(page, time.time(), chat.scrollback.width), dim_line(hint))
+
+
 async def _new(chat: Chat, _: str) -> None:
     await chat.open_new_session()
 
@@ -184,6 +201,7 @@ SLASH_COMMANDS = {
     "compact": SlashCommand(_compact, "", "summarise older messages", in_order=False),
     "threads": SlashCommand(_threads, "[NUMBER]", "list the threads, or open one"),
     "sessions": SlashCommand(_sessions, "[ID]", "list the sessions, or open one"),
+    "jobs": SlashCommand(_jobs, "[ID]", "list the jobs, or show one"),
     "new": SlashCommand(_new, "", "start a new session"),
     "stop": SlashCommand(_stop, "", "cancel all calls, timers and threads"),
     "resume": SlashCommand(_resume, "", "go on after a pause"),

@@ -22,6 +22,8 @@ MODULES_BY_COMMAND = {
     "run": "talk",
     "send": "talk",
     "answer": "answer",
+    # Standing jobs
+    "jobs": "jobs",
     # Reading
     "ls": "read",
     "show": "read",

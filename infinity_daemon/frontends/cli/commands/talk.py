@@ -12,6 +12,7 @@ from infinity_daemon.frontends.cli.follower import Follower, way_back_lines
 from infinity_daemon.frontends.cli.operations import start_session
 from infinity_daemon.frontends.cli.terminal import stderr, stdout
 from infinity_daemon.frontends.cli.text_input import message_text
+from infinity_daemon.frontends.job_messages import is_notice
 
 REPLAYED_MESSAGES = 100
 
@@ -111,7 +112,7 @@ def _seq_before_latest_turn(client: Client, session_id: str) -> int:
     messages = client.history(session_id, limit=REPLAYED_MESSAGES)
     if not messages:
         return 0
-    turn_starts = [message for message in messages if message["role"] in ("user", "event")]
+    turn_starts = [message for message in messages if message["role"] in ("user", "event") and not is_notice(message)]
     first_shown = turn_starts[-1] if turn_starts else messages[0]
     return first_shown["seq"] - 1
 

@@ -2,11 +2,12 @@
 
 import { Markdown } from "../markdown.js";
 import { attempt, html, useMemo } from "../ui.js";
-import { asText, moment, plain, rootOf, threadName } from "../words.js";
+import { asText, JOB_TOOLS, moment, plain, rootOf, threadName } from "../words.js";
 import { Images, ResultText, Visuals } from "./output.js";
 import { Fold, More } from "./small.js";
 
 const gist = (values = {}) => plain(Object.values(values).map(asText).join("  ").slice(0, 200));
+const firstLine = (text) => text.split("\n", 1)[0];
 const line = (name, rest) => html`<b>${name}</b><span class="gist">${rest}</span>`;
 
 function Call({ session, call, result }) {
@@ -19,12 +20,23 @@ function Call({ session, call, result }) {
       )}
       ${result && html`<${ResultText} session=${session} message=${result} />`}
     <//>
+    ${state === "done" && JOB_TOOLS.includes(call.name) && html`<p class="trigger">${plain(firstLine(result.text))}</p>`}
     ${result && html`<${Visuals} session=${session} message=${result} />`}`;
 }
 
 const Reasoning = ({ text }) =>
   text &&
   html`<${Fold} kind="reasoning" summary=${line("Reasoning", text.slice(0, 200))}><${Markdown} text=${text} /><//>`;
+
+/** What the user has been told: by a thread, in its model's words, or by the daemon, which may quote any output. */
+function Notice({ message: { at, text, thread } }) {
+  const from = thread ? html`Notification from <a href="#/s/${thread}">${threadName(thread)}</a>` : "Notice";
+  return html`
+    <section class="told">
+      <header>${from} · ${moment(at)}</header>
+      ${thread ? html`<${Markdown} text=${text} />` : html`<div class="text">${plain(text)}</div>`}
+    </section>`;
+}
 
 function Body({ session, message, results }) {
   const { role, text, source, thread, tool } = message;
@@ -33,6 +45,7 @@ function Body({ session, message, results }) {
     return html`<${Fold} summary=${line("Summary", "The model sees this in place of older messages")}><${Markdown}
       text=${text} /><//>`;
   }
+  if (source === "notice") return html`<${Notice} message=${message} />`;
   if (role === "event" || role === "tool") {
     const senders = { child: thread ? threadName(thread) : "Child thread", parent: "Parent thread" };
     const from = senders[source] ?? tool ?? "Result";
