@@ -14,6 +14,7 @@ from infinity_daemon.frontends.cli.keyboard import Keyboard
 from infinity_daemon.frontends.cli.live_view import LiveView, is_printed_reply
 from infinity_daemon.frontends.cli.prompts import open_prompt_lines, prompt_lines, takes_answer
 from infinity_daemon.frontends.cli.terminal import Line, dim_line, error_line, stderr, stdout
+from infinity_daemon.frontends.job_messages import JOB_TOOLS
 from infinity_daemon.frontends.wording import describe_waits
 
 EXITS_BY_STATUS: dict[Status, Exit] = {
@@ -145,6 +146,8 @@ class Follower:
                 lines = [dim_line(f"{self._subject} waits for {describe_waits(session_waits(session), now)}.")]
                 if self._is_run and session["error"]:
                     lines.insert(0, error_line(session["error"]))
+                if any(wait["name"] in JOB_TOOLS for wait in session_waits(session)):
+                    lines.append([("Its jobs:   ", "dim"), "infinity jobs"])
                 if not self._stays:
                     lines += self._way_back_lines()
                 return lines

@@ -1,6 +1,5 @@
 """Jobs and their runs as lines: `job_list`, `job_overview` and `run_table`."""
 
-import json
 import shlex
 
 from infinity_daemon.client.types import Job, JobPage, JobState, Run, RunOutcome, Usage
@@ -19,14 +18,6 @@ STATE_STYLES: dict[JobState, Style] = {
 OUTCOME_STYLES: dict[RunOutcome, Style] = {"running": "green", "done": "", "failed": "red", "stopped": "dim"}
 RUN_HEADINGS = ("STARTED", "THREAD", "CAUSE", "OUTCOME", "TOOK", "COST", "SUMMARY")
 SPARE_RUN_HEADINGS = ("TOOK", "THREAD")
-SETTING_NAMES = {
-    "model": "Model",
-    "tools": "Tools",
-    "allow": "Allow",
-    "deny": "Deny",
-    "cost_per_day": "Cost a day",
-}
-"""What the overview calls those keys of a job's file that it shows as they are."""
 INDENT = "  "
 NO_TASK = "(Its runs take their task from the conversation.)"
 
@@ -71,6 +62,9 @@ def job_overview(job: Job, now: float) -> list[Line]:
     if job["status"] == "needs_input":
         fields += _text_field("Prompt", _how_to_answer(job), "yellow")
     fields += _text_field("Trigger", job["trigger"])
+    for target in definition.get("check", {}).values():  # The trigger has only the start of a long one.
+        if target not in job["trigger"]:
+            fields += _text_field("Check", target)
     if job["url"] and job["url"] not in (job["details"] or ""):
         fields += _text_field("URL", job["url"])
     fields += _text_field("Details", job["details"])
@@ -80,9 +74,13 @@ def job_overview(job: Job, now: float) -> list[Line]:
     fields += _text_field("Task", job["task"] or NO_TASK)
     fields += _text_field("Notes", job["notes"])
     fields += _text_field("Folder", short_path(definition.get("folder", "")))
-    for key, name in SETTING_NAMES.items():
-        if key in definition:
-            fields += _text_field(name, json.dumps(definition[key], ensure_ascii=False))
+    fields += _text_field("Model", definition.get("model"))
+    if "tools" in definition:
+        fields += _text_field("Tools", ", ".join(definition["tools"]) or "only those that every run has")
+    fields += _text_field("Allow", "\n".join(definition.get("allow", ())))
+    fields += _text_field("Deny", "\n".join(definition.get("deny", ())))
+    if "cost_per_day" in definition:
+        fields += _text_field("Budget", f"{dollars(definition['cost_per_day'])} a day")
     fields += _text_field("File", short_path(job["file"] or ""))
     fields += _text_field("Session", job["session_id"])
     if job["last_run"]:

@@ -31,7 +31,7 @@ def overview(session: Session, now: float, width: int) -> list[Line]:
             ("Session", [session["id"], "  ", (clip(session["title"], title_width), "bold")]),
             ("Status", status),
             ("Folder", [short_path(session["cwd"])]),
-            ("Model", [session["model"]]),
+            ("Model", [session["model"] or "the default"]),
             ("Usage", [describe_usage(session["usage"])]),
             *tall_field("Threads", thread_tree(session["threads"], now)),
         ]
