@@ -24,7 +24,9 @@ def subscribe(d: Decision, request: Subscribe) -> None:
     """Start a program's call. Its queued and failed events outlast a change of its tool or its arguments."""
     before = d.thread.calls.get(request.call)
     if before and before.stage != "unknown":
-        if before.name == request.tool and before.given_arguments == request.arguments:
+        # A model's call has no result that the program could be given, so it is made again as the program's.
+        is_models = before.stage == "subscribed" and before.id not in d.thread.program_results
+        if before.name == request.tool and before.given_arguments == request.arguments and not is_models:
             return
         d.record(r.CancelCall(call=before.id, tool=before.name))  # The new call starts once this has been sent.
     if d.thread.hold and d.thread.hold.why == "stopped":

@@ -203,6 +203,28 @@ async def test_a_conversations_job_is_saved_with_its_notes_and_address(world, mo
     await job_with(world, "door", runs=1)
 
 
+async def test_a_job_with_no_task_is_saved_with_one_and_then_shows_its_secret(world, model, inbox):
+    session = await world.session()
+    model.queue(Call("create_webhook", signed=True), "ok")
+    await session.say("Set it up.")
+    await session.says("ok")
+    [before] = (await world.ok("GET", "/jobs"))["jobs"]
+    job = await world.ok("POST", f"/jobs/{before['id']}/save", {"name": "door", "task": "Answer."})
+    assert job["url"] == before["url"]
+    assert "Its secret is" in job["details"]
+
+
+async def test_a_file_counts_for_the_next_request_without_waiting_for_a_poll(world, inbox, monkeypatch):
+    monkeypatch.setattr(files, "POLL_SECONDS", 600)
+    await world.start()
+    await problems(world)
+    write(world, "news", 'task = "Read."\nevrey = "1h"')
+    _, refusal = await world.request("GET", "/jobs/news")
+    assert "Write every" in refusal["error"]["message"]
+    write(world, "news", 'task = "Read."\nevery = "1h"')
+    assert [job["trigger"] for job in (await world.ok("GET", "/jobs"))["jobs"]] == ["Every hour"]
+
+
 async def test_a_conversation_gives_a_job_only_a_model_that_the_user_has_set_up_or_agrees_to(world, model, inbox):
     url = model.base_url("anthropic")
     world.configure(f'[providers.anthropic]\nbase_url = "{url}"', bundled=True)

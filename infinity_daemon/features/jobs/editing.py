@@ -48,6 +48,10 @@ class JobEditor:
         if job.trigger is None or job.trigger.schedule is None:
             raise BadInput(f"The job {job.id} does not go by the clock, so it has no times to change.")
         before = job.trigger.schedule
+        if changes.schedule and changes.every:
+            raise BadInput("Give either schedule or every, not both.")
+        if not (changes.schedule or changes.every or before.cron):
+            raise BadInput(f"The job {job.id} runs at an interval, which has no time zone. Give it a schedule too.")
         timezone = changes.timezone or self._system.clock.timezone
         if changes.timezone is None and before.cron:
             timezone = before.timezone

@@ -28,6 +28,8 @@ SETTLE_SECONDS = 0.5
 GRACE_SECONDS = 3.0
 """How long a file must be gone or broken before that counts. An editor's save makes it so for a moment."""
 LONGEST_RETRY_SECONDS = 600
+LONGEST_CATCH_UP_SECONDS = 3.0
+CATCH_UP_POLL_SECONDS = 0.05
 
 
 @dataclass(slots=True)
@@ -57,6 +59,7 @@ class JobFiles:
         self._files: dict[str, _File] = {}
         self._folder_problems: list[str] = []
         self._lock = asyncio.Lock()
+        self._poll_wanted = asyncio.Event()
         self._is_loaded = False
 
     @property
@@ -69,8 +72,11 @@ class JobFiles:
 
     async def follow(self) -> None:
         while True:
+            self._poll_wanted.clear()
             await self.poll()
-            await asyncio.sleep(POLL_SECONDS * max(1, len(self._files) / FILES_PER_POLL))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS * max(1, len(self._files) / FILES_PER_POLL)):
+                    await self._poll_wanted.wait()
 
     def put_again(self, name: str) -> None:
         """Have the next poll bring a job in line with its file, though that has not changed."""
@@ -78,16 +84,14 @@ class JobFiles:
             file.retry_at = 0
 
     async def catch_up(self, name: str | None = None) -> None:
-        """Bring the jobs, or one of them, in line with files that have only just been saved.
+        """Wait a little for the jobs, or one of them, to be in line with files that have only just been saved.
 
         So whoever saves a file and then asks about its job need not wait for a poll.
         """
-        if not await self._is_behind(name):
-            return
-        await self.poll()
-        if await self._is_behind(name):
-            await asyncio.sleep(SETTLE_SECONDS)
-            await self.poll()
+        deadline = time.monotonic() + LONGEST_CATCH_UP_SECONDS
+        while await self._is_behind(name) and time.monotonic() < deadline:
+            self._poll_wanted.set()
+            await asyncio.sleep(CATCH_UP_POLL_SECONDS)
 
     async def _is_behind(self, name: str | None) -> bool:
         try:

@@ -144,8 +144,6 @@ class Follower:
                 return [["The session was stopped."], how_to_resume]
             case "waiting":
                 lines = [dim_line(f"{self._subject} waits for {describe_waits(session_waits(session), now)}.")]
-                if self._is_run and session["error"]:
-                    lines.insert(0, error_line(session["error"]))
                 if any(wait["name"] in JOB_TOOLS for wait in session_waits(session)):
                     lines.append([("Its jobs:   ", "dim"), "infinity jobs"])
                 if not self._stays:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from infinity_daemon.client.asking import is_final_reply
-from infinity_daemon.client.types import Event, Message, Session
+from infinity_daemon.client.types import Event, Message, Session, Thread
 from infinity_daemon.frontends.cli.terminal import PIPE_WIDTH, Line, OutputStream, clip, warning_line
 from infinity_daemon.frontends.cli.tool_output import call_progress
 from infinity_daemon.frontends.cli.transcript import Transcript
@@ -16,6 +16,11 @@ HINT_MARGIN = 3
 def is_printed_reply(message: Message) -> bool:
     """Return whether a message is one that `run` gives a pipe: a final reply that is not blank."""
     return is_final_reply(message) and bool(message["text"].strip())
+
+
+def _is_retrying(thread: Thread) -> bool:
+    """Return whether a thread that has an error is trying its provider again. The error may be only its job's."""
+    return thread["status"] == "running" or any(wait["kind"] == "provider" for wait in thread["waits"])
 
 
 class LiveView:
@@ -118,11 +123,10 @@ class LiveView:
     def _draw_status(self, session: Session) -> None:
         self.remark(warning_line(warning) for warning in session["warnings"] if warning not in self._shown_warnings)
         self._shown_warnings.update(session["warnings"])
-        # A thread that has an error and carries on is trying its provider again.
         retried_errors = {
             thread["error"]
             for thread in session["threads"]
-            if thread["error"] and thread["status"] in ("running", "waiting")
+            if thread["error"] and _is_retrying(thread)
         }
         self.remark([("retrying: ", "yellow"), error] for error in sorted(retried_errors - self._retried_errors))
         self._retried_errors = retried_errors

@@ -232,6 +232,8 @@ def edit(name: str, as_json: bool, **options: str | None) -> None:
     With no option, opens the job's file in $VISUAL or $EDITOR. Starts the daemon if need be.
     """
     changes = {key: typed_text(value) for key, value in options.items() if value is not None}
+    if not changes.get("task", "unchanged").strip():
+        raise click.UsageError("--task cannot be empty.")
     client = connect_or_start()
     if changes:
         job_id = find_job(client, name)["id"]
