@@ -38,6 +38,7 @@ async def command(world, monkeypatch):
     monkeypatch.setattr(files, "SETTLE_SECONDS", 0.01)
     monkeypatch.setenv("INFINITY_HOME", str(world.home))
     monkeypatch.chdir(world.project)
+    monkeypatch.setattr("sys.stdin", None)
     world.configure(bundled=True)
     await world.start()
 
@@ -124,7 +125,9 @@ async def test_a_conversations_job_is_said_back_heard_from_and_saved(command, wo
     assert "infinity jobs save" in await command("jobs", "edit", job["id"], code=1)
     await command("jobs", "save", job["id"], "boiler")
     remarks = []
-    chat = SimpleNamespace(client=Client(), scrollback=SimpleNamespace(width=80), remark=lambda *new: remarks.extend(new))
+    chat = SimpleNamespace(
+        client=Client(), scrollback=SimpleNamespace(width=80), remark=lambda *new: remarks.extend(new)
+    )
     slash, argument = parse_slash_command("/jobs", may_be_answer=False)
     await slash.run(chat, argument)
     assert remarks[0][0] == ("boiler", "bold")

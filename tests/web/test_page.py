@@ -217,3 +217,16 @@ async def test_a_double_click_does_not_allow_the_call_that_slides_under_it(page,
     await page.mouse.up(click_count=2)
     await expect(button(page, "Allow once")).to_be_enabled()
     assert sorted([len((await session.info())["prompts"]) for session in sessions]) == [0, 1]
+
+
+async def test_a_jobs_trigger_and_what_its_runs_notify_are_shown_unfolded(world, model, page):
+    world.configure(bundled=True)
+    model.queue(Call("schedule", cron="0 10 * * *", task="Look."), "Set.")
+    session = await world.session("Every 10 minutes.")
+    await session.says("Set.")
+    await show(page, session)
+    await expect(page.locator(".trigger")).to_contain_text("At 10:00 every day")
+    model.queue(Call("notify_user", message="It is **hot**."), "Told.")
+    [job] = (await world.ok("GET", "/jobs"))["jobs"]
+    await world.ok("POST", f"/jobs/{job['id']}/run")
+    await expect(page.locator(".told strong")).to_have_text("hot")

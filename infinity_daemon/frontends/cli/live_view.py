@@ -123,10 +123,6 @@ class LiveView:
     def _draw_status(self, session: Session) -> None:
         self.remark(warning_line(warning) for warning in session["warnings"] if warning not in self._shown_warnings)
         self._shown_warnings.update(session["warnings"])
-        retried_errors = {
-            thread["error"]
-            for thread in session["threads"]
-            if thread["error"] and _is_retrying(thread)
-        }
+        retried_errors = {thread["error"] for thread in session["threads"] if thread["error"] and _is_retrying(thread)}
         self.remark([("retrying: ", "yellow"), error] for error in sorted(retried_errors - self._retried_errors))
         self._retried_errors = retried_errors
