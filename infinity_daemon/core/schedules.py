@@ -47,6 +47,8 @@ def cron_schedule(cron: str, timezone: str) -> Schedule:
 
 def interval_schedule(every: str) -> Schedule:
     """Return the schedule of an interval such as "5m" or "1h 30m". Raises BadInput."""
+    if re.search(r"\d\s*M\b", every):
+        raise BadInput('M could mean minutes or months. Write "m" for minutes, or give months in days, such as "30d".')
     text = every.lower()
     unit_seconds = {name[0]: seconds for name, seconds in UNITS.items()}
     seconds = sum(float(number) * unit_seconds[unit[0]] for number, unit in _AMOUNT.findall(text))

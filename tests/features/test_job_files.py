@@ -88,7 +88,8 @@ async def test_a_restart_writes_nothing_for_a_job_that_has_not_changed(world, in
     ("text", "words"),
     [
         ('task = "A."\nschedule = "at dawn"', "schedule: That schedule is invalid"),
-        ('task = "A."\nevery = 300', "every"),
+        ('task = "A."\nevery = 300', "a number and a unit"),
+        ('task = "A."\nevery = "1M"', "minutes or months"),
         ('task = "A."\nevery = "soon"', 'such as "5m"'),
         ('task = "A."\nevrey = "5m"', "Write every"),
         ('task = "A."', "it has no trigger"),

@@ -37,6 +37,11 @@ def _check_folder(folder: str) -> None:
         raise BadInput("give its whole path, which starts with / or ~/")
 
 
+def _number_as_text(value: object) -> object:
+    """Let a bare number reach the check that asks for its unit."""
+    return str(value) if isinstance(value, int | float) else value
+
+
 def _as_table(key: str, shorthand: type) -> BeforeValidator:
     """Return a validator that takes a plain value for a table with that one key."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, shorthand) else value)
@@ -79,7 +84,7 @@ class JobDefinition(Section):
     task: Annotated[str, Field(min_length=1, max_length=LONGEST_TASK)]
     folder: Annotated[str, _passing(_check_folder)]
     schedule: Annotated[str, _passing(lambda cron: schedules.cron_schedule(cron, "UTC"))] | None = None
-    every: Annotated[str, _passing(schedules.interval_schedule)] | None = None
+    every: Annotated[str, BeforeValidator(_number_as_text), _passing(schedules.interval_schedule)] | None = None
     watch: Annotated[WatchTable, _as_table("path", str)] | None = None
     webhook: Annotated[WebhookTable, _as_table("enabled", bool)] | None = None
     timezone: Annotated[str, _passing(schedules.find_zone)] | None = None
@@ -89,7 +94,7 @@ class JobDefinition(Section):
     tools: tuple[Filled, ...] | None = None
     allow: Rules = ()
     deny: Rules = ()
-    cost_per_day: Annotated[float, Field(gt=0)] | None = None
+    cost_per_day: Annotated[float, Field(gt=0, strict=True)] | None = None
 
     @model_validator(mode="after")
     def _has_one_trigger(self) -> Self:
