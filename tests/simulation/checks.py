@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from itertools import zip_longest
 from math import inf
+from typing import get_args
 
 from infinity_daemon.core import records as r
 from infinity_daemon.core.ids import lineage, parent_of, session_of
-from infinity_daemon.core.messages import Assistant, Event, Result, Summary, User
+from infinity_daemon.core.messages import Assistant, Event, Result, User
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.system.local import scheduler
 from infinity_daemon.system.threads import entries_of
@@ -46,6 +47,21 @@ class Log:
     def gave_up(self, call):
         """Whether the thread has stopped listening to that call."""
         return call in self.cancelled or any(at >= self.opened[call] for at in self.halts)
+
+
+def _is_kept_as_summary(sent, target):
+    """Whether this is a run's report for which no conversation waits, and the job's record of the run has it."""
+    content = sent.content
+    sender = content.child if content.kind == "ended" else content.sender
+    links = [child for child in target.all(r.Child) if child.id == sender and child.run]
+    if not links:
+        return False
+    job = target.thread.jobs.get(links[0].call)
+    is_named = job is not None and job.is_named
+    if content.kind != "ended":
+        return is_named and any(link.run.report == content.text for link in links)
+    summaries = [run.summary for run in target.all(r.RunEnded) if run.thread == sender]
+    return (is_named or content.stopped) and summaries == [content.report]
 
 
 class Audit:
@@ -94,7 +110,8 @@ class Audit:
             link = links[ending.id]
             if link.for_event and not link.cancelled and self._has_failed(ending.id):
                 self.require(ending.id in kept, "a failed event is kept", ending.id)
-                self.require(link.call in told, "a failed event is notified", ending.id)
+                is_incident = link.run is not None  # `JobAudit` sees that those are told.
+                self.require(link.call in told or is_incident, "a failed event is notified", ending.id)
                 self.require(
                     KEY_REFUSED not in ending.error or self._was_written_to(ending.id), "a refusal is outlasted"
                 )
@@ -103,6 +120,9 @@ class Audit:
         for commit in log.commits if schedules else ():
             thread.replay(commit)
             self.require(max(map(thread.event_threads_of, schedules)) <= 1, "a schedule has one run at a time", log.id)
+
+    def _is_for_an_event(self, thread_id):
+        return any(self.logs[id].thread.handles_event for id in lineage(thread_id))
 
     def _was_written_to(self, thread_id):
         return bool(self.logs[thread_id].all(User))
@@ -218,6 +238,7 @@ class Audit:
                 excused = excused or (sent.content.kind == "ended" and self._has_failed(log.id))  # Its event is kept.
                 waiting = [queued.message for queue in target.thread.queues.values() for queued in queue.values()]
                 told = any(getattr(event, "text", None) == text for event in [*target.all(Event), *waiting])
+                told = told or _is_kept_as_summary(sent, target)
                 self.require(told or excused, "what a thread sends arrives", sent.id, text)
 
     def replies(self, log):
@@ -237,10 +258,9 @@ class Audit:
                 has_poisoned_event = any(is_poison(self.plan, tag) for tag in TAG.findall(log.thread.opening))
                 caused |= REJECTED in held.reason and has_poisoned_event
                 caused |= "no progress" in held.reason and len(self.facts.deaths) >= 10
+                caused |= "limits.rounds_per_turn" in held.reason and self._is_for_an_event(log.id)
                 self.require(caused, "no input ruins a thread", log.id, held.reason)
-        usage = sum(
-            message.usage.input_tokens for message in (*log.all(Assistant), *log.all(Summary), *log.all(r.SetAside))
-        )
+        usage = sum(record.usage.input_tokens for kind in get_args(r.Charged) for record in log.all(kind))
         usage += sum(ending.spend.usage.input_tokens for ending in log.all(r.ChildEnded))
         self.require(log.thread.spend.usage.input_tokens == usage, "usage is counted once", log.id)
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from infinity_daemon.core import calls, children, schedules
+from infinity_daemon.core import calls, children, runs
 from infinity_daemon.core.messages import Assistant
 from infinity_daemon.core.records import CallState
 from infinity_daemon.core.thread import Thread
@@ -115,7 +115,7 @@ def test_it_catches_a_failed_event_that_is_dropped(monkeypatch):
 
 
 def test_it_catches_runs_of_a_schedule_that_overlap(monkeypatch):
-    monkeypatch.setattr(schedules, "is_run_open", lambda d, call: False)
+    monkeypatch.setattr(runs, "is_run_open", lambda d, call: False)
     must_be_caught("a schedule has one run at a time")
 
 
