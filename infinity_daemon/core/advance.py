@@ -1,6 +1,6 @@
 """What a thread does of its own accord: keep its deadlines, admit what is queued, and close when it is done."""
 
-from infinity_daemon.core import calls, children, jobs, schedules, subscriptions, wording
+from infinity_daemon.core import calls, children, jobs, schedules, stuck_jobs, subscriptions, wording
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.holds import HOLDS
@@ -35,6 +35,7 @@ def recover_from_clock(d: Decision) -> None:
     thread = d.thread
     begun_in_future = [call for call in thread.calls_at("asleep") if call.opened_at > d.now]
     d.record(r.ClockSetBack())
+    stuck_jobs.recover_from_clock(d)
     if thread.hold and thread.hold.until is not None:
         d.record(r.Released())
     for call in begun_in_future:
@@ -155,6 +156,7 @@ def _nearest_deadline(d: Decision) -> float | None:
         return None
     times = [_deadline_of(d, call) for call in thread.calls.values()]
     times += [timer.at for timer in thread.timers.values()]
+    times += [stuck_jobs.deadline_of(d, job) for job in thread.jobs.values()]
     times.append(thread.postponed_until)
     if thread.hold:
         times.append(thread.hold.until)

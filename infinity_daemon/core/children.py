@@ -53,22 +53,22 @@ def spawn(
 def begin_child(d: Decision, first_input: Spawn) -> None:
     """Make a child's first records."""
     d.thread.seq = first_input.base
-    d.record(created_by(first_input))
-    if first_input.metadata:
-        d.record(r.MetadataChanged(values=first_input.metadata))
-    for briefing in first_input.briefings:
-        d.record(briefing)
-    d.record(first_input.opening)
+    for record in first_records(first_input):
+        d.record(record)
 
 
-def created_by(first_input: Spawn) -> r.Created:
-    return r.Created(
+def first_records(first_input: Spawn) -> tuple[r.Record, ...]:
+    created = r.Created(
         format=r.FORMAT,
         keep_from=first_input.keep_from,
         call=first_input.call,
         turn=first_input.turn,
         unattended=first_input.unattended,
     )
+    records: list[r.Record] = [created]
+    if first_input.metadata:
+        records.append(r.MetadataChanged(values=first_input.metadata))
+    return (*records, *first_input.briefings, first_input.opening)
 
 
 def send_to_children(d: Decision, content: Input) -> None:

@@ -4,7 +4,7 @@ A conversation's job lives as long as its subscription. A named one belongs to t
 can remove it, and whatever else would end it merely pauses it.
 """
 
-from infinity_daemon.core import children, runs, schedules
+from infinity_daemon.core import children, runs, schedules, stuck_jobs
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.incidents import set_trouble
@@ -140,12 +140,14 @@ def _remove(d: Decision, job: Job) -> None:
 
 
 def settle(d: Decision) -> None:
-    """Deal with the jobs whose subscriptions have ended."""
+    """Deal with the jobs whose subscriptions have ended, and with those that are stuck."""
     thread = d.thread
-    for job in [job for job in thread.jobs.values() if job.call not in thread.calls]:
+    for job in [job for job in thread.jobs.values() if job.call not in thread.calls and not job.is_removed]:
         result = thread.program_results.get(job.call)
         if job.is_named:
             if result and result.error and "setup" not in job.troubles:
                 set_trouble(d, job, "setup", result.text.removeprefix("Error: "))
         elif not runs.is_run_open(d, job.call) and not d.has(r.queue_name("failed", job.call)):
             d.record(r.JobEnded(call=job.call))
+    for job in thread.jobs.values():
+        stuck_jobs.report_if_stuck(d, job)

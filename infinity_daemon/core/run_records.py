@@ -5,6 +5,7 @@ from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import lineage, parent_of
 from infinity_daemon.core.incidents import set_trouble
 from infinity_daemon.core.inputs import CallResult, Ended, Notified, ToolResult, UpdateNotes
+from infinity_daemon.core.job_state import Job
 from infinity_daemon.core.job_values import OpenRun, RunOutcome
 from infinity_daemon.core.messages import Event
 from infinity_daemon.core.values import clip
@@ -83,8 +84,13 @@ def end_run(d: Decision, child: r.Child, run: OpenRun, ending: Ended) -> None:
     d.record(ended)
     if outcome == "failed":
         set_trouble(d, job, "run", f"A run has failed, and its event is kept. {ending.error}")
-    elif outcome == "done":
+    elif outcome == "done" or _goes_on_with_no_failure(d, job):
         set_trouble(d, job, "run", None)
+
+
+def _goes_on_with_no_failure(d: Decision, job: Job) -> bool:
+    """Return whether stopping a run has ended a job's trouble. A quiet job may have no other run for weeks."""
+    return job.starts_runs and job.call in d.thread.calls and not d.has(r.queue_name("failed", job.call))
 
 
 def _outcome_of(child: r.Child, ending: Ended) -> RunOutcome:

@@ -21,18 +21,17 @@ def is_run_open(d: Decision, call_id: str) -> bool:
     return any(queued.lane == "event" and is_event_of(call_id, queued) for queued in waiting)
 
 
+def open_run(event: Event, started: float, notes_version: int) -> OpenRun:
+    cause = event.cause or clip(" ".join(event.text[: 4 * LONGEST_CAUSE].split()), LONGEST_CAUSE)
+    return OpenRun(started=started, cause=cause, mark=event.mark, notes_version=notes_version)
+
+
 def start_run(d: Decision, job: Job, event: Event) -> None:
     """Open a run with the job's settings and notes as they are now, and not as they were when the event came."""
     settings = job.settings
     briefings = [Briefing(text=wording.run_instructions(job), at=d.now, from_user=True)]
     if memory := wording.run_memory(job):
         briefings.append(Briefing(text=memory, at=d.now))
-    run = OpenRun(
-        started=d.now,
-        cause=event.cause or clip(" ".join(event.text[: 4 * LONGEST_CAUSE].split()), LONGEST_CAUSE),
-        mark=event.mark,
-        notes_version=job.notes_version,
-    )
     # The call's arguments would only repeat the task, perhaps as it was before an edit.
     opening = event.model_copy(update={"thread": children.next_child(d), "job": job.id, "arguments": {}})
     children.spawn(
@@ -42,5 +41,5 @@ def start_run(d: Decision, job: Job, event: Event) -> None:
         is_fresh=settings.is_fresh,
         briefings=tuple(briefings),
         metadata=session_metadata(model=settings.model) if settings.model else {},
-        run=run,
+        run=open_run(event, d.now, job.notes_version),
     )

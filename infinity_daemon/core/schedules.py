@@ -9,7 +9,6 @@ from cronsim import CronSim, CronSimError
 
 from infinity_daemon.core import runs, subscriptions
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.incidents import set_trouble
 from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.core.job_values import Schedule
 from infinity_daemon.core.thread import OpenCall
@@ -105,27 +104,15 @@ def deadline_of(d: Decision, call: OpenCall) -> float | None:
     due = call.state.due
     if due is None or (job and job.is_paused):
         return None
-    if due > d.now:
-        return due
-    # A run is open, and its end is what starts the next. If that takes too long, the user is told.
-    stuck_at = due + d.limits.unanswered_call_hours * UNITS["hour"]
-    return stuck_at if job and not job.error and stuck_at > d.now else None
-
-
-def _report_if_stuck(d: Decision, call: OpenCall, due: float) -> None:
-    job = d.thread.jobs.get(call.id)
-    if job and job.starts_runs and not job.error and deadline_of(d, call) is None:
-        reason = f"The run that was due on {moment(due)} still waits for the one before it to end. Look into that."
-        set_trouble(d, job, "run", reason)
+    if due <= d.now:
+        return None  # A run is open, and its end is what starts the next.
+    return due
 
 
 def run_if_due(d: Decision, call: OpenCall) -> None:
     schedule = call.state.schedule
     due = call.state.due
-    if schedule is None or due is None or due > d.now:
-        return
-    if is_held_back(d, call):
-        _report_if_stuck(d, call, due)
+    if schedule is None or due is None or due > d.now or is_held_back(d, call):
         return
     text = f"The schedule is due ({moment(due)})."
     cause = "On schedule"

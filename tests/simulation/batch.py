@@ -3,18 +3,19 @@
 import time
 import warnings
 from collections import Counter, defaultdict
+from functools import partial
 from multiprocessing import Pool
 
 import click
 
-from tests.simulation.runs import Run
+from tests.simulation.runs import Run, with_jobs
 
 # A process that is killed leaves coroutines behind that it never started.
 warnings.filterwarnings("ignore", "coroutine .* was never awaited")
 
 
-def outcome(seed):
-    run = Run(seed)
+def outcome(simulate, seed):
+    run = simulate(seed)
     return seed, run.broken, run.counts
 
 
@@ -22,15 +23,17 @@ def outcome(seed):
 @click.argument("count", type=click.IntRange(1), default=1_000)
 @click.option("--start", type=click.IntRange(0), default=0, help="The first seed.")
 @click.option("--jobs", type=click.IntRange(1), default=1, help="How many processes to use.")
-def main(count, start, jobs):
+@click.option("--named-jobs", is_flag=True, help="Give every world named jobs.")
+def main(count, start, jobs, named_jobs):
     """Simulate COUNT seeds. A single seed prints its trace, and so does the first that fails."""
     began, totals, seeds_with, failures = time.monotonic(), Counter(), Counter(), defaultdict(list)
+    simulate = with_jobs if named_jobs else Run
     with Pool(jobs) as pool:
-        for seed, broken, counts in pool.imap(outcome, range(start, start + count), 20):
+        for seed, broken, counts in pool.imap(partial(outcome, simulate), range(start, start + count), 20):
             totals.update(counts)
             seeds_with.update(counts.keys())
             if count == 1 or (broken and not failures):
-                click.echo(Run(seed).report())
+                click.echo(simulate(seed).report())
             for promise in broken:
                 failures[promise].append(seed)
     if count > 1:
@@ -42,7 +45,7 @@ def main(count, start, jobs):
     for promise, seeds in failures.items():
         click.echo(f"{len(seeds):6,} broke '{promise}', such as {seeds[:6]}")
     if failures and count > 1:
-        click.echo("To see one: scripts/simulate 1 --start SEED")
+        click.echo("To see one, give the same options with 1 and --start SEED.")
     raise SystemExit(bool(failures))
 
 

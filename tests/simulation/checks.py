@@ -46,6 +46,8 @@ class Log:
 
     def gave_up(self, call):
         """Whether the thread has stopped listening to that call."""
+        if call not in self.opened:  # A named job keeps its events, whatever happens to its call.
+            return False
         return call in self.cancelled or any(at >= self.opened[call] for at in self.halts)
 
 
@@ -81,7 +83,7 @@ class Audit:
             lasting = [place for place in places if not self._has_failed(place[0])]
             self.require(len(lasting) <= 1, "an input takes effect once", tag, places)
         events = [event for log in self.logs.values() if not self._has_failed(log.id) for event in log.all(Event)]
-        due = Counter((event.call, event.text[:60]) for event in events if event.tool == "schedule")
+        due = Counter((event.call, event.text[:60]) for event in events if "schedule is due" in event.text)
         self.require(set(due.values()) <= {1} or self.clock_was_ahead, "a schedule runs once for each time", due)
         for id, entries in self.facts.followed.items():
             if log := self.logs.get(id):
@@ -233,6 +235,8 @@ class Audit:
             self.require(closed or id not in log.disowned, "a cancelled child ends", id)
         for sent in (item.message for item in log.all(r.Deliver)):
             text = getattr(sent.content, "text", None) or getattr(sent.content, "report", None)
+            if sent.content.kind == "update_notes":  # Its sender waits for a result, and would be stuck.
+                continue
             if text and (target := self.logs.get(sent.thread_id)):
                 excused = log.id in target.disowned or target.thread.is_closed
                 excused = excused or (sent.content.kind == "ended" and self._has_failed(log.id))  # Its event is kept.
@@ -272,8 +276,10 @@ class Audit:
         asking = [call for call in thread.calls.values() if call.state.prompt]
         waiting = [(next(iter(queue.values())), name) for name, queue in thread.queues.items()]
         share = self.plan.limits.get("event_threads", 8)
-        starved = [n for q, n in waiting if q.lane == "thread" and thread.event_threads_of(q.message.call) < share]
-        schedules = [call for call in thread.calls.values() if call.state.schedule]
+        paused = {job.call for job in thread.jobs.values() if not job.starts_runs}
+        unhandled = {queued.message.call for queued, _ in waiting if queued.lane == "thread"} - paused
+        starved = [call for call in unhandled if thread.event_threads_of(call) < share]
+        schedules = [call for call in thread.calls.values() if call.state.schedule and call.id not in paused]
         held_up = why in ("paused", "parked", "failed") or (thread.will_close and asking)
         # The index's audit walks only open threads. All that such a child still owes is a repeat, or a courtesy.
         was_cleaned = world.counts["fault: index cleaned"]

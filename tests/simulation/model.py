@@ -113,6 +113,8 @@ class Provider:
         while self.calls_left and world.chance(0.45 if calls else 0.75):
             self.calls_left -= 1
             child_only = ("report_to_parent", "close_thread") if "." in request.thread_id else ()
+            if child_only and (self.plan.jobs or "schedule" in self.plan.tools):
+                child_only += ("update_notes",) * 2
             name = world.rng.choice(self.plan.tools + child_only)
             arguments = json.dumps(self._arguments(name, request))
             calls.append(RequestedCall(name, arguments[:-1] if world.chance(0.02) else arguments))
@@ -139,7 +141,12 @@ class Provider:
                 until = datetime.fromtimestamp(world.loop.now + pick((5, 650, 2_000)), UTC)
                 return {"date": f"{until:%F}", "time": f"{until:%T}"}
             case "schedule":
-                return {"cron": pick(("0 * * * *", "30 */2 * * *", "0 0 * * *"))}
+                cron = pick(("0 * * * *", "30 */2 * * *", "0 0 * * *"))
+                return {"cron": cron, "task": pick(("", "Look around."))}
+            case "update_notes":
+                notes = f"(notes {len(world.facts.note_writers)})"  # No tag, since a refusal repeats them.
+                world.facts.note_writers[notes] = request.thread_id
+                return {"text": notes}
         return {}
 
 

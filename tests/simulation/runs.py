@@ -26,6 +26,8 @@ from infinity_daemon.system.threads import Threads
 from tests.simulation import tools
 from tests.simulation.checks import Audit, Log
 from tests.simulation.drive import FOLDER, log_path
+from tests.simulation.job_checks import JobAudit
+from tests.simulation.jobs import LONGEST_INTERVAL_SECONDS, STEERING, TRIGGERS, WEBHOOK, Owner, Page, add_jobs
 from tests.simulation.loop import OWNER, Spinning
 from tests.simulation.model import Provider
 from tests.simulation.person import Person
@@ -74,6 +76,10 @@ class Plan:
     """The share of results and events that the provider always rejects."""
     audits_index: bool = False
     """Mostly off, since the audit would mend an index that is not kept durably, and so hide that fault."""
+    jobs: tuple = ()
+    """The named jobs, each of which has an `Owner`."""
+    job_actions: int = 0
+    steering: tuple = ()
 
     def has_fault(self, fault):
         return any(kind == fault for _, kind in self.faults)
@@ -120,7 +126,20 @@ class Plan:
         )
         if unattended:
             plan.tools += ("subscription", "subscription", "schedule")
+        if not step_mode and rng.random() < 0.25:
+            plan.add_jobs(rng)
         return plan
+
+    def add_jobs(self, rng):
+        self.jobs = tuple(rng.sample(list(TRIGGERS), rng.choice((1, 1, 2))))
+        self.job_actions = rng.randint(3, 10)
+        self.steering = ("news", "news", "news", *rng.sample(STEERING, rng.randint(1, 4)))
+        if "pause" in self.steering:
+            self.steering += ("resume",)
+        self.actions = min(self.actions, 2)
+        self.faults = [(point * 2, fault) for point, fault in self.faults]  # Or most would strike before any run.
+        if rng.random() < 0.5:
+            self.limits["unanswered_call_hours"] = 0.5
 
 
 async def _no_audit(audit, now):
@@ -140,6 +159,8 @@ class Run:
         self.world = world = World(seed)
         self.plan = plan or Plan.draw(world.rng)
         self.provider, self.logs = provider(world, self.plan), {}
+        self.page = Page(world)
+        self.owners = [Owner(world, self.plan, self.page, name) for name in self.plan.jobs]
         world.faults.extend(self.plan.faults)
         world.clock_may_jump = self.plan.has_fault("clock ahead")
         world.transport = Transport(world) if self.plan.step_mode else None
@@ -201,25 +222,32 @@ class Run:
         builder = AgentSystemBuilder.new(*parts, transport) if transport else AgentSystemBuilder.new_local(*parts)
         builder.tools(tool for tool in tools.ANYWHERE + tools.LOCAL_ONLY if tool.name in self.plan.tools)
         builder.callback_url(CALLBACK_URL)
-        builder.with_schedule_tool().with_sleep_tools().clock(process).limits(**self.plan.limits)
+        builder.with_sleep_tools().clock(process).limits(**self.plan.limits)
         builder.feature(NoticeTaker(self.world.facts.notices))
+        if self.plan.jobs:
+            system = builder.tool(WEBHOOK).build_local()
+            add_jobs(system, self.page)
+            return system
+        builder.with_schedule_tool()
         return builder.build() if transport else builder.build_local()
 
     async def _main(self):
         world, plan = self.world, self.plan
         service = world.outside(world.keep_running(self._build))
         people = [Person(world, plan, self.provider, f"s{n}") for n in range(plan.sessions)]
-        await asyncio.gather(*(world.outside(person.work()) for person in people))
+        await asyncio.gather(*(world.outside(person.work()) for person in people + self.owners))
         await asyncio.sleep(plan.aftermath_seconds)
         world.calm()
         while world.process.dead:
             await world.pause(300)
         world.calm_since = world.loop.now
         world.expect(world.loop.now + world.rng.choice((0, 0, 3_000)))
+        if plan.jobs:
+            world.expect(world.loop.now + LONGEST_INTERVAL_SECONDS)
         await self._come_to_rest()
         service.cancel()
         world.process.frozen = True  # Or a timer could go off while the logs are being read.
-        await self._audit([person.session for person in people])
+        await self._audit(sorted(person.session for person in people + self.owners))
 
     async def _come_to_rest(self):
         world = self.world
@@ -264,6 +292,7 @@ class Run:
                     data = await conversations.get_file(session_of(id), name)
                     world.require(sha256(data).hexdigest().startswith(name), "acknowledged means stored", name)
         Audit(world, self.plan, self.logs).run()
+        JobAudit(world, self.plan, self.logs).run(self.owners)
         engine = Engine(parts, None, None)
         for (thread_id, call), url in world.facts.urls.items():
             world.require(
@@ -282,6 +311,15 @@ class Run:
         """Do what a start does about an index that a cleaner has been at."""
         async with conversations.claim():
             await conversations.take_due(self.world.loop.now, 0)
+
+
+def with_jobs(seed):
+    """The run of a seed's plan, in local mode, with named jobs whether or not it has drawn any."""
+    rng = random.Random(seed)
+    plan = Plan.draw(rng)
+    while not plan.jobs:
+        plan = Plan.draw(rng)
+    return Run(seed, plan)
 
 
 def one_turn(tool, fault=None, point=0, *, seed=0, step_mode=False):

@@ -9,15 +9,17 @@ from dataclasses import replace
 
 import pytest
 
-from infinity_daemon.core import calls, children, runs
+from infinity_daemon.core import calls, children, run_records, runs, stuck_jobs
 from infinity_daemon.core.messages import Assistant
 from infinity_daemon.core.records import CallState
 from infinity_daemon.core.thread import Thread
+from infinity_daemon.features.jobs import checker
 from infinity_daemon.stores.files import stores as json_files
 from infinity_daemon.system.local.scheduler import Scheduler
 from infinity_daemon.tools.permissions import Permissions
 from tests.simulation.drive import SimulatedDisk
-from tests.simulation.runs import FAULTS, SPELLS, Run, one_turn
+from tests.simulation.jobs import STEERING
+from tests.simulation.runs import FAULTS, SPELLS, Run, one_turn, with_jobs
 
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # Killed processes leave those.
 
@@ -54,6 +56,17 @@ def test_every_promise_holds_in_seeds_that_meet_every_fault_and_feature():
     assert [name for name in expected if not counts[name]] == []
 
 
+def test_jobs_keep_their_promises_however_they_are_steered():
+    counts = Counter()
+    for seed in range(30):
+        must_hold(run := with_jobs(seed))
+        counts += run.counts
+    expected = [f"job: {action}" for action in STEERING]
+    expected += [f"run: {what}" for what in ("done", "failed", "stopped", "By hand", "On schedule", checker.CAUSE)]
+    expected += ["job: notes", "check: failed", "incident: began", "incident: ended", "fault: power loss"]
+    assert [name for name in expected if not counts[name]] == []
+
+
 def test_a_seed_replays_the_same_way_in_any_process():
     code = "from tests.simulation.runs import Run\nfor seed in range(10): print(Run(seed).report())"
     root, env = os.path.dirname(os.path.dirname(os.path.dirname(__file__))), os.environ | {"PYTHONHASHSEED": "1"}
@@ -61,8 +74,9 @@ def test_a_seed_replays_the_same_way_in_any_process():
     assert elsewhere.stdout.decode() == "".join(f"{Run(seed).report()}\n" for seed in range(10))
 
 
-def must_be_caught(promise):
-    run = next((run for run in map(Run, range(500)) if any(b.startswith(promise) for b in run.broken)), None)
+def must_be_caught(promise, simulate=Run):
+    run = next((run for run in map(simulate, range(500)) if any(b.startswith(promise) for b in run.broken)), None)
+    print("CAUGHT", promise, run.world.seed)
     assert run, f"No seed broke: {promise}"
     assert run.report().startswith(f"Seed {run.world.seed}: ")
     assert f"VIOLATED {promise}" in run.report()
@@ -139,3 +153,23 @@ def test_it_catches_a_checkpoint_that_leaves_something_out(monkeypatch):
     encode = json_files.encode_checkpoint
     monkeypatch.setattr(json_files, "encode_checkpoint", lambda thread: encode(replace(thread, spawned=0, seen={})))
     must_be_caught("a checkpoint and its tail equal the whole log")
+
+
+def test_it_catches_a_run_for_a_check_that_has_found_no_change(monkeypatch):
+    monkeypatch.setattr(checker, "difference", lambda before, after: f"{before.text} {after.text}")
+    must_be_caught("a quiet job calls no model", with_jobs)
+
+
+def test_it_catches_a_change_that_is_dropped(monkeypatch):
+    monkeypatch.setattr(checker, "difference", lambda before, after: None)
+    must_be_caught("a change is dealt with, or kept as failed", with_jobs)
+
+
+def test_it_catches_a_failed_run_that_is_not_told_of(monkeypatch):
+    monkeypatch.setattr(run_records, "set_trouble", lambda d, job, source, reason: None)
+    must_be_caught("a failed run is an incident", with_jobs)
+
+
+def test_it_catches_a_job_that_is_stuck_in_silence(monkeypatch):
+    monkeypatch.setattr(stuck_jobs, "_hold_up_of", lambda d, job: None)
+    must_be_caught("a job that its runs hold up says so", with_jobs)

@@ -42,6 +42,12 @@ def features(logs):
         counts.update(f"call: {state.stage}" for state in log.all(r.CallState))
         counts.update(f"queued: {queued.lane}" for queued in log.all(r.Queued))
         counts.update(f"event: from {event.source}" for event in log.all(Event))
+        counts.update(f"run: {run.outcome}" for run in log.all(r.RunEnded))
+        counts.update(f"run: {run.cause}" for run in log.all(r.RunEnded) if "<" not in run.cause)
+        for change in log.all(r.JobChanged):
+            counts["job: notes"] += change.notes is not None
+            if change.is_news:
+                counts["incident: began" if change.troubles else "incident: ended"] += 1
         for child in log.all(r.Child):
             counts[
                 "child: " + ("cancelled" if child.cancelled else "for an event" if child.for_event else "spawned")

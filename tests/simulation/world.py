@@ -82,6 +82,8 @@ class Facts:
     """The messages that a reader of each session's events was given."""
     deleted: set = field(default_factory=set)
     notices: list = field(default_factory=list)
+    note_writers: dict = field(default_factory=dict)
+    """The thread that has written each version of a job's notes."""
 
     def forget(self, session):
         self.acknowledged = [item for item in self.acknowledged if session_of(item[0].thread_id) != session]

@@ -13,11 +13,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from infinity_daemon.core import calls, decide, wording
 from infinity_daemon.core import records as r
-from infinity_daemon.core.children import created_by
+from infinity_daemon.core.children import first_records
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import child_number, parent_of
 from infinity_daemon.core.inputs import Ended, InputMessage, Spawn, ToolResult
+from infinity_daemon.core.job_values import OpenRun
 from infinity_daemon.core.messages import Assistant, Event, User
+from infinity_daemon.core.runs import open_run
 from infinity_daemon.core.session_info import METADATA_KEYS
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.thread import Thread
@@ -75,11 +77,13 @@ def salvage(
     if missing := {key: value for key, value in metadata.items() if key not in d.thread.metadata}:
         d.record(r.MetadataChanged(values=missing))
     records = [record for commit in commits for record in commit.records]
+    _set_aside_jobs_without_settings(d, records)
     _settle_children(d, records, children, with_logs=relatives.keys())
     _lift_stale_hold(d, records)
     if not is_whole:
         _mark_calls_unknown(d, records)
-        if not d.thread.is_closed and not d.thread.calls_at("asleep"):
+        has_only_jobs = d.thread.jobs and d.thread.opening is None  # It has no conversation that could be told.
+        if not d.thread.is_closed and not d.thread.calls_at("asleep") and not has_only_jobs:
             d.arrive("event", Event(source="result", call="repair", tool="repair", text=NOTICE, at=d.now))
     if last_commit := decide.finish(d):
         commits.append(last_commit)
@@ -165,7 +169,7 @@ def _first_commit(thread_id: str, readable: Log, spawn: Spawn | None, now: float
 
     at = readable[0].at if readable else now
     if spawn:
-        return r.Commit(seq=seq, at=at, records=(created_by(spawn), spawn.opening))
+        return r.Commit(seq=seq, at=at, records=first_records(spawn))
     if is_child:
         return r.Commit(seq=seq, at=at, records=(r.Created(format=r.FORMAT, keep_from=seq, call="lost"),))
     return r.Commit(seq=seq, at=at, records=(r.Created(format=r.FORMAT),))
@@ -210,11 +214,28 @@ def _settle_children(d: Decision, records: list[r.Record], children: dict[str, L
         if child_id not in known or child_number(child_id) > thread.spawned:
             child = fold(child_id, log[:1])
             call = child.origin or ""
-            d.record(r.Child(id=child_id, call=call, for_event=child.handles_event, cancelled=child_id in known))
+            has_ended = child_id in known
+            run = None if has_ended else _run_begun_by(log[0])
+            d.record(r.Child(id=child_id, call=call, for_event=child.handles_event, cancelled=has_ended, run=run))
         if ending := _sent(log, thread.id, Ended):
             endings.append(ending)
     for ending in endings:
         decide.take(d, InputMessage(thread_id=thread.id, content=ending, id=None))
+
+
+def _run_begun_by(first: r.Commit) -> OpenRun | None:
+    """Return the run that a child is, if any. Its job's tools and rules bind it only while its parent knows that."""
+    for record in first.records:
+        if isinstance(record, Event) and record.job is not None:
+            return open_run(record, first.at, notes_version=0)
+    return None
+
+
+def _set_aside_jobs_without_settings(d: Decision, records: list[r.Record]) -> None:
+    """Remove the jobs whose task and rules are lost. Each has its notes and events again when its file is next read."""
+    known = {record.call for record in records if isinstance(record, r.JobChanged) and record.settings}
+    for call_id in sorted(d.thread.jobs.keys() - known):
+        d.record(r.JobChanged(call=call_id, removed=True))
 
 
 def _lift_stale_hold(d: Decision, records: list[r.Record]) -> None:
