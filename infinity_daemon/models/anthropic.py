@@ -18,8 +18,6 @@ BEDROCK_API_VERSION = "2026-10-21"
 """The version of the API for Claude 4.7 and later on Bedrock."""
 OLDER_BEDROCK_API_VERSION = "bedrock-2023-05-31"
 
-_CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(?P<major>\d+)(?:-(?P<minor>\d\d?)(?!\d))?")
-"""Finds 4 and 6 in claude-opus-4-6-v1, 3 and 7 in claude-3-7-sonnet, and only 4 in claude-opus-4-20250514."""
 _REGION_IN_HOST = re.compile(r"bedrock-runtime[\w-]*\.([\w-]+)\.")
 
 
@@ -111,10 +109,6 @@ class BedrockProvider(AnthropicProvider):
 
 def _bedrock_api_version(model_id: str) -> str:
     """Return the `anthropic_version` for a model. A name that tells no version, such as an ARN, gets the older."""
-    found = _CLAUDE_VERSION.search(model_id)
-    if found is None:
-        return OLDER_BEDROCK_API_VERSION
-    version = (int(found["major"]), int(found["minor"] or 0))
-    if version < (4, 7):
+    if catalog.claude_version(model_id) < (4, 7):
         return OLDER_BEDROCK_API_VERSION
     return BEDROCK_API_VERSION

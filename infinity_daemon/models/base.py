@@ -59,6 +59,22 @@ class ToolSpec:
 
 
 @dataclass(frozen=True, slots=True)
+class Reuse:
+    """What is known of the next wake whose request will begin as this one does. It decides what a provider caches."""
+
+    key: str | None = None
+    """A name for the threads whose requests begin alike, such as a job's runs. None for a thread on its own."""
+    after_seconds: float | None = None
+    messages: int | None = None
+    """How many of the messages it will begin with. None for all."""
+    is_only_round: bool = False
+    """True if no other request of the thread is expected before then."""
+
+
+UNKNOWN_REUSE = Reuse()
+
+
+@dataclass(frozen=True, slots=True)
 class ModelRequest:
     thread_id: str
     model: "ResolvedModel"
@@ -71,6 +87,7 @@ class ModelRequest:
     """False if no earlier reasoning may be sent back."""
     is_summary: bool = False
     """True if the model is asked to summarise the history, and not to reply."""
+    reuse: Reuse = UNKNOWN_REUSE
 
     def reasoning(self, message: ModelMessage, *, same_prefix: bool = False) -> Any:
         """Return the `Reply.reasoning` that came with a message, if it may go back to this model, or else None.
@@ -106,6 +123,8 @@ class Reply:
     """False when the output limit, a content filter or a refusal ended the reply."""
     was_filtered: bool = False
     """True when a content filter or a refusal stopped the reply."""
+    hour_cache_tokens: int | None = None
+    """How many of the usage's `cache_write_tokens` are cached for an hour, which costs more, if the provider says."""
 
 
 @dataclass(frozen=True, slots=True)

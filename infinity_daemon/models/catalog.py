@@ -29,6 +29,9 @@ _OUTPUT_LIMITS = [
 ]
 _DEFAULT_OUTPUT_LIMIT = 8192
 
+_CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(?P<major>\d+)(?:[-.](?P<minor>\d\d?)(?!\d))?")
+"""Finds 4 and 6 in claude-opus-4-6-v1, 3 and 7 in claude-3-7-sonnet, and only 4 in claude-opus-4-20250514."""
+_GPT_VERSION = re.compile(r"^gpt-(?P<major>\d+)(?:\.(?P<minor>\d+))?")
 _CLOSED_MODEL = re.compile(r"claude|gemini|^gpt-\d|^o\d")
 """Names that mean the same model at any address. An open model runs with whatever window its server was given."""
 
@@ -40,13 +43,13 @@ class Listing:
     info: ModelInfo | None = None
     is_hosted: bool = False
     """True if the address is that of a provider in the catalog, so that there is no need to ask its server."""
-    cost_of: Callable[[Usage], float | None] | None = None
+    cost_of: Callable[[Usage, int], float | None] | None = None
 
-    def with_cost(self, usage: Usage) -> Usage:
+    def with_cost(self, usage: Usage, hour_cache_tokens: int = 0) -> Usage:
         """Return the usage with its cost at the list price, if the model has one."""
         if self.cost_of is None:
             return usage
-        return usage.model_copy(update={"cost": self.cost_of(usage)})
+        return usage.model_copy(update={"cost": self.cost_of(usage, hour_cache_tokens)})
 
 
 _listings: dict[tuple[str, str, str], Listing] = {}
@@ -62,6 +65,22 @@ async def find(provider_name: str, address_or_vendor: str, model_id: str) -> Lis
             _listings.clear()
         _listings[key] = listing
     return listing
+
+
+def claude_version(model_id: str) -> tuple[int, int]:
+    """Return the version of Claude that a name tells of, or (0, 0) if it tells of none, as an ARN does not."""
+    return _version(_CLAUDE_VERSION.search(model_id))
+
+
+def gpt_version(model_id: str) -> tuple[int, int]:
+    """Return the version of GPT that a name tells of, or (0, 0)."""
+    return _version(_GPT_VERSION.search(model_id))
+
+
+def _version(found: re.Match[str] | None) -> tuple[int, int]:
+    if found is None:
+        return (0, 0)
+    return (int(found["major"]), int(found["minor"] or 0))
 
 
 def takes_images(model_id: str) -> bool:
@@ -131,11 +150,11 @@ def _window_on_openrouter(model_id: str) -> int | None:
     return window
 
 
-def _list_price(vendor: Any, model: Any, usage: Usage) -> float | None:
+def _list_price(vendor: Any, model: Any, usage: Usage, hour_cache_tokens: int) -> float | None:
     from genai_prices import types
 
     try:
-        counts = types.Usage(**usage.model_dump(exclude={"cost"}))
+        counts = types.Usage(**usage.model_dump(exclude={"cost"}), cache_write_1h_tokens=hour_cache_tokens)
         return float(model.calc_price(counts, vendor).total_price)
     except ValueError:  # Counts that contradict each other have no price.
         return None

@@ -2,7 +2,7 @@
 
 from infinity_daemon.models.base import ModelRequest
 from infinity_daemon.models.encoders.openai_responses import ResponsesEncoder
-from infinity_daemon.models.openai_sdk import OpenAISdkProvider
+from infinity_daemon.models.openai_sdk import OpenAISdkProvider, is_openai
 from infinity_daemon.models.readers.openai_responses import ResponsesReader
 
 
@@ -12,4 +12,5 @@ class OpenAIResponsesProvider(OpenAISdkProvider):
     reader_class = ResponsesReader
 
     def _encode(self, request: ModelRequest, host: str) -> tuple[str, bytes]:
-        return "/responses", ResponsesEncoder(request, self._shared_fields(request, host)).encode()
+        encoder = ResponsesEncoder(request, self._shared_fields(request, host), is_openai=is_openai(host))
+        return "/responses", encoder.encode()

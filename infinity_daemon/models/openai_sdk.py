@@ -11,6 +11,11 @@ from infinity_daemon.models.json_text import JsonObject
 from infinity_daemon.models.streaming import StreamingProvider
 
 
+def is_openai(host: str) -> bool:
+    """Return whether a host is OpenAI's own. Any other may refuse the fields about caching."""
+    return host.endswith("api.openai.com")
+
+
 class OpenAISdkProvider(StreamingProvider):
     """A provider on OpenAI's SDK."""
 
@@ -32,6 +37,7 @@ class OpenAISdkProvider(StreamingProvider):
     def _shared_fields(self, request: ModelRequest, host: str) -> JsonObject:
         """Return the fields that the bodies of both APIs have."""
         fields = {"model": request.model.model_id, "stream": True}
-        if host.endswith("api.openai.com"):  # Other servers may refuse the field.
-            fields["prompt_cache_key"] = hashlib.sha256(request.thread_id.encode()).hexdigest()[:32]
+        if is_openai(host):
+            key = request.reuse.key or request.thread_id
+            fields["prompt_cache_key"] = hashlib.sha256(key.encode()).hexdigest()[:32]
         return fields

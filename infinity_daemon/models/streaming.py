@@ -13,6 +13,7 @@ from infinity_daemon.errors import BadInput
 from infinity_daemon.models import catalog
 from infinity_daemon.models.address import Address, is_on_local_network, parse_address
 from infinity_daemon.models.base import AccessRefused, Delta, ModelInfo, ModelRequest, ProviderError, Reply
+from infinity_daemon.models.caching import asks_for_hour
 from infinity_daemon.models.credentials import Credentials
 from infinity_daemon.models.encoders.images import convert_images
 from infinity_daemon.models.failures import Failure, classify
@@ -110,7 +111,10 @@ class StreamingProvider(ABC):
 
         if reply.usage is None or reply.usage.cost is not None:
             return reply
-        return replace(reply, usage=listing.with_cost(reply.usage))
+        hour_cache_tokens = reply.hour_cache_tokens
+        if hour_cache_tokens is None:  # A budget had better count too much than too little.
+            hour_cache_tokens = reply.usage.cache_write_tokens if asks_for_hour(request) else 0
+        return replace(reply, usage=listing.with_cost(reply.usage, hour_cache_tokens))
 
     async def list_models(self) -> list[str]:
         """Return the ids of the server's models, or none if it gives no list. Listing costs no tokens.

@@ -41,6 +41,7 @@ from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.files import load_images
 from infinity_daemon.system.planning import Planner
 from infinity_daemon.system.rejections import RejectionSearch
+from infinity_daemon.system.reuse import expected_reuse, next_run_of
 from infinity_daemon.system.summaries import Complete, summarise
 from infinity_daemon.system.thread_log import ThreadLog
 from infinity_daemon.system.toolbox import Toolbox
@@ -115,9 +116,10 @@ class Round:
 
     async def _use(self, model: ResolvedModel, config: ThreadConfig, turn: float) -> RoundOutcome:
         self._engine.providers[id(model.provider)] = model.provider
+        next_run = await next_run_of(self._engine.threads, self._id) if config.jobs else None
         thread, context = await self._load_history()
         toolbox = self._engine.dependencies.toolbox(config, model.tools)
-        request = _Request(thread, model, toolbox, self._complete, self._log.discard_draft)
+        request = _Request(thread, model, toolbox, self._complete, self._log.discard_draft, next_run)
         try:
             answer = await request.make(context, self._stream)
         except RequestRejected:
@@ -184,6 +186,7 @@ class _Request:
     toolbox: Toolbox
     complete: Complete
     discard_draft: Callable[[], None]
+    next_run: float | None
 
     def prefix(self, context: Context) -> str:
         return f"{self.toolbox.digest}.{context.rewritten_at}"
@@ -199,8 +202,15 @@ class _Request:
             return summary
         toolbox = self.toolbox
         messages = context.for_request()
+        reuse = expected_reuse(self.thread, context, self.next_run)
         request = ModelRequest(
-            self.thread.id, self.model, toolbox.system_prompt, messages, toolbox.specs, self.prefix(context)
+            self.thread.id,
+            self.model,
+            toolbox.system_prompt,
+            messages,
+            toolbox.specs,
+            self.prefix(context),
+            reuse=reuse,
         )
         try:
             return await self.complete(request, on_delta, tokens)

@@ -3,7 +3,8 @@
 from infinity_daemon.core.messages import Call, ModelMessage
 from infinity_daemon.models import catalog
 from infinity_daemon.models.base import ToolSpec
-from infinity_daemon.models.encoders.base import CACHE_MARK, Encoder, ResultItems
+from infinity_daemon.models.caching import lasting_mark
+from infinity_daemon.models.encoders.base import Encoder, ResultItems
 from infinity_daemon.models.encoders.schemas import for_claude
 from infinity_daemon.models.json_text import JsonObject
 from infinity_daemon.models.reasoning import pieces_in_order
@@ -19,7 +20,7 @@ class MessagesEncoder(Encoder):
     def fields(self) -> JsonObject:
         fields: JsonObject = {"max_tokens": self._max_tokens()}
         if self.request.system.strip():
-            fields["system"] = [{"type": "text", "text": self.request.system, **CACHE_MARK}]
+            fields["system"] = [{"type": "text", "text": self.request.system, **lasting_mark(self.request)}]
         return fields
 
     def user_items(self, message: ModelMessage) -> list[JsonObject]:

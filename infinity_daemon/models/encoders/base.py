@@ -6,18 +6,16 @@ cached too, and a body is joined from those bytes.
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
 from infinity_daemon.core.messages import ModelMessage
 from infinity_daemon.core.values import Image
 from infinity_daemon.models.base import ModelRequest, ToolSpec
+from infinity_daemon.models.caching import FIVE_MINUTE_MARK, lasting_mark
 from infinity_daemon.models.encoders.images import visible_content
 from infinity_daemon.models.json_text import JsonObject, to_json
-
-CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
-"""Added to a block, this asks Claude to cache the request up to there."""
 
 ENCODINGS_PER_MESSAGE = 2
 """How many encodings a message keeps: enough for a model and its fallback."""
@@ -81,11 +79,31 @@ class Encoder(ABC):
         """Return a message's text and images as this request's model can take them."""
         return visible_content(message, self.request.model)
 
+    def mark_for_cache(self, history: list[bytes]) -> None:
+        """Mark where this request ends, where the last one did, and where the part that the next wake reads does.
+
+        Claude looks for a cache only a few blocks back from a mark, and a reply with many calls has more than that.
+        """
+        if not self.uses_cache_marks:
+            return
+        lasting = lasting_mark(self.request)
+        if not lasting:
+            return
+        lasting_items = self.lasting_items(history)
+        for index in {*_ends_of_requests(history, len(history), 2), *_ends_of_requests(history, lasting_items, 1)}:
+            history[index] = with_mark(history[index], lasting if index < lasting_items else FIVE_MINUTE_MARK)
+
+    def lasting_items(self, history: list[bytes]) -> int:
+        """Return how many of the history's items the next wake's request will begin with."""
+        count = self.request.reuse.messages
+        if count is None:
+            return len(history)
+        return min(len(self._history(self.request.messages[:count])), len(history))
+
     def encode(self) -> bytes:
         """Return the body: the fields, then the tools, then the history."""
-        history = self._history()
-        if self.uses_cache_marks:
-            _add_cache_marks(history)
+        history = self._history(self.request.messages)
+        self.mark_for_cache(history)
         opening = _join(self.opening_items())
         if opening:
             history.insert(0, opening)
@@ -103,11 +121,11 @@ class Encoder(ABC):
             left_out += ["tool_choice", "parallel_tool_calls"]
         return {name: value for name, value in fields.items() if name not in left_out}
 
-    def _history(self) -> list[bytes]:
+    def _history(self, messages: Sequence[ModelMessage]) -> list[bytes]:
         cache_key = self._cache_key()
         history: list[bytes] = []
         waiting_blocks: list[bytes] = []
-        for message in self.request.messages:
+        for message in messages:
             encoding = message.encoded.get(cache_key)
             if encoding is None:
                 encoding = self._encode_message(message)
@@ -168,19 +186,21 @@ def _encode_tools(define: Callable[[ToolSpec, str], JsonObject], dialect: str, t
     return _join(define(spec, dialect) for spec in tools)
 
 
-def _add_cache_marks(history: list[bytes]) -> None:
-    """Mark the end of this request, to write the cache, and the end of the last request, to read it.
-
-    Claude looks for a cache only a few blocks back from a mark, and a reply with many calls has more blocks than that.
-    """
-    marks = 0
+def _ends_of_requests(history: list[bytes], items: int, count: int) -> list[int]:
+    """Return the last few places among a history's first items at which a request can have ended."""
+    found: list[int] = []
     ends_a_request = True
-    for index in reversed(range(len(history))):
+    for index in reversed(range(items)):
         is_reply = history[index].startswith(b'{"role":"assistant"')
         if ends_a_request and not is_reply:
-            # The item ends by closing its last block, its list of blocks, and itself.
-            history[index] = b"%b,%b}]}" % (history[index].removesuffix(b"}]}"), _members(CACHE_MARK))
-            marks += 1
-            if marks == 2:
-                return
+            found.append(index)
+            if len(found) == count:
+                break
         ends_a_request = is_reply
+    return found
+
+
+def with_mark(item: bytes, mark: JsonObject) -> bytes:
+    """Return an item with more fields in its last block."""
+    # The item ends by closing its last block, its list of blocks, and itself.
+    return b"%b,%b}]}" % (item.removesuffix(b"}]}"), _members(mark))

@@ -5,7 +5,8 @@ from enum import StrEnum
 from infinity_daemon.core.messages import Call, ModelMessage
 from infinity_daemon.core.values import Image
 from infinity_daemon.models.base import ModelRequest, ToolSpec
-from infinity_daemon.models.encoders.base import CACHE_MARK, Encoder, ResultItems
+from infinity_daemon.models.caching import lasting_mark
+from infinity_daemon.models.encoders.base import Encoder, ResultItems
 from infinity_daemon.models.encoders.images import data_url
 from infinity_daemon.models.encoders.schemas import for_gemini, portable
 from infinity_daemon.models.json_text import JsonObject, to_json
@@ -41,7 +42,7 @@ class ChatEncoder(Encoder):
         if not system.strip():
             return []
         if self.uses_cache_marks:
-            return [{"role": "system", "content": [{**_text_block(system), **CACHE_MARK}]}]
+            return [{"role": "system", "content": [{**_text_block(system), **lasting_mark(self.request)}]}]
         return [{"role": "system", "content": system}]
 
     def user_items(self, message: ModelMessage) -> list[JsonObject]:

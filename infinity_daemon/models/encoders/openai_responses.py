@@ -2,8 +2,9 @@
 
 from infinity_daemon.core.messages import Call, ModelMessage
 from infinity_daemon.core.values import Image
-from infinity_daemon.models.base import ToolSpec
-from infinity_daemon.models.encoders.base import Encoder, ResultItems
+from infinity_daemon.models import catalog
+from infinity_daemon.models.base import ModelRequest, ToolSpec
+from infinity_daemon.models.encoders.base import Encoder, ResultItems, with_mark
 from infinity_daemon.models.encoders.images import data_url
 from infinity_daemon.models.encoders.schemas import portable
 from infinity_daemon.models.json_text import JsonObject, to_json
@@ -11,12 +12,29 @@ from infinity_daemon.models.reasoning import pieces_in_order
 
 _FAMILIES_WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt")
 """These refuse a request that asks for encrypted reasoning."""
+FIRST_GPT_WITH_BREAKPOINTS = (5, 6)
+BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
 
 class ResponsesEncoder(Encoder):
     """Each text, call, result and piece of reasoning is an item of its own."""
 
     history_field = "input"
+
+    def __init__(self, request: ModelRequest, fields: JsonObject, *, is_openai: bool = False) -> None:
+        super().__init__(request, fields)
+        self._is_openai = is_openai
+
+    def mark_for_cache(self, history: list[bytes]) -> None:
+        """Mark what a job's runs share. Left to themselves, recent models cache only a request as a whole."""
+        if self.request.reuse.messages is None or not self._is_openai:
+            return
+        if catalog.gpt_version(self.request.model.model_id) < FIRST_GPT_WITH_BREAKPOINTS:
+            return
+        for index in reversed(range(self.lasting_items(history))):
+            if history[index].startswith(b'{"role":"user"'):
+                history[index] = with_mark(history[index], BREAKPOINT)
+                return
 
     def fields(self) -> JsonObject:
         fields: JsonObject = {"store": False}

@@ -71,6 +71,9 @@ class MessagesReader(ReplyReader):
                 self._token_counts[name] = count
         cache_read_tokens = token_count(self._token_counts, "cache_read_input_tokens")
         cache_write_tokens = token_count(self._token_counts, "cache_creation_input_tokens")
+        by_lifetime = self._token_counts.get("cache_creation")
+        if isinstance(by_lifetime, dict):
+            self.hour_cache_tokens = min(token_count(by_lifetime, "ephemeral_1h_input_tokens"), cache_write_tokens)
         # Anthropic's input_tokens leaves out what is cached, and ours is the whole request.
         input_tokens = token_count(self._token_counts, "input_tokens") + cache_read_tokens + cache_write_tokens
         if input_tokens:

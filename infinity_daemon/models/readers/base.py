@@ -63,6 +63,7 @@ class ReplyReader(ABC):
         self.thinking = StreamedText(on_delta, is_thinking=True)
         self.calls: list[StreamedCall] = []
         self.usage: Usage | None = None
+        self.hour_cache_tokens: int | None = None
         self.has_ended = False
         """True once the provider has said that the reply is over. A stream that stops before that is broken."""
         self.hit_output_limit = False
@@ -104,6 +105,7 @@ class ReplyReader(ABC):
             usage=self.usage,
             is_whole=not (was_filtered or self.hit_output_limit),
             was_filtered=was_filtered,
+            hour_cache_tokens=self.hour_cache_tokens,
         )
 
     def _append_stop_note(self, reason: str) -> None:
