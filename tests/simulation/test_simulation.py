@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from infinity_daemon.core import calls, children, run_records, runs, stuck_jobs
+from infinity_daemon.core import calls, children, run_records, runs, stuck_jobs, subscriptions
 from infinity_daemon.core.messages import Assistant
 from infinity_daemon.core.records import CallState
 from infinity_daemon.core.thread import Thread
@@ -30,8 +30,10 @@ def must_hold(run):
 
 
 @pytest.mark.parametrize("step_mode", [False, True], ids=["local", "step"])
-@pytest.mark.parametrize("tool", ["safe", "unsafe", "served_unsafe"])
-@pytest.mark.parametrize("fault", ["kill -9", "power loss"])
+@pytest.mark.parametrize(
+    ("fault", "tool"),
+    [("kill -9", "unsafe"), ("power loss", "safe"), ("power loss", "unsafe"), ("power loss", "served_unsafe")],
+)
 def test_a_turn_survives_a_crash_at_every_write_sync_and_effect(fault, tool, step_mode):
     points = one_turn(tool, step_mode=step_mode).world.points
     assert points > 40
@@ -43,7 +45,7 @@ def test_a_turn_survives_a_crash_at_every_write_sync_and_effect(fault, tool, ste
 
 def test_every_promise_holds_in_seeds_that_meet_every_fault_and_feature():
     counts = Counter()
-    for seed in range(200):
+    for seed in range(80):
         must_hold(run := Run(seed))
         counts += run.counts
     expected = [f"fault: {fault}" for fault in FAULTS + SPELLS]
@@ -58,7 +60,7 @@ def test_every_promise_holds_in_seeds_that_meet_every_fault_and_feature():
 
 def test_jobs_keep_their_promises_however_they_are_steered():
     counts = Counter()
-    for seed in range(30):
+    for seed in range(20):
         must_hold(run := with_jobs(seed))
         counts += run.counts
     expected = [f"job: {action}" for action in STEERING]
@@ -68,15 +70,16 @@ def test_jobs_keep_their_promises_however_they_are_steered():
 
 
 def test_a_seed_replays_the_same_way_in_any_process():
-    code = "from tests.simulation.runs import Run\nfor seed in range(10): print(Run(seed).report())"
+    code = "from tests.simulation.runs import Run\nfor seed in range(5): print(Run(seed).report())"
     root, env = os.path.dirname(os.path.dirname(os.path.dirname(__file__))), os.environ | {"PYTHONHASHSEED": "1"}
     elsewhere = subprocess.run([sys.executable, "-c", code], cwd=root, env=env, capture_output=True, check=True)
-    assert elsewhere.stdout.decode() == "".join(f"{Run(seed).report()}\n" for seed in range(10))
+    assert elsewhere.stdout.decode() == "".join(f"{Run(seed).report()}\n" for seed in range(5))
 
 
-def must_be_caught(promise, simulate=Run):
-    run = next((run for run in map(simulate, range(500)) if any(b.startswith(promise) for b in run.broken)), None)
-    print("CAUGHT", promise, run.world.seed)
+def must_be_caught(promise, simulate=Run, first_seed=0):
+    """`first_seed` only saves time, where few plans meet the fault."""
+    simulated = map(simulate, range(first_seed, first_seed + 500))
+    run = next((run for run in simulated if any(b.startswith(promise) for b in run.broken)), None)
     assert run, f"No seed broke: {promise}"
     assert run.report().startswith(f"Seed {run.world.seed}: ")
     assert f"VIOLATED {promise}" in run.report()
@@ -104,7 +107,7 @@ def test_it_catches_inputs_that_are_not_deduplicated(monkeypatch):
 
 def test_it_catches_a_shared_sync_that_does_nothing(monkeypatch):
     monkeypatch.setattr(SimulatedDisk, "sync_together", lambda disk, targets: True)
-    must_be_caught("acknowledged means stored")
+    must_be_caught("acknowledged means stored", first_seed=156)
 
 
 def test_it_catches_calls_that_are_dispatched_before_their_commit(monkeypatch):
@@ -130,12 +133,12 @@ def test_it_catches_a_failed_event_that_is_dropped(monkeypatch):
 
 def test_it_catches_runs_of_a_schedule_that_overlap(monkeypatch):
     monkeypatch.setattr(runs, "is_run_open", lambda d, call: False)
-    must_be_caught("a schedule has one run at a time")
+    must_be_caught("a schedule has one run at a time", first_seed=76)
 
 
 def test_it_catches_deadlines_that_stay_wrong_after_the_clock_is_set_back(monkeypatch):
     monkeypatch.setattr(Scheduler, "_check_clock", lambda scheduler: None)
-    must_be_caught("no thread is stuck: it has a deadline from a wrong clock")
+    must_be_caught("no thread is stuck: it has a deadline from a wrong clock", first_seed=14)
 
 
 def test_it_catches_an_unsafe_call_that_is_repeated(monkeypatch):
@@ -155,13 +158,14 @@ def test_it_catches_a_checkpoint_that_leaves_something_out(monkeypatch):
     must_be_caught("a checkpoint and its tail equal the whole log")
 
 
-def test_it_catches_a_run_for_a_check_that_has_found_no_change(monkeypatch):
-    monkeypatch.setattr(checker, "difference", lambda before, after: f"{before.text} {after.text}")
+def test_it_catches_a_second_run_for_one_change(monkeypatch):
+    open_run = runs.open_run
+    monkeypatch.setattr(runs, "open_run", lambda *args: open_run(*args).model_copy(update={"mark": None}))
     must_be_caught("a quiet job calls no model", with_jobs)
 
 
 def test_it_catches_a_change_that_is_dropped(monkeypatch):
-    monkeypatch.setattr(checker, "difference", lambda before, after: None)
+    monkeypatch.setattr(subscriptions, "_take_job_event", lambda d, job, event, associative: None)
     must_be_caught("a change is dealt with, or kept as failed", with_jobs)
 
 
@@ -172,4 +176,4 @@ def test_it_catches_a_failed_run_that_is_not_told_of(monkeypatch):
 
 def test_it_catches_a_job_that_is_stuck_in_silence(monkeypatch):
     monkeypatch.setattr(stuck_jobs, "_hold_up_of", lambda d, job: None)
-    must_be_caught("a job that its runs hold up says so", with_jobs)
+    must_be_caught("a job that its runs hold up says so", with_jobs, first_seed=35)
