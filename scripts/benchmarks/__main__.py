@@ -27,6 +27,7 @@ from infinity_daemon.version import __version__
 from scripts.benchmarks import (
     chart,
     commands,
+    jobs,
     postgres,
     providers,
     resting,
@@ -46,6 +47,7 @@ MEASUREMENTS = {
         *(turns.throughput, turns.long, turns.socket),
         *(resting.ls, resting.memory, resting.sleepers, resting.timers),
         *(threads.spawn, threads.events, threads.asleep, threads.month, threads.cold),
+        *(jobs.quiet, jobs.runs, jobs.waiting, jobs.recipes),
         *(tools.boot, tools.calls, tools.search, tools.drop),
         *(streams.clients, providers.providers, commands.crowd, commands.chat),
         *(wide.routes, sizes.sizes, wide.flat),
