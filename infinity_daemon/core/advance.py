@@ -156,7 +156,6 @@ def _nearest_deadline(d: Decision) -> float | None:
         return None
     times = [_deadline_of(d, call) for call in thread.calls.values()]
     times += [timer.at for timer in thread.timers.values()]
-    times += [stuck_jobs.deadline_of(d, job) for job in thread.jobs.values()]
     times.append(thread.postponed_until)
     if thread.hold:
         times.append(thread.hold.until)
@@ -170,6 +169,9 @@ def _nearest_deadline(d: Decision) -> float | None:
 def _deadline_of(d: Decision, call: OpenCall) -> float | None:
     if call.stage == "accepted":
         return calls.overdue_at(d, call)
+    job = d.thread.jobs.get(call.id)
+    if job and (stuck_at := stuck_jobs.deadline_of(d, job)):
+        return stuck_at
     if call.state.schedule:
         return schedules.deadline_of(d, call)
     return call.state.due
