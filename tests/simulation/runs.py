@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import random
 import secrets
 from contextlib import ExitStack, contextmanager
@@ -192,9 +193,11 @@ class Run:
         plan, logger = self.plan, logging.getLogger("infinity_daemon")
         handler = logging.Handler()
         handler.emit = self._logged
+        random_bytes = random.Random(self.world.seed).randbytes
         with ExitStack() as patches:
             for owner, name, value in [
-                (secrets, "token_bytes", random.Random(self.world.seed).randbytes),
+                (secrets, "token_bytes", random_bytes),
+                (os, "urandom", random_bytes),
                 (tools.Simulated, "world", self.world),
                 (logger, "handlers", [handler]),
                 (logger, "propagate", False),

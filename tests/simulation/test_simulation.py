@@ -11,6 +11,7 @@ import pytest
 
 from infinity_daemon.core import calls, children, run_records, runs, stuck_jobs, subscriptions
 from infinity_daemon.core.messages import Assistant
+from infinity_daemon.core.outcomes import Plan
 from infinity_daemon.core.records import CallState
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.features.jobs import checker
@@ -143,7 +144,11 @@ def test_it_catches_deadlines_that_stay_wrong_after_the_clock_is_set_back(monkey
 
 def test_it_catches_an_unsafe_call_that_is_repeated(monkeypatch):
     open_call = calls.open_call
-    monkeypatch.setattr(calls, "open_call", lambda d, call, plan: open_call(d, call, replace(plan, repeatable=True)))
+
+    def as_repeatable(d, call, plan):
+        open_call(d, call, Plan(repeatable=True, passive=plan.passive, durable=plan.durable, question=plan.question))
+
+    monkeypatch.setattr(calls, "open_call", as_repeatable)
     must_be_caught("no unsafe call runs twice")
 
 
