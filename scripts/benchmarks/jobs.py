@@ -129,7 +129,7 @@ async def waiting(bench: Bench) -> None:
         await world.clock.advance(minutes=2)  # Their threads have left the memory by then.
         return await timed(world.ok("GET", path))
 
-    for path in ("/jobs?limit=10", "/jobs"):
+    for path in ("/jobs?limit=10", "/jobs"):  # The default page has 50.
         works = {f"GET /v1{path} with {n:,}": partial(list_jobs, world, path) for n, world in worlds.items()}
         costs = await alternate(11, works)
         bench.compare({name: cost.cpu_ms for name, cost in costs.items()}, "ms CPU", TWICE if "?" in path else None)
@@ -145,7 +145,7 @@ async def recipes(bench: Bench) -> None:
     webhooks = {"task": "Tell me of each failed build, with its cause.", "webhook": True}
     page = {"task": "Tell me what is new.", "every": "5m", "check.command": "cat page"}
     await _month(bench, "a daily briefing", briefing, _brief, 30)
-    await _month(bench, "invoices", invoices, _drop_invoice, 40)
+    await _month(bench, "invoices", invoices, _drop_invoice, 20)
     await _month(bench, "webhooks", webhooks, _deliver, 300)
     await _month(bench, "a five-minute check", page, _change_page, 10)
 
