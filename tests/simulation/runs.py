@@ -316,13 +316,17 @@ class Run:
             await conversations.take_due(self.world.loop.now, 0)
 
 
-def with_jobs(seed):
-    """The run of a seed's plan, in local mode, with named jobs whether or not it has drawn any."""
+def with_plan(is_wanted, seed):
+    """The run of the first plan that a seed draws which is wanted."""
     rng = random.Random(seed)
     plan = Plan.draw(rng)
-    while not plan.jobs:
+    while not is_wanted(plan):
         plan = Plan.draw(rng)
     return Run(seed, plan)
+
+
+def with_jobs(seed):
+    return with_plan(lambda plan: plan.jobs, seed)
 
 
 def one_turn(tool, fault=None, point=0, *, seed=0, step_mode=False):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -20,7 +21,7 @@ from infinity_daemon.system.local.scheduler import Scheduler
 from infinity_daemon.tools.permissions import Permissions
 from tests.simulation.drive import SimulatedDisk
 from tests.simulation.jobs import STEERING
-from tests.simulation.runs import FAULTS, SPELLS, Run, one_turn, with_jobs
+from tests.simulation.runs import FAULTS, SPELLS, Run, one_turn, with_jobs, with_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # Killed processes leave those.
 
@@ -139,7 +140,8 @@ def test_it_catches_runs_of_a_schedule_that_overlap(monkeypatch):
 
 def test_it_catches_deadlines_that_stay_wrong_after_the_clock_is_set_back(monkeypatch):
     monkeypatch.setattr(Scheduler, "_check_clock", lambda scheduler: None)
-    must_be_caught("no thread is stuck: it has a deadline from a wrong clock", first_seed=14)
+    with_wrong_clock = partial(with_plan, lambda plan: plan.has_fault("clock ahead") and not plan.jobs)
+    must_be_caught("no thread is stuck: it has a deadline from a wrong clock", with_wrong_clock)
 
 
 def test_it_catches_an_unsafe_call_that_is_repeated(monkeypatch):
