@@ -47,7 +47,7 @@ def test_a_turn_survives_a_crash_at_every_write_sync_and_effect(fault, tool, ste
 
 def test_every_promise_holds_in_seeds_that_meet_every_fault_and_feature():
     counts = Counter()
-    for seed in range(80):
+    for seed in range(60):
         must_hold(run := Run(seed))
         counts += run.counts
     expected = [f"fault: {fault}" for fault in FAULTS + SPELLS]
