@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from itertools import zip_longest
 from math import inf
+from typing import get_args
 
 from infinity_daemon.core import records as r
 from infinity_daemon.core.ids import lineage, parent_of, session_of
-from infinity_daemon.core.messages import Assistant, Event, Result, Summary, User
+from infinity_daemon.core.messages import Assistant, Event, Result, User
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.system.local import scheduler
 from infinity_daemon.system.threads import entries_of
@@ -45,7 +46,24 @@ class Log:
 
     def gave_up(self, call):
         """Whether the thread has stopped listening to that call."""
+        if call not in self.opened:  # A named job keeps its events, whatever happens to its call.
+            return False
         return call in self.cancelled or any(at >= self.opened[call] for at in self.halts)
+
+
+def _is_kept_as_summary(sent, target):
+    """Whether this is a run's report for which no conversation waits, and the job's record of the run has it."""
+    content = sent.content
+    sender = content.child if content.kind == "ended" else content.sender
+    links = [child for child in target.all(r.Child) if child.id == sender and child.run]
+    if not links:
+        return False
+    job = target.thread.jobs.get(links[0].call)
+    is_named = job is not None and job.is_named
+    if content.kind != "ended":
+        return is_named and any(link.run.report == content.text for link in links)
+    summaries = [run.summary for run in target.all(r.RunEnded) if run.thread == sender]
+    return (is_named or content.stopped) and summaries == [content.report]
 
 
 class Audit:
@@ -65,7 +83,7 @@ class Audit:
             lasting = [place for place in places if not self._has_failed(place[0])]
             self.require(len(lasting) <= 1, "an input takes effect once", tag, places)
         events = [event for log in self.logs.values() if not self._has_failed(log.id) for event in log.all(Event)]
-        due = Counter((event.call, event.text[:60]) for event in events if event.tool == "schedule")
+        due = Counter((event.call, event.text[:60]) for event in events if "schedule is due" in event.text)
         self.require(set(due.values()) <= {1} or self.clock_was_ahead, "a schedule runs once for each time", due)
         for id, entries in self.facts.followed.items():
             if log := self.logs.get(id):
@@ -94,7 +112,8 @@ class Audit:
             link = links[ending.id]
             if link.for_event and not link.cancelled and self._has_failed(ending.id):
                 self.require(ending.id in kept, "a failed event is kept", ending.id)
-                self.require(link.call in told, "a failed event is notified", ending.id)
+                is_incident = link.run is not None  # `JobAudit` sees that those are told.
+                self.require(link.call in told or is_incident, "a failed event is notified", ending.id)
                 self.require(
                     KEY_REFUSED not in ending.error or self._was_written_to(ending.id), "a refusal is outlasted"
                 )
@@ -103,6 +122,9 @@ class Audit:
         for commit in log.commits if schedules else ():
             thread.replay(commit)
             self.require(max(map(thread.event_threads_of, schedules)) <= 1, "a schedule has one run at a time", log.id)
+
+    def _is_for_an_event(self, thread_id):
+        return any(self.logs[id].thread.handles_event for id in lineage(thread_id))
 
     def _was_written_to(self, thread_id):
         return bool(self.logs[thread_id].all(User))
@@ -213,11 +235,14 @@ class Audit:
             self.require(closed or id not in log.disowned, "a cancelled child ends", id)
         for sent in (item.message for item in log.all(r.Deliver)):
             text = getattr(sent.content, "text", None) or getattr(sent.content, "report", None)
+            if sent.content.kind == "update_notes":  # Its sender waits for a result, and would be stuck.
+                continue
             if text and (target := self.logs.get(sent.thread_id)):
                 excused = log.id in target.disowned or target.thread.is_closed
                 excused = excused or (sent.content.kind == "ended" and self._has_failed(log.id))  # Its event is kept.
                 waiting = [queued.message for queue in target.thread.queues.values() for queued in queue.values()]
                 told = any(getattr(event, "text", None) == text for event in [*target.all(Event), *waiting])
+                told = told or _is_kept_as_summary(sent, target)
                 self.require(told or excused, "what a thread sends arrives", sent.id, text)
 
     def replies(self, log):
@@ -237,10 +262,9 @@ class Audit:
                 has_poisoned_event = any(is_poison(self.plan, tag) for tag in TAG.findall(log.thread.opening))
                 caused |= REJECTED in held.reason and has_poisoned_event
                 caused |= "no progress" in held.reason and len(self.facts.deaths) >= 10
+                caused |= "limits.rounds_per_turn" in held.reason and self._is_for_an_event(log.id)
                 self.require(caused, "no input ruins a thread", log.id, held.reason)
-        usage = sum(
-            message.usage.input_tokens for message in (*log.all(Assistant), *log.all(Summary), *log.all(r.SetAside))
-        )
+        usage = sum(record.usage.input_tokens for kind in get_args(r.Charged) for record in log.all(kind))
         usage += sum(ending.spend.usage.input_tokens for ending in log.all(r.ChildEnded))
         self.require(log.thread.spend.usage.input_tokens == usage, "usage is counted once", log.id)
 
@@ -252,8 +276,10 @@ class Audit:
         asking = [call for call in thread.calls.values() if call.state.prompt]
         waiting = [(next(iter(queue.values())), name) for name, queue in thread.queues.items()]
         share = self.plan.limits.get("event_threads", 8)
-        starved = [n for q, n in waiting if q.lane == "thread" and thread.event_threads_of(q.message.call) < share]
-        schedules = [call for call in thread.calls.values() if call.state.schedule]
+        paused = {job.call for job in thread.jobs.values() if not job.starts_runs}
+        unhandled = {queued.message.call for queued, _ in waiting if queued.lane == "thread"} - paused
+        starved = [call for call in unhandled if thread.event_threads_of(call) < share]
+        schedules = [call for call in thread.calls.values() if call.state.schedule and call.id not in paused]
         held_up = why in ("paused", "parked", "failed") or (thread.will_close and asking)
         # The index's audit walks only open threads. All that such a child still owes is a repeat, or a courtesy.
         was_cleaned = world.counts["fault: index cleaned"]
