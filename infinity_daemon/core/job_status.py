@@ -13,7 +13,6 @@ from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Frozen, Usage
 
 MONTH_SECONDS = 30 * DAY_SECONDS
-SAMPLED_RUNS = 10
 JobState = Literal["waiting", "running", "needs_input", "paused", "failing"]
 
 
@@ -90,15 +89,14 @@ class JobView(Frozen):
         if cost is None or not self.runs:
             return None
         if self.trigger and self.trigger.schedule and not self.trigger.check:
-            return cost / self.runs * _runs_per_month(self.trigger.schedule, now)
+            return cost / self.runs * _runs_per_month(self.trigger.schedule)
         return cost * MONTH_SECONDS / max(now - self.since, DAY_SECONDS)
 
 
-def _runs_per_month(schedule: Schedule, now: float) -> float:
-    times: list[float] = []
-    while len(times) <= SAMPLED_RUNS and (time := schedules.next_run(schedule, times[-1] if times else now)):
-        times.append(time)
-    return MONTH_SECONDS * (len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 else 0
+def _runs_per_month(schedule: Schedule) -> float:
+    if schedule.every_seconds:
+        return MONTH_SECONDS / schedule.every_seconds
+    return schedules.times_per_day(schedule.cron) * MONTH_SECONDS / DAY_SECONDS
 
 
 def job_view(thread: Thread, job: Job, open_runs: Sequence[Run], *, has_prompt: bool) -> JobView:

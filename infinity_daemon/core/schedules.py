@@ -3,6 +3,8 @@
 import math
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import takewhile
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -16,6 +18,7 @@ from infinity_daemon.core.values import moment
 from infinity_daemon.errors import BadInput
 
 LATE_SECONDS = 90
+DAYS_IN_A_YEAR = 365
 UNITS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 LONGEST_INTERVAL_SECONDS = 3_660 * UNITS["day"]
 _UNIT = "d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?"
@@ -88,6 +91,20 @@ def next_run(schedule: Schedule, after: float, earlier_run: float | None = None)
         if run.timestamp() > after:
             return run.timestamp()
     return None
+
+
+@lru_cache(1_024)
+def times_per_day(cron: str) -> float:
+    """Return how often a valid expression comes round on an average day."""
+    minute, hour, day, month, weekday = cron.split()
+    times_on_such_a_day = _count_times(f"{minute} {hour} * * *", days=1)
+    such_days = _count_times(f"0 0 {day} {month} {weekday}", days=DAYS_IN_A_YEAR)
+    return times_on_such_a_day * such_days / DAYS_IN_A_YEAR
+
+
+def _count_times(cron: str, days: int) -> int:
+    start = datetime.fromtimestamp(-1, UTC)
+    return len(list(takewhile(lambda time: (time - start).days < days, CronSim(cron, start))))
 
 
 def is_held_back(d: Decision, call: OpenCall) -> bool:

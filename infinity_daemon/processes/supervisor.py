@@ -13,6 +13,7 @@ from infinity_daemon.errors import InfinityError
 from infinity_daemon.models.known import SECRET_VARIABLES
 from infinity_daemon.processes.groups import signal_group, start_group
 from infinity_daemon.processes.output import LineReader, OutputLog
+from infinity_daemon.processes.pipes import PipeReader, PipeWriter
 from infinity_daemon.tools.function import call_without_blocking
 
 STOP_SECONDS = 2
@@ -29,39 +30,31 @@ class BootFailed(InfinityError):
 class Child:
     """A running process, with its group. Both of its output pipes are always drained."""
 
-    def __init__(self, name: str, process: "Popen[bytes]", stdin: BinaryIO, output_log: OutputLog) -> None:
+    def __init__(
+        self,
+        name: str,
+        process: "Popen[bytes]",
+        stdin: BinaryIO,
+        output_log: OutputLog,
+        on_line: Callable[[bytes], bool],
+    ) -> None:
+        """`on_line` gets each line of standard output, and returns False to have it logged."""
+
+        def on_stdout(lines: list[bytes]) -> None:
+            output_log.add([line for line in lines if not on_line(line)])
+
         self.name = name
         self.pid = process.pid
         self._process = process
-        self._input_pipe = stdin
         self._output_log = output_log
-        self._stdin: asyncio.WriteTransport | None = None
-        self._readers: list[LineReader] = []
-        self._output_pipes: list[asyncio.ReadTransport] = []
+        self._stdin = PipeWriter(stdin)
+        self._readers = [LineReader(on_stdout), LineReader(output_log.add)]
+        self._output_pipes = list(map(PipeReader, (process.stdout, process.stderr), self._readers))
         self._exit = asyncio.ensure_future(call_without_blocking(process.wait))
-
-    async def connect(self, on_line: Callable[[bytes], bool]) -> None:
-        """Start reading. `on_line` gets each line of standard output, and returns False to have it logged."""
-
-        def on_stdout(lines: list[bytes]) -> None:
-            self._output_log.add([line for line in lines if not on_line(line)])
-
-        self._stdin, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, self._input_pipe)
-        await self._read(self._process.stdout, LineReader(on_stdout))
-        await self._read(self._process.stderr, LineReader(self._output_log.add))
-
-    async def _read(self, pipe: object, reader: LineReader) -> None:
-        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: reader, pipe)
-        self._output_pipes.append(transport)
-        self._readers.append(reader)
 
     def write(self, data: bytes, *, last: bool = False) -> None:
         """Write to its standard input, unless that is closed. With `last`, close it afterwards."""
-        if self._stdin is None or self._stdin.is_closing():
-            return
-        self._stdin.write(data)
-        if last:
-            self._stdin.close()
+        self._stdin.write(data, last=last)
 
     @property
     def status(self) -> int | None:
@@ -86,14 +79,14 @@ class Child:
     async def stop(self) -> None:
         """Close its input, and send its group SIGINT, then SIGTERM, then SIGKILL."""
         try:
-            if self._stdin:
-                self._stdin.close()
+            self._stdin.write(b"", last=True)
             for polite_signal in POLITE_SIGNALS:
                 signal_group(self._process, polite_signal)
                 if await self._is_gone_within(STOP_SECONDS):
                     break
         finally:
             signal_group(self._process, signal.SIGKILL)
+            self._stdin.close()
             for pipe in self._output_pipes:
                 pipe.close()
             await asyncio.wait([self._exit], timeout=STOP_SECONDS)
@@ -149,10 +142,9 @@ class Supervisor:
             raise BootFailed(f"{name} could not be started: {error}") from None
         # Any value that the user gave this child may be a secret, unless it is a path.
         secrets = [value for value in given.values() if not value.startswith("/")]
-        child = Child(name, process, stdin, OutputLog(self.log_of(name), secrets))
+        child = Child(name, process, stdin, OutputLog(self.log_of(name), secrets), on_line)
         self.children.append(child)
         try:
-            await child.connect(on_line)
             yield child
         finally:
             try:

@@ -17,6 +17,7 @@ from infinity_daemon import (
     inputs,
     tool,
 )
+from infinity_daemon.core.schedules import times_per_day
 from infinity_daemon.features.jobs.checks.observing import CheckFailed, Observation, Observer
 from infinity_daemon.features.notifications.feature import Notifications
 from infinity_daemon.features.notifications.settings import NotifySettings
@@ -512,3 +513,10 @@ async def test_jobs_are_paged_by_id_whatever_their_names(world):
     second = await world.jobs.page(3, first.next)
     assert sorted(job.id for job in first.jobs + second.jobs) == sorted({*names} - {"b"})
     assert second.next is None
+
+
+@pytest.mark.parametrize(
+    ("cron", "times"), [("*/10 9-17 * * 1-5", 54 * 5 / 7), ("0 0 * * *", 1), ("0 8 1 * *", 12 / 365)]
+)
+def test_a_months_cost_counts_the_nights_and_days_without_runs(cron, times):
+    assert times_per_day(cron) == pytest.approx(times, rel=0.01)

@@ -10,6 +10,7 @@ from subprocess import PIPE, Popen
 from infinity_daemon.features.jobs.checks.observation import CheckFailed
 from infinity_daemon.processes.groups import signal_group, start_group
 from infinity_daemon.processes.output import OutputLog
+from infinity_daemon.processes.pipes import PipeReader
 from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.workspace.programs import shell_command
 
@@ -29,10 +30,6 @@ class _Pipe(asyncio.Protocol):
         self.data = bytearray()
         self.overflowed: asyncio.Future[None] = loop.create_future()
         self.closed: asyncio.Future[None] = loop.create_future()
-
-    async def connect(self, pipe: object) -> asyncio.ReadTransport:
-        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: self, pipe)
-        return transport
 
     def data_received(self, data: bytes) -> None:
         self.data += data
@@ -87,8 +84,8 @@ async def _run(leader: "Popen[bytes]", stdout: _Pipe, stderr: _Pipe) -> int | No
     exited = asyncio.ensure_future(call_without_blocking(leader.wait))
     async with AsyncExitStack() as exits:
         exits.callback(signal_group, leader, signal.SIGKILL)
-        exits.enter_context(closing(await stdout.connect(leader.stdout)))
-        exits.enter_context(closing(await stderr.connect(leader.stderr)))
+        exits.enter_context(closing(PipeReader(leader.stdout, stdout)))
+        exits.enter_context(closing(PipeReader(leader.stderr, stderr)))
         exits.push_async_callback(_ask_to_end, leader, exited)
         await asyncio.wait([exited, stdout.overflowed], timeout=COMMAND_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if not exited.done():
