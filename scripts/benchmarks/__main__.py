@@ -25,6 +25,7 @@ import uvloop
 
 from infinity_daemon.version import __version__
 from scripts.benchmarks import (
+    ageing,
     chart,
     commands,
     jobs,
@@ -37,6 +38,7 @@ from scripts.benchmarks import (
     threads,
     tools,
     turns,
+    wakes,
     wide,
 )
 from scripts.benchmarks.harness import Bench
@@ -44,9 +46,10 @@ from scripts.benchmarks.harness import Bench
 MEASUREMENTS = {
     measure.__name__: measure
     for measure in (
-        *(turns.throughput, turns.long, turns.socket),
+        *(turns.throughput, turns.long, turns.socket, wakes.wake),
         *(resting.ls, resting.memory, resting.sleepers, resting.timers),
         *(threads.spawn, threads.events, threads.asleep, threads.month, threads.cold),
+        *(ageing.aged, ageing.prune),
         *(jobs.quiet, jobs.runs, jobs.waiting, jobs.recipes),
         *(tools.boot, tools.calls, tools.search, tools.drop),
         *(streams.clients, providers.providers, commands.crowd, commands.chat),

@@ -22,7 +22,6 @@ SETTINGS = """
 default_model = "bench/instant"
 limits.session_tokens_per_day = {tokens}
 limits.daemon_tokens_per_day = {tokens}
-tools.bundled = {bundled}
 
 [providers.bench]
 api = "openai"
@@ -39,9 +38,9 @@ async def server(bench: Bench, *command: object) -> str:
     return f"http://127.0.0.1:{json.loads(await process.stdout.readline())['port']}"
 
 
-def make_home(bench: Bench, model_url: str, tool_sets: Sequence[dict[str, str]] = (), *, bundled: bool = False) -> Path:
+def make_home(bench: Bench, model_url: str, tool_sets: Sequence[dict[str, str]] = ()) -> Path:
     paths = Paths.under(home := bench.folder())
-    Path(paths.settings).write_text(SETTINGS.format(url=model_url, tokens=TOKENS_PER_DAY, bundled=json.dumps(bundled)))
+    Path(paths.settings).write_text(SETTINGS.format(url=model_url, tokens=TOKENS_PER_DAY))
     Path(paths.tool_servers).write_text(json.dumps({"tool_sets": tool_sets}))
     return home
 
@@ -72,8 +71,10 @@ def _answers(client: Client) -> bool:
 class Session:
     """A new session, followed on its event stream as `infinity run` would."""
 
-    def __init__(self, bench: Bench, client: Client, model: str | None = None) -> None:
-        self.client, self.folder, self.turns = client, bench.folder(), 0
+    def __init__(self, bench: Bench, client: Client, model: str | None = None, folder: Path | None = None) -> None:
+        self.client = client
+        self.folder = folder or bench.folder()
+        self.turns = 0
         self.id = client.create_session(self.folder, model)["id"]
         self._events = client.events(self.id)
         next(self._events)

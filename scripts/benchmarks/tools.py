@@ -161,7 +161,7 @@ def _plant(root: Path, count: int) -> None:
 async def drop(bench: Bench) -> None:
     """500 files dropped into a watched folder at once."""
     names, delivered = [f"invoice{n}.pdf" for n in range(500)], []
-    async with daemon(bench, make_home(bench, await server(bench, *SERVERS, "model"), bundled=True)) as ours:
+    async with daemon(bench, make_home(bench, await server(bench, *SERVERS, "model"))) as ours:
         session, child = Session(bench, ours.client), 1
         check("the watch", (await session.ask(order("watch_files", path=".")))[-2].get("goes_on"), True)
         start = time.perf_counter()

@@ -1,7 +1,12 @@
-"""How the peers reach the model and the tool: on aiohttp, the quicker of the SDK's transports, and not streaming."""
+"""How the peers reach the model and the tool: on aiohttp, the quicker of the SDK's transports, and not streaming.
 
+With `BENCH_FILE` set, the tool reads that file instead.
+"""
+
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import aiohttp
 from openai import AsyncOpenAI, DefaultAioHttpClient
@@ -15,6 +20,8 @@ async def connect(url: str | None) -> AsyncIterator[tuple[AsyncOpenAI | None, Ca
 
     async def look_up(key: str) -> str:
         """Look a key up."""
+        if path := os.environ.get("BENCH_FILE"):
+            return Path(path).read_text().format(key=key)
         async with http.post(f"{url}/look_up", json={"key": key}) as response:
             return await response.text()
 
