@@ -64,7 +64,9 @@ class Connection:
         self.host: str = client.base_url.host
         self._sdk = sdk
         self._client = client
-        self._headers = dict.fromkeys(withheld_headers, sdk.omit)
+        # The SDKs describe this machine in many headers, which no server needs and which take time to send.
+        descriptions = [name for name in client.default_headers if name.lower().startswith("x-stainless-")]
+        self._headers = dict.fromkeys([*withheld_headers, *descriptions], sdk.omit)
         self._silence_seconds = silence_seconds
         self._reply_seconds = REPLY_SECONDS + silence_seconds
         self._events_of: Callable[[httpx2.Response], AsyncGenerator[StreamEvent]] = server_sent_events

@@ -1,14 +1,11 @@
 """`@tool`: a typed function as a tool. Its types are the schema, and its docstring is what the model reads."""
 
-import asyncio
-import contextvars
 import copy
 import inspect
 import json
-import threading
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Annotated, Any, Self, get_type_hints, overload
 from weakref import WeakValueDictionary
 
@@ -20,6 +17,7 @@ from pydantic_core import to_jsonable_python
 from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.core.values import Image, explain
 from infinity_daemon.tools.base import Arguments, StreamEvent, StreamTool, Tool, ToolContext, ToolError
+from infinity_daemon.tools.blocking import run_in_thread
 
 Function = Callable[..., Any]
 FIELD_PREFIX = "p_"
@@ -30,21 +28,7 @@ async def call_without_blocking(function: Function, /, *args: Any, **kwargs: Any
     """Await an async function. A plain one gets a thread of its own, so that slow ones cannot use up a pool."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        if not outcome.set_running_or_notify_cancel():
-            return
-        try:
-            outcome.set_result(function(*args, **kwargs))
-        except (StopIteration, SystemExit) as error:
-            # A future cannot carry the first, and the second would end the event loop.
-            outcome.set_exception(RuntimeError(repr(error)))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    value = await asyncio.wrap_future(outcome)
+    value = await run_in_thread(partial(function, *args, **kwargs))
     if inspect.isawaitable(value):
         return await value
     return value

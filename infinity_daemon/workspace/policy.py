@@ -92,7 +92,8 @@ class Boundary:
             executable += [os.path.join(folder, name) for name in sensitive.EXECUTABLE_NAMES]
             # A project's virtual environment may hold the code that runs unasked and outside any sandbox.
             executable += [path for path in own_code_folders() if within(path, folder) and path != folder]
-            self._real_paths = _RealPaths(folder, [os.path.realpath(path) for path in self._hidden], executable)
+            private = sorted(sensitive.locate(map(os.path.abspath, self._hidden)))
+            self._real_paths = _RealPaths(folder, private, executable)
         return self._real_paths
 
     @property

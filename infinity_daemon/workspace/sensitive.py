@@ -5,6 +5,10 @@ Paths are written as users know them. `locate` turns them into real paths for th
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import PurePath
+
+KEPT_LISTS = 256
 
 SECRET_NAMES = (
     ".ssh",
@@ -183,24 +187,41 @@ def is_home_settings_name(name: str) -> bool:
     return name.startswith(".") or name == "library"
 
 
-def expand(paths: Iterable[str]) -> Iterator[str]:
-    """Yield these entries as absolute paths, which may lead through links. One whose variable is unset is left out."""
-    home = os.path.expanduser("~")
-    for path in _with_xdg_spellings(paths):
-        start, slash, rest = path.partition("/")
-        if start == "~":
-            start = home
-        elif start.startswith("$"):
-            start = os.environ.get(start.removeprefix("$"), "")
-            if not os.path.isabs(start) or start in ("/", os.devnull):
-                continue
-        yield os.path.normpath(start.rstrip("/") + slash + rest)
+def expand(paths: Iterable[str]) -> tuple[str, ...]:
+    """Return these entries as absolute paths, which may lead through links. One whose variable is unset is left out."""
+    entries = tuple(paths)
+    values = tuple((name, os.environ.get(name, "")) for name in _variables_in(entries))
+    return _expand(entries, os.path.expanduser("~"), values)
 
 
 def locate(paths: Iterable[str]) -> set[str]:
     """Return the real paths of these entries, whether or not they exist."""
-    resolved: dict[str, str] = {}
-    return {_resolve(path, resolved) for path in expand(paths)}
+    expanded = expand(paths)
+    links = tuple(f"{link}/" for link in _links_on_the_way(expanded))
+    return {os.path.realpath(path) if f"{path}/".startswith(links) else path for path in expanded}
+
+
+# Every tool call locates a hundred paths, so all that does not depend on the disk is worked out once.
+
+
+@lru_cache(KEPT_LISTS)
+def _variables_in(entries: tuple[str, ...]) -> set[str]:
+    return {path[1:].partition("/")[0] for path in _with_xdg_spellings(entries) if path.startswith("$")}
+
+
+@lru_cache(KEPT_LISTS)
+def _expand(entries: tuple[str, ...], home: str, values: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
+    expanded = []
+    for path in _with_xdg_spellings(entries):
+        start, slash, rest = path.partition("/")
+        if start == "~":
+            start = home
+        elif start.startswith("$"):
+            start = dict(values)[start.removeprefix("$")]
+            if not os.path.isabs(start) or start in ("/", os.devnull):
+                continue
+        expanded.append(os.path.normpath(start.rstrip("/") + slash + rest))
+    return tuple(expanded)
 
 
 def _with_xdg_spellings(paths: Iterable[str]) -> Iterator[str]:
@@ -211,12 +232,19 @@ def _with_xdg_spellings(paths: Iterable[str]) -> Iterator[str]:
                 yield variable + path.removeprefix(default)
 
 
-def _resolve(path: str, resolved: dict[str, str]) -> str:
-    """Do as `os.path.realpath` does, but look at each shared parent only once: this runs for every tool call."""
-    if path not in resolved:
-        parent, name = os.path.split(path)
-        if not name or os.path.islink(path):
-            resolved[path] = os.path.realpath(path)
-        else:
-            resolved[path] = os.path.join(_resolve(parent, resolved), name)
-    return resolved[path]
+def _links_on_the_way(paths: tuple[str, ...]) -> Iterator[str]:
+    """Yield the first link on the way to each path. Nothing is looked for in a folder that is not there."""
+    folders = {"/", "//"}
+    for parent, path in _steps_to(paths):
+        if parent in folders and os.access(path, os.F_OK, follow_symlinks=False):
+            if os.path.islink(path):
+                yield path
+            else:
+                folders.add(path)
+
+
+@lru_cache(KEPT_LISTS)
+def _steps_to(paths: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Return each of these paths and each folder above them, with its parent, parents first."""
+    steps = {step for path in map(PurePath, paths) for step in (path, *path.parents) if step.name}
+    return [(str(step.parent), str(step)) for step in sorted(steps)]
