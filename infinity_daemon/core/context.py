@@ -6,15 +6,18 @@ children share `ModelMessage` objects, so one is replaced and never changed.
 
 import json
 from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from infinity_daemon.core import wording
+from infinity_daemon.core.bulletins import BulletinBoard
 from infinity_daemon.core.messages import (
     EVENT_TOOL,
     Assistant,
     Briefing,
+    Bulletin,
     Call,
     Event,
     ModelMessage,
@@ -64,6 +67,9 @@ class Context:
         """The estimated tokens of all messages."""
         self.unloaded: list[ModelMessage] = []
         """The messages whose images still have to be read from their files."""
+        self._board = BulletinBoard()
+        self._replied_seq = 0
+        """The number of the latest reply. No request that was answered has held a message after it."""
         self._unanswered: dict[str, float] = {}
         """The calls of the last reply that have no result yet, each with the time of that reply."""
         self._open_at_gaps: frozenset[str] | None = None
@@ -74,19 +80,43 @@ class Context:
     def tokens(self, prompt_and_tools: int) -> int:
         """Return the size of the next request, by the provider's own count as far as there is one."""
         if self._uncounted is None:
-            return self.size + prompt_and_tools
+            return self.size + prompt_and_tools + sum(map(estimate, self._board.prefaces.values()))
         # Some servers count only what was not cached, or what they did not cut off, so a low count has a floor.
         return self.size + max(self._uncounted, -self.size // 3)
 
-    def for_request(self) -> list[ModelMessage]:
+    def news(self, topics: Mapping[str, str]) -> list[Bulletin]:
+        """Return the bulletins that would bring the model up to date on these topics."""
+        if not topics:
+            return []
+        first_unseen = min(bisect_right(self.marks, self._replied_seq, key=_BY_SEQ), len(self.marks) - 1)
+        return self._board.news(topics, into=self.marks[first_unseen].seq)
+
+    def for_request(self, news: Sequence[Bulletin] = ()) -> list[ModelMessage]:
         self._answer_the_rest()
-        return self.messages.copy()
+        messages = self.messages.copy()
+        board = self._board.only() if news else self._board
+        for bulletin in news:
+            board.add(0, bulletin)
+        for into in board.prefaces:
+            index = self._index_of(into)
+            if index is not None:
+                messages[index] = board.with_preface(into, messages[index])
+        return messages
+
+    def _index_of(self, seq: int) -> int | None:
+        """Return the place of the last message that comes from this record, unless that is gone or is a reply."""
+        index = bisect_right(self.marks, seq, key=_BY_SEQ) - 1
+        if index < 0 or self.marks[index].seq != seq or self.messages[index].role == "assistant":
+            return None
+        return index
 
     def fork(self, base: int) -> "Context | None":
         """Return the context as it was at the record `base`, unless it has been rewritten since."""
         if self.rewritten_at > base:
             return None
         twin = self._first(bisect_right(self.marks, base, key=_BY_SEQ))
+        twin._board = self._board.only(lambda seq, _: seq <= base)
+        twin._replied_seq = min(self._replied_seq, base)
         twin._drop_later_event()
         twin._find_unanswered()
         return twin
@@ -95,6 +125,8 @@ class Context:
         """Return a copy with that content set aside."""
         twin = self._first(len(self.messages))
         twin._unanswered = self._unanswered.copy()
+        twin._board = self._board.only()
+        twin._replied_seq = self._replied_seq
         twin._set_aside(self.rewritten_at, record)
         return twin
 
@@ -115,6 +147,9 @@ class Context:
                 self._open(seq, at, ModelMessage("user", record.text))
             case Briefing():
                 self._add_data(seq, at, record.text, {})
+            case Bulletin():
+                if self._index_of(record.into) is not None:
+                    self._board.add(seq, record)
             case Summary():
                 self._summarise(seq, at, record)
             case SetAside():
@@ -127,7 +162,9 @@ class Context:
     def _add_reply(self, seq: int, at: float, reply: Assistant) -> None:
         text = reply.text if reply.text.strip() else ""
         if text or reply.calls:
-            self._open(seq, at, ModelMessage("assistant", text, calls=reply.calls, reasoning=reply.reasoning))
+            calls = tuple([call.as_made for call in reply.calls])
+            self._open(seq, at, ModelMessage("assistant", text, calls=calls, reasoning=reply.reasoning))
+        self._replied_seq = seq
         self._uncounted = reply.usage.input_tokens + reply.usage.output_tokens - self.size
 
     def _add_result(self, seq: int, at: float, result: Result) -> None:
@@ -205,6 +242,7 @@ class Context:
         start = bisect_left(self.marks, summary.keep_from, key=_BY_SEQ)
         kept = self._clear(seq)[start:]
         self.summary = summary
+        self._board = self._board.only(lambda _, bulletin: bulletin.into >= summary.keep_from)
         self._uncounted = None
         self._add(0, at, ModelMessage("user", wording.summary_text(summary)), is_ours=True)
         for mark, message in kept:

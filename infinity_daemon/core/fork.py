@@ -7,7 +7,7 @@ from typing import Any
 from infinity_daemon.core import children
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.messages import Assistant, Briefing, Event, Message, Output, Summary
+from infinity_daemon.core.messages import Assistant, Briefing, Bulletin, Event, Message, Output, Summary
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage
@@ -15,7 +15,7 @@ from infinity_daemon.core.values import Usage
 LEFT_BEHIND = "This call belongs to the session that this one was forked from. Nothing more will come of it."
 FIRST_COPY_SEQ = 3
 """The number of a fork's first message, which follows its `Created` and its metadata."""
-Copied = Message | Briefing | r.SetAside
+Copied = Message | Briefing | Bulletin | r.SetAside
 
 
 class Fork:
@@ -70,6 +70,8 @@ class Fork:
                 if record.reasoning and self._has_event:
                     # An event's made-up call is named by its record's number, so the history before this has changed.
                     changes["reasoning"] = record.reasoning.model_copy(update={"prefix": "forked"})
+            case Bulletin():
+                return record.model_copy(update={"into": record.into and self._new_seq(record.into)})
             case Briefing():
                 self._has_event = True
                 return record

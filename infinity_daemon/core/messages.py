@@ -15,6 +15,15 @@ class Call(Value):
     id: str
     name: str
     arguments: dict[str, Any]
+    via: str | None = None
+    """The tool through which the model has made it, if it was not shown this one."""
+
+    @property
+    def as_made(self) -> "Call":
+        """The call as the model wrote it."""
+        if self.via is None:
+            return self
+        return Call(id=self.id, name=self.via, arguments={"name": self.name, "arguments": self.arguments})
 
 
 class Reasoning(Value):
@@ -111,6 +120,16 @@ class Briefing(Value):
     at: float
     from_user: bool = False
     """True if it has the user's authority. Any other is data, like an event."""
+
+
+class Bulletin(Value):
+    """The whole text of a topic, such as the memory, as the model was told it for the reply that follows."""
+
+    kind: Literal["bulletin"] = "bulletin"
+    topic: str
+    text: str
+    into: int
+    """The number of the message that it went in front of."""
 
 
 @dataclass(frozen=True, slots=True)

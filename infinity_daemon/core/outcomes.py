@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from infinity_daemon.core.inputs import Question
-from infinity_daemon.core.messages import Assistant, Summary
+from infinity_daemon.core.messages import Assistant, Bulletin, Summary
 from infinity_daemon.core.records import Held, SetAside, Wasted
 
 
@@ -33,6 +33,8 @@ class Replied(NamedTuple):
     """One for each of the message's calls."""
     open_threads: int
     """The number of open threads in the whole session."""
+    bulletins: Sequence[Bulletin] = ()
+    """What the request has told the model beside the history."""
 
 
 @dataclass(frozen=True, slots=True)

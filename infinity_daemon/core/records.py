@@ -12,7 +12,7 @@ from pydantic import Field
 from infinity_daemon.core.holds import Why
 from infinity_daemon.core.inputs import InputMessage, Later, Question, ToolResult
 from infinity_daemon.core.job_values import JobSettings, OpenRun, RunOutcome, Schedule, Trigger, TroubleSource
-from infinity_daemon.core.messages import Assistant, Briefing, Event, Message, Summary, User
+from infinity_daemon.core.messages import Assistant, Briefing, Bulletin, Event, Message, Summary, User
 from infinity_daemon.core.spend import Spend
 from infinity_daemon.core.stages import Stage
 from infinity_daemon.core.values import Usage, Value
@@ -375,7 +375,7 @@ Record = (
     Message
     | (Created | MetadataChanged | ViewChanged | Granted | SetAside | CallState | Queued | Later | Dequeued)
     | (ProgramCall | ProgramResult | Child | ChildEnded | OutboxItem | Sent | Forwarded)
-    | (Postponed | Wasted | Briefing | JobChanged | RunEnded | JobEnded)
+    | (Postponed | Wasted | Briefing | Bulletin | JobChanged | RunEnded | JobEnded)
     | (Held | Released | ReplyWaived | WillClose | SummaryWanted | Alarm | Restarted | ClockSetBack | Gap)
 )
 

@@ -43,6 +43,8 @@ def end_round(d: Decision, outcome: o.RoundOutcome) -> None:
 
 def _take_reply(d: Decision, outcome: o.Replied) -> None:
     thread = d.thread
+    for bulletin in outcome.bulletins:
+        d.record(bulletin)
     d.record(outcome.message)
     reply_seq = thread.seq
     other_threads = outcome.open_threads - len(thread.children)

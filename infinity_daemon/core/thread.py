@@ -13,7 +13,7 @@ from infinity_daemon.core.ids import child_number
 from infinity_daemon.core.inputs import Later, Spawn, ThreadMessage, ToolResult
 from infinity_daemon.core.job_state import Job
 from infinity_daemon.core.locator import RecordLocator
-from infinity_daemon.core.messages import Assistant, Briefing, Event, Result, Summary, User
+from infinity_daemon.core.messages import Assistant, Briefing, Bulletin, Event, Result, Summary, User
 from infinity_daemon.core.spend import Tally
 from infinity_daemon.core.stages import STAGES, Stage
 from infinity_daemon.core.values import clip
@@ -347,7 +347,7 @@ class Thread:
                 for call in self.calls.values():
                     call.opened_at = min(call.opened_at, at)
                     call.changed_at = min(call.changed_at, at)
-            case r.Gap():
+            case r.Gap() | Bulletin():
                 self.context_records.note(self.seq)
             case _:
                 assert_never(record)

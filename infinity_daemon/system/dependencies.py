@@ -36,11 +36,12 @@ class Dependencies:
         return [feature for feature in self.features if feature.takes_notices]
 
     def toolbox(self, config: ThreadConfig, only: frozenset[str] | None = None) -> Toolbox:
-        key = (config.system_prompt, config.extra_system_prompt, only, *map(id, config.tools))
+        key = (config.system_prompt, config.extra_system_prompt, only, config.unlisted, *map(id, config.tools))
         toolbox = self._toolboxes.get(key)
         if toolbox is None:
             if len(self._toolboxes) >= KEPT_TOOLBOXES:
                 oldest = next(iter(self._toolboxes))
                 del self._toolboxes[oldest]
-            toolbox = self._toolboxes[key] = Toolbox([*self.builtins, *config.tools], config.whole_prompt, only)
+            toolbox = Toolbox([*self.builtins, *config.tools], config.whole_prompt, only, config.unlisted)
+            self._toolboxes[key] = toolbox
         return toolbox

@@ -184,6 +184,10 @@ class ThreadHandle:
                 views.append(await JobHandle(self._engine, self.id, call_id).view())
         return views
 
+    async def is_unattended(self) -> bool:
+        """Return whether an event or a timer began the thread's turn, and not a person."""
+        return (await self._engine.threads.state(self.id)).is_unattended
+
     async def children_spawned(self) -> int:
         """Return how many children the thread has had, which is also the number of the latest."""
         return (await self._engine.threads.state(self.id)).spawned
@@ -263,7 +267,7 @@ class ThreadHandle:
             raise BadInput(f"Thread {self.id} has no tool {name} that a program can call.")
         if problem := prepare(tool).checker.problem(arguments):
             raise BadInput(f"Invalid arguments for {name}. {problem}")
-        approval = await tool.approval(arguments)
+        approval = await tool.approval_in(self.id, arguments)
         if approval and approval.arguments is not None:  # The program has the user's authority.
             arguments = approval.arguments
         with as_bad_input("Those arguments cannot be stored"):

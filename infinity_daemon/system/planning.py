@@ -12,6 +12,7 @@ from infinity_daemon.models.base import RequestedCall
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.toolbox import BuiltinTool, Toolbox, prepare
 from infinity_daemon.tools.base import Approval, Arguments, Tool, describe_failure, new_id
+from infinity_daemon.tools.calling import CallTool
 from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.tools.schema import alias
@@ -34,6 +35,20 @@ class Planner(NamedTuple):
             return call, Plan(error=f"There is no tool named {call.name}. {cure}")
         if arguments is None:
             return call, Plan(error="The arguments were cut short or are not a JSON object, so the call was not run.")
+        if isinstance(tool, CallTool):
+            return await self._plan_real_call(call)
+        return call, await self._plan_for(tool, call)
+
+    async def _plan_real_call(self, outer: Call) -> tuple[Call, Plan]:
+        """Plan the call that a call of `CallTool` stands for."""
+        name = alias(str(outer.arguments.get("name", "")))
+        tool = self.toolbox.tools.get(name)
+        if tool is None or isinstance(tool, CallTool):
+            return outer, Plan(error=f"There is no tool named {name}. Find its name with search_tools.")
+        arguments = _parse_arguments(json.dumps(outer.arguments.get("arguments") or {}))
+        if arguments is None:
+            return outer, Plan(error="Invalid arguments. `arguments` must be a JSON object.")
+        call = Call(id=outer.id, name=name, arguments=arguments, via=outer.name)
         return call, await self._plan_for(tool, call)
 
     async def _plan_for(self, tool: Tool, call: Call) -> Plan:
@@ -56,7 +71,7 @@ class Planner(NamedTuple):
     async def _with_consent(self, plan: Plan, tool: Tool, call: Call) -> Plan:
         """Return the plan with a question for the user, if the call needs one that no rule or grant answers."""
         arguments = call.arguments if plan.arguments is None else plan.arguments
-        approval = await tool.approval(arguments)
+        approval = await tool.approval_in(self.thread_id, arguments)
         subjects = [value for value in arguments.values() if isinstance(value, str)]
         if approval and approval.subject:
             subjects.append(approval.subject)

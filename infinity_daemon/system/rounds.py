@@ -1,12 +1,12 @@
 """One round: check the session's limits, compact if need be, ask the model, and plan the calls of its reply."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from infinity_daemon.core import compaction
-from infinity_daemon.core.context import Context
+from infinity_daemon.core.context import Context, estimate
 from infinity_daemon.core.ids import parent_of, session_of
 from infinity_daemon.core.inputs import Stop
 from infinity_daemon.core.messages import Assistant, Reasoning, Summary
@@ -119,7 +119,7 @@ class Round:
         next_run = await next_run_of(self._engine.threads, self._id) if config.jobs else None
         thread, context = await self._load_history()
         toolbox = self._engine.dependencies.toolbox(config, model.tools)
-        request = _Request(thread, model, toolbox, self._complete, self._log.discard_draft, next_run)
+        request = _Request(thread, model, toolbox, self._complete, self._log.discard_draft, next_run, config.topics)
         try:
             answer = await request.make(context, self._stream)
         except RequestRejected:
@@ -155,6 +155,7 @@ class Round:
         self, reply: Reply, request: "_Request", context: Context, config: ThreadConfig, turn: float
     ) -> Replied:
         model = request.model
+        bulletins = context.news(config.topics)  # While a round is current, its context does not change.
         calls = []
         plans = []
         open_threads = 0
@@ -178,7 +179,7 @@ class Round:
         )
         if plans and any(plan.builtin for plan in plans):
             open_threads = len([thread async for thread in self._engine.threads.tree(session_of(self._id))])
-        return Replied(self._request_seq, message, plans, open_threads)
+        return Replied(self._request_seq, message, plans, open_threads, bulletins)
 
 
 class _Request(NamedTuple):
@@ -190,6 +191,7 @@ class _Request(NamedTuple):
     complete: Complete
     discard_draft: Callable[[], None]
     next_run: float | None
+    topics: Mapping[str, str]
 
     def prefix(self, context: Context) -> str:
         return f"{self.toolbox.digest}.{context.rewritten_at}"
@@ -197,14 +199,17 @@ class _Request(NamedTuple):
     async def make(self, context: Context, on_delta: Callable[[Delta], None]) -> Reply | Summary | None:
         """Return None if a summary is wanted and there is nothing to summarise."""
         window = self.model.context_window
+        news = context.news(self.topics)
         tokens = context.tokens(self.toolbox.tokens)
+        for bulletin in news:
+            tokens += estimate(bulletin.text)
         compact = partial(summarise, self.complete, self.thread, context, self.model)
         if self.thread.wants_summary:
             return await compact(window, least_tokens=1)
         if tokens > window * compaction.THRESHOLD and (summary := await compact(window, least_tokens=window // 8)):
             return summary
         toolbox = self.toolbox
-        messages = context.for_request()
+        messages = context.for_request(news)
         reuse = expected_reuse(self.thread, context, self.next_run)
         request = ModelRequest(
             self.thread.id,

@@ -65,7 +65,9 @@ def _prepare(tool: Tool) -> PreparedTool:
 class Toolbox:
     """Tools by the names that the model sees, in a stable order. Of two with one name, the first is kept."""
 
-    def __init__(self, tools: Sequence[Tool], system_prompt: str, only: frozenset[str] | None) -> None:
+    def __init__(
+        self, tools: Sequence[Tool], system_prompt: str, only: frozenset[str] | None, unlisted: frozenset[str]
+    ) -> None:
         """`only` has the names of all tools that the model may be offered, if it is not offered all."""
         self._given = tools  # A toolbox is found by the ids of these, which must not be reused while it lives.
         self.system_prompt = clean(system_prompt)
@@ -79,7 +81,8 @@ class Toolbox:
             is_offered = only is None or name in only or tool.name in only
             if is_offered and self.tools.setdefault(name, tool) is not tool:
                 logger.warning("Two tools are named %s, so the later one is left out", name)
-        prepared = list(map(prepare, self.tools.values()))
+        # A model that has a list of its own is shown all that is on it.
+        prepared = [prepare(tool) for tool in self.tools.values() if only is not None or tool.name not in unlisted]
         self.specs = tuple(tool.spec for tool in prepared)
         text = self.system_prompt + "".join(tool.text for tool in prepared)
         self.digest = hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -134,6 +134,10 @@ class Tool:
         """Return what to ask the user before this call, or None if it needs no consent. This must have no effects."""
         return Approval() if self.destructive else None
 
+    async def approval_in(self, thread_id: str, args: Arguments) -> Approval | None:
+        """Override this in place of `approval` if the answer depends on which thread makes the call."""
+        return await self.approval(args)
+
     async def execute_synchronous(
         self, args: Arguments, id: str, call_id: str | None, context: ToolContext
     ) -> ToolResult | str | None:

@@ -1,10 +1,11 @@
 """`ThreadConfig`: what a thread has to work with, and where that comes from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 from infinity_daemon.core.job_values import JobSettings
+from infinity_daemon.core.values import clean
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.permissions import Permissions, matches_name
 
@@ -34,6 +35,10 @@ class ThreadConfig:
     """What is wrong with the session's tools or files. The daemon shows these in its status."""
     jobs: tuple[JobSettings, ...] = ()
     """The settings of the jobs that this thread is a run of, or is below a run of. The system sets them."""
+    topics: Mapping[str, str] = field(default_factory=dict)
+    """Texts that the model always knows, also after a compaction, and that may change at no cost to its cache."""
+    unlisted: frozenset[str] = frozenset()
+    """The names of the tools that the model is not shown. It can call them with `CallTool`."""
 
     @property
     def whole_prompt(self) -> str:
@@ -50,6 +55,10 @@ class ThreadConfig:
             extra_system_prompt=extra,
             warnings=(*self.warnings, *warnings),
         )
+
+    def with_topic(self, topic: str, text: str) -> Self:
+        """Return the configuration with one more topic. While its text is empty, the model is told nothing."""
+        return replace(self, topics={**self.topics, topic: clean(text)})
 
     def with_holder(self, holder: Callable[[str, str], Tool | None]) -> Self:
         """Return the configuration with one more place to look for the tool of an open call."""

@@ -1,0 +1,74 @@
+"""`BulletinBoard`: what a model has been told of the things that change under it, such as its memory.
+
+Such a text cannot be part of the system prompt, since each change would cost the thread its provider's cache. So it
+goes in front of the first message that the model has yet to answer: whole at first, and then as what has changed.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from infinity_daemon.core.messages import Bulletin, ModelMessage
+
+
+class BulletinBoard:
+    def __init__(self) -> None:
+        self._bulletins: list[tuple[int, Bulletin]] = []
+        """Each with the number of its own record."""
+        self._told: dict[str, str] = {}
+        """The latest text of each topic."""
+        self.prefaces: dict[int, str] = {}
+        """What goes in front of each message that carries any, by the message's number."""
+        self._shown: dict[int, tuple[ModelMessage, ModelMessage]] = {}
+        """Each such message without and with its preface. Providers encode an object only once."""
+
+    def news(self, topics: Mapping[str, str], into: int) -> list[Bulletin]:
+        """Return a bulletin for each topic whose text the model has not been told."""
+        changed = {topic: text for topic, text in topics.items() if text != self._told.get(topic, "")}
+        return [Bulletin(topic=topic, text=text, into=into) for topic, text in changed.items()]
+
+    def add(self, seq: int, bulletin: Bulletin) -> None:
+        preface = _in_words(bulletin, self._told.get(bulletin.topic, ""))
+        self._bulletins.append((seq, bulletin))
+        self._told[bulletin.topic] = bulletin.text
+        self.prefaces[bulletin.into] = self.prefaces.get(bulletin.into, "") + preface
+        self._shown.pop(bulletin.into, None)
+
+    def only(self, is_kept: Callable[[int, Bulletin], bool] = lambda seq, bulletin: True) -> "BulletinBoard":
+        """Return a board with some of the bulletins. Of each topic, the first that is left is shown whole."""
+        board = BulletinBoard()
+        for seq, bulletin in self._bulletins:
+            if is_kept(seq, bulletin):
+                board.add(seq, bulletin)
+        board._shown = {
+            into: pair for into, pair in self._shown.items() if board.prefaces.get(into) == self.prefaces[into]
+        }
+        return board
+
+    def with_preface(self, into: int, message: ModelMessage) -> ModelMessage:
+        plain, shown = self._shown.get(into, (None, message))
+        if plain is not message:
+            shown = replace(message, text=self.prefaces[into] + message.text, encoded={})
+            self._shown[into] = (message, shown)
+        return shown
+
+
+def _in_words(bulletin: Bulletin, earlier_text: str) -> str:
+    topic = bulletin.topic
+    if not earlier_text:
+        body = bulletin.text
+    elif not bulletin.text:
+        body = "This is now empty. Disregard what it said."
+    else:
+        changes = "\n".join(
+            ["These lines have been removed (-) and added (+):", *_changes(earlier_text, bulletin.text)]
+        )
+        whole = f"This replaces what it said before:\n{bulletin.text}"
+        body = changes if len(changes) < len(whole) / 2 else whole
+    return f'<context topic="{topic}">\n{body}\n</context>\n\n'
+
+
+def _changes(old_text: str, new_text: str) -> Iterator[str]:
+    old_lines = dict.fromkeys(old_text.splitlines())
+    new_lines = dict.fromkeys(new_text.splitlines())
+    yield from (f"- {line}" for line in old_lines if line not in new_lines)
+    yield from (f"+ {line}" for line in new_lines if line not in old_lines)
