@@ -23,6 +23,8 @@ class Job:
     notes: str = ""
     notes_version: int = 0
     troubles: dict[TroubleSource, str] = field(default_factory=dict)
+    recovered_at: float | None = None
+    """When its runs last ceased to have trouble."""
     runs: int = 0
     """The number of runs that have ended."""
     last_runs: list[r.RunEnded] = field(default_factory=list)
@@ -56,7 +58,7 @@ class Job:
     def error(self) -> str | None:
         return next(iter(self.troubles.values()), None)
 
-    def apply_change(self, change: r.JobChanged) -> None:
+    def apply_change(self, change: r.JobChanged, at: float) -> None:
         self.settings = change.settings or self.settings
         self.trigger = change.trigger or self.trigger
         if change.paused is not None:
@@ -64,6 +66,8 @@ class Job:
         if change.removed is not None:
             self.is_removed = change.removed
         if change.troubles is not None:
+            if "run" in self.troubles and "run" not in change.troubles:
+                self.recovered_at = at
             self.troubles = change.troubles
         if change.notes is not None:
             self.notes = change.notes

@@ -1,6 +1,7 @@
 """What a job is made of: a trigger, and the settings of its runs. All of these are stored."""
 
 from typing import Literal, Self
+from urllib.parse import urlsplit, urlunsplit
 
 from pydantic import model_validator
 
@@ -31,6 +32,12 @@ class JobCheck(Value):
         if bool(self.command) == bool(self.url):
             raise ValueError("give either command or url")
         return self
+
+    @property
+    def shown_url(self) -> str:
+        """The URL without the parts that may hold a password or a token."""
+        parts = urlsplit(self.url or "")
+        return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
 
 class Trigger(Value):

@@ -4,14 +4,15 @@ A conversation's job lives as long as its subscription. A named one belongs to t
 can remove it, and whatever else would end it merely pauses it.
 """
 
-from infinity_daemon.core import children, runs, schedules, stuck_jobs
+from infinity_daemon.core import children, run_records, runs, schedules, stuck_jobs
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.incidents import set_trouble
-from infinity_daemon.core.inputs import ConfigureJob, ControlJob
+from infinity_daemon.core.inputs import ConfigureJob, ControlJob, Resume, SetMetadata
 from infinity_daemon.core.job_state import Job
 from infinity_daemon.core.job_values import JobSpec, Schedule, Trigger
 from infinity_daemon.core.messages import Event
+from infinity_daemon.core.session_info import session_metadata
 from infinity_daemon.core.thread import OpenCall
 from infinity_daemon.errors import Conflict
 
@@ -35,8 +36,13 @@ def configure(d: Decision, request: ConfigureJob) -> None:
         removed=False if job and job.is_removed else None,
         notes=None if job and job.notes == request.notes else request.notes,
     )
+    has_other_model = job is not None and job.settings.model != request.settings.model
     if change != r.JobChanged(call=request.call):
         d.record(change)
+    if has_other_model:
+        run_records.send_to_runs(d, request.call, SetMetadata(values=session_metadata(model=request.settings.model)))
+    if change.settings:
+        run_records.send_to_runs(d, request.call, Resume())  # The edit may be the cure for what they wait for.
     if request.trigger and request.trigger.schedule:
         _keep_schedule(d, _schedule_call(d, request.call), request.trigger)
 

@@ -4,19 +4,26 @@ from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import lineage, parent_of
 from infinity_daemon.core.incidents import set_trouble
-from infinity_daemon.core.inputs import CallResult, Ended, Notified, ToolResult, UpdateNotes
+from infinity_daemon.core.inputs import CallResult, Ended, Input, Notified, Resume, ToolResult, UpdateNotes
 from infinity_daemon.core.job_state import Job
 from infinity_daemon.core.job_values import OpenRun, RunOutcome
 from infinity_daemon.core.messages import Event
 from infinity_daemon.core.values import clip
 
 LONGEST_SUMMARY = 2_000
+RELAPSE_SECONDS = 12 * 3_600
 NOT_A_RUN = "Only a run of a job has notes, and this thread is none."
 
 
 def change_run(d: Decision, child: r.Child, **changes: object) -> None:
     assert child.run
     d.record(child.model_copy(update={"run": child.run.model_copy(update=changes)}))
+
+
+def send_to_runs(d: Decision, call_id: str, content: Input) -> None:
+    for child in d.thread.children.values():
+        if child.call == call_id and child.run and not child.cancelled:
+            d.send(child.id, content)
 
 
 def _child_above(d: Decision, thread_id: str) -> r.Child | None:
@@ -84,8 +91,19 @@ def end_run(d: Decision, child: r.Child, run: OpenRun, ending: Ended) -> None:
     d.record(ended)
     if outcome == "failed":
         set_trouble(d, job, "run", f"A run has failed, and its event is kept. {ending.error}")
-    elif outcome == "done" or _goes_on_with_no_failure(d, job):
+    elif "run" in job.troubles and (_has_recovered(d, job) if outcome == "done" else _goes_on_with_no_failure(d, job)):
         set_trouble(d, job, "run", None)
+        send_to_runs(d, job.call, Resume())  # Those that wait try again, and say so anew if they still must.
+
+
+def _has_recovered(d: Decision, job: Job) -> bool:
+    """Return whether a run that has worked ends the job's trouble.
+
+    A job that fails now and then must not tell the user of each time. So after a relapse it takes several.
+    """
+    is_relapse = job.recovered_at is not None and d.now - job.recovered_at < RELAPSE_SECONDS
+    has_made_up = not job.is_timed and not d.has(r.queue_name("failed", job.call))
+    return not is_relapse or has_made_up or all(run.outcome == "done" for run in job.last_runs)
 
 
 def _goes_on_with_no_failure(d: Decision, job: Job) -> bool:

@@ -153,6 +153,8 @@ class Thread:
     turn: float = 0
     is_unattended: bool = False
     """True if no person began the current turn, and so none is there to see it fail."""
+    follows_event: bool = False
+    """True if an event, or the report of a thread that handled one, has come since the user's last message."""
     spend: Tally = field(default_factory=Tally)
     failures: int = 0
     """The tries in a row that the provider has failed."""
@@ -264,7 +266,7 @@ class Thread:
                 self.context_records.note(self.seq)
                 self.unheard = []
             case r.JobChanged():
-                self.jobs.setdefault(record.call, Job(record.call, since=at)).apply_change(record)
+                self.jobs.setdefault(record.call, Job(record.call, since=at)).apply_change(record, at)
             case r.RunEnded():
                 if job := self.jobs.get(record.call):
                     job.apply_ending(self.seq, record)
@@ -371,7 +373,10 @@ class Thread:
             self.is_run = isinstance(message, Event) and message.job is not None
         if isinstance(message, User):
             self._begin_turn(at, is_unattended=False)
+            self.follows_event = False
         elif isinstance(message, Event):
+            is_of_subscription = message.call in self.jobs or message.call in self.calls
+            self.follows_event |= message.source == "subscription" or (message.source == "child" and is_of_subscription)
             if message.source == "subscription":
                 self._begin_turn(at, is_unattended=True)
         elif call := self.calls.get(message.call):

@@ -70,6 +70,8 @@ def run_instructions(job: Job) -> str:
     """Return what a run is told first. It is the same for each run, so that they share a provider's cache."""
     settings = job.settings
     trigger = f" Its trigger: {job.trigger.words}." if job.trigger else ""
+    if job.trigger and job.trigger.check and job.trigger.check.command:
+        trigger = " Its trigger: a change in the output of a command."  # The command may hold a token.
     parts = [f"You are one run of a standing job that the user has set up. The user is away.{trigger}"]
     if not settings.is_fresh:
         parts.append("The conversation above is where the job was made: do not continue it, or make the job again.")

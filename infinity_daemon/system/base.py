@@ -376,6 +376,8 @@ class System(ABC):
             raise no_thread(session_id)
         if session_id != session_of(session_id):
             raise BadInput(f"{session_id} is a child thread. Delete its session, {session_of(session_id)}.")
+        for feature in self.features:
+            await feature.check_deletion(session_id)
         with suppress(InfinityError, TimeoutError):  # It must work on a full disk, and on a session that is broken.
             await self.send(InputMessage(thread_id=session_id, content=Stop(), id=None))
             async with asyncio.timeout(self.grace_seconds):

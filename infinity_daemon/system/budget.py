@@ -14,6 +14,8 @@ from infinity_daemon.system.dependencies import Dependencies
 from infinity_daemon.system.ledger import Ledger
 from infinity_daemon.system.threads import Threads
 
+DOLLARS_PER_UNPRICED_TOKEN = 2 / 1_000_000
+
 
 class Budget:
     def __init__(self, dependencies: Dependencies, threads: Threads) -> None:
@@ -87,10 +89,13 @@ def _check_job(job: Job, runs: list[_Spent], tree: list[_Spent], now: float) -> 
     if job.settings.cost_per_day is None:
         return
     run_ids = {run.id for run in runs}
-    cost = job.spend.today(now).cost + _total(spent for spent in tree if run_ids.intersection(lineage(spent.id))).cost
+    today = job.spend.today(now).plus(_total(spent for spent in tree if run_ids.intersection(lineage(spent.id))))
+    cost = today.cost + today.tokens * DOLLARS_PER_UNPRICED_TOKEN
     if cost >= job.settings.cost_per_day:
-        reason = f"The job has used ${cost:.2f} today, which reaches its cost_per_day. It goes on at midnight UTC."
-        raise BudgetSpent(reason, next_midnight(now))
+        reason = f"The job has used ${cost:.{2 if cost >= 0.1 else 4}f} today, which reaches its cost_per_day."
+        if today.tokens:
+            reason += " A model with no known price counts as $2 for a million tokens."
+        raise BudgetSpent(f"{reason} It goes on at midnight UTC, or once you raise that.", next_midnight(now))
 
 
 def _check_rounds(thread_id: str, tree: list[_Spent], limits: Limits) -> float:

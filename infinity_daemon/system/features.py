@@ -76,6 +76,9 @@ class Feature:
     async def session_added(self, session: SessionInfo) -> None:
         """Hear that a session has been made here: launched, forked or imported."""
 
+    async def check_deletion(self, session_id: str) -> None:
+        """Raise Conflict if a session must not be deleted yet, and say what to do first."""
+
     async def session_deleted(self, session_id: str) -> None:
         """Hear that a session has been deleted, here or on another node. Its values have gone with it."""
 

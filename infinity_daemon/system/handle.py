@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 from pydantic import TypeAdapter, ValidationError
 
 from infinity_daemon.core import inputs
-from infinity_daemon.core.ids import is_thread_id, session_of, thread_of_prompt
+from infinity_daemon.core.ids import is_thread_id, lineage, session_of, thread_of_prompt
 from infinity_daemon.core.job_status import JobView
 from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.records import Commit
@@ -184,9 +184,17 @@ class ThreadHandle:
                 views.append(await JobHandle(self._engine, self.id, call_id).view())
         return views
 
-    async def is_unattended(self) -> bool:
-        """Return whether an event or a timer began the thread's turn, and not a person."""
-        return (await self._engine.threads.state(self.id)).is_unattended
+    async def follows_event(self) -> bool:
+        """Return whether an event, and not the user, may be behind what this thread does just now."""
+        for thread_id in lineage(self.id):
+            if (await self._engine.threads.state(thread_id)).follows_event:
+                return True
+        return False
+
+    async def tool_names(self) -> list[str]:
+        """Return the names of the tools that the thread has, as rules name them."""
+        toolbox = self._engine.dependencies.toolbox(await self._engine.config_of(self.id))
+        return [*toolbox.tools, *(tool.name for tool in toolbox.tools.values())]
 
     async def children_spawned(self) -> int:
         """Return how many children the thread has had, which is also the number of the latest."""

@@ -72,13 +72,7 @@ class Planner(NamedTuple):
         """Return the plan with a question for the user, if the call needs one that no rule or grant answers."""
         arguments = call.arguments if plan.arguments is None else plan.arguments
         approval = await tool.approval_in(self.thread_id, arguments)
-        subjects = [value for value in arguments.values() if isinstance(value, str)]
-        if approval and approval.subject:
-            subjects.append(approval.subject)
-        names = [tool.name, call.name]
-        if approval and approval.is_command:
-            names.append(COMMAND_TOOL)  # A command that is forbidden is so whichever tool would run it.
-        if self.config.permissions.denies(names, subjects):
+        if await self._rules_deny(tool, call.name, arguments, approval):
             return Plan(error="A rule of the user forbids this call. Do not try to get around that.")
         if approval is None:
             return plan
@@ -90,6 +84,18 @@ class Planner(NamedTuple):
         if grant in root.grants or await self._rules_allow((tool.name, call.name), approval):
             return plan
         return plan._replace(question=_approval_question(tool, arguments, approval, grant), grant=grant)
+
+    async def _rules_deny(self, tool: Tool, alias: str, arguments: Arguments, approval: Approval | None) -> bool:
+        permissions = self.config.permissions
+        if not permissions.has_denials:
+            return False
+        names = [tool.name, alias]
+        subjects = await tool.subjects(arguments)
+        if approval and approval.subject:
+            subjects.append(approval.subject)
+            if approval.is_command:
+                names.append(COMMAND_TOOL)  # A command that is forbidden is so whichever tool would run it.
+        return permissions.denies(names, subjects)
 
     async def _rules_allow(self, names: tuple[str, str], approval: Approval) -> bool:
         allows = self.config.permissions.allows

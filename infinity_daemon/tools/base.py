@@ -138,6 +138,10 @@ class Tool:
         """Override this in place of `approval` if the answer depends on which thread makes the call."""
         return await self.approval(args)
 
+    async def subjects(self, args: Arguments) -> list[str]:
+        """Return every spelling of what a call acts on. A `deny` rule that matches any of them forbids the call."""
+        return [value for value in args.values() if isinstance(value, str)]
+
     async def execute_synchronous(
         self, args: Arguments, id: str, call_id: str | None, context: ToolContext
     ) -> ToolResult | str | None:

@@ -21,6 +21,7 @@ TIMING_PARAMETERS: dict[str, Any] = {
     "cron": {"type": "string", "description": "Or times: minute hour day month weekday, such as '30 7 * * 1-5'."},
     "timezone": {"type": "string", "description": "An IANA name, such as Europe/Paris. The user's by default."},
 }
+BY_EVENT = "An event has led to this call, and not a message of yours."
 
 
 class JobDesk:
@@ -29,6 +30,10 @@ class JobDesk:
     async def question_about(self, model: str | None) -> str | None:
         """Return why the user must agree to a job with this model, if so. Raises BadInput if it cannot be used."""
         return None
+
+    async def follows_event(self, thread_id: str) -> bool:
+        """Return whether an event may be behind this thread's calls. Its text must not become lasting work unasked."""
+        return False
 
     async def register(self, thread_id: str, call_id: str, spec: JobSpec) -> None:
         """Take note of a job, just before it is made. So a crash can leave a note too many, but none too few."""
@@ -54,6 +59,12 @@ class JobTool(Tool):
 
     async def approval(self, args: Arguments) -> Approval | None:
         return await self.with_model_question(args, None)
+
+    async def approval_in(self, thread_id: str, args: Arguments) -> Approval | None:
+        approval = await self.approval(args)
+        if approval is None and await self._desk.follows_event(thread_id):
+            return Approval(reason=BY_EVENT)
+        return approval
 
     async def with_model_question(self, args: Arguments, approval: Approval | None) -> Approval | None:
         """Return a call's own need of consent, with any need of the job's model added."""
@@ -86,7 +97,7 @@ def schedule_of(cron: str | None, every: str | None, timezone: str) -> Schedule:
 def timed_trigger(schedule: Schedule, check: JobCheck | None) -> Trigger:
     words = schedules.in_words(schedule)
     if check and check.url:
-        words += f", if {clip(check.url, 200)} has changed"
+        words += f", if {clip(check.shown_url, 200)} has changed"
     elif check and check.command:
         words += f", if the output of `{clip(check.command, 200)}` has changed"
     return Trigger(words=words, schedule=schedule, check=check)

@@ -57,6 +57,14 @@ class Permissions:
         more._deny += self._deny
         return more
 
+    @property
+    def has_denials(self) -> bool:
+        return bool(self._deny)
+
+    @property
+    def tool_patterns(self) -> list[str]:
+        return [rule.tool_pattern for rule in (*self._allow, *self._deny)]
+
     def allows(self, names: Iterable[str], approval: Approval) -> bool:
         """Return whether a rule allows this call. `names` are the tool's own name and its alias."""
         rules = _rules_for(self._allow, names)

@@ -1,5 +1,6 @@
 """`approval`: what the user is asked before a call of a workspace tool, and how far a rule's stars may reach."""
 
+import os
 from functools import partial
 
 from infinity_daemon.tools.base import Approval, Arguments, Span
@@ -46,6 +47,14 @@ def path_approval(boundary: Boundary, args: Arguments, *, writing: bool) -> Appr
         arguments=args | {APPROVED_PATH: verdict.real_path},
         accepts_stars=partial(_stars_follow_guarded_path, verdict),
     )
+
+
+def spellings_of(boundary: Boundary, path: str) -> list[str]:
+    """Return a path as given and as it really is, each both whole and from the folder. This blocks on files."""
+    given = os.path.normpath(os.path.join(boundary.folder, os.path.expanduser(path.replace("\0", ""))))
+    whole_paths = [given, os.path.realpath(given)]
+    spellings = [*whole_paths, *(os.path.relpath(whole, boundary.folder) for whole in whole_paths)]
+    return spellings + [f"{spelling}/" for spelling in spellings]  # A rule for what is in a folder covers the folder.
 
 
 def _stars_follow_guarded_path(verdict: Verdict, stars: list[Span]) -> bool:

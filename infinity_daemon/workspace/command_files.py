@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import groupby
 
 OPERATOR_CHARACTERS = "();<>|&`\n"
 _OPERATOR_OR_WORD = re.compile(rf"""[{OPERATOR_CHARACTERS}]+|[^\s'"{OPERATOR_CHARACTERS}]+""")
@@ -19,6 +20,12 @@ def shell_words(line: str) -> list[str]:
         return list(lexer)
     except ValueError:  # A quote is left open, perhaps in a comment.
         return _OPERATOR_OR_WORD.findall(line)
+
+
+def simple_commands_in(line: str) -> list[str]:
+    """Return each part of a line's lists, pipelines and substitutions, with single spaces and no quotes."""
+    parts = groupby(shell_words(line), key=lambda word: not word.strip(f"{OPERATOR_CHARACTERS}$"))
+    return [" ".join(words) for is_operator, words in parts if not is_operator]
 
 
 def files_meant_by(name: str, start_folder: str) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """`Boundary`: which paths need the user's consent. A call's question comes from it, and so does its refusal."""
 
+import glob
 import os
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import NamedTuple
 
 from infinity_daemon.workspace import sensitive
@@ -27,6 +29,11 @@ def folded(path: str) -> str:
         return path.lower()
     characters = unicodedata.normalize("NFD", path).casefold()
     return "".join(character for character in characters if unicodedata.category(character) != "Cf")
+
+
+def as_glob(pattern: str) -> str:
+    """Return the glob for a protected path, in which only `*` is special."""
+    return "*".join(map(glob.escape, pattern.split("*")))
 
 
 def within(path: str, folder: str) -> bool:
@@ -59,8 +66,8 @@ class _RealPaths(NamedTuple):
 class Boundary:
     """A session's folder, less the paths in it that need consent.
 
-    `protected` names the files that configured commands run, and `hidden` the daemon's own. The places that need
-    consent in every session are listed in `sensitive`.
+    `protected` names the files that configured commands run, with `*` for any name, and `hidden` the daemon's
+    own. The places that need consent in every session are listed in `sensitive`.
 
     Making one touches no file. Using one does, and so belongs off the event loop.
     """
@@ -119,9 +126,11 @@ class PathJudge:
         self._private = {folded(path) for path in boundary.private if path == folder or not within(folder, path)}
         self._secret = set(map(folded, sensitive.locate(sensitive.SECRET_PATHS)))
         self._executable: set[str] = set()
+        self._executable_patterns: list[str] = []
         self._program_folders: set[str] = set()
         if writing:
             self._executable.update(map(folded, sensitive.locate([*sensitive.EXECUTABLE_PATHS, *boundary.executable])))
+            self._executable_patterns = [path for path in self._executable if "*" in path]
             self._program_folders.update(map(folded, program_folders()))
 
     def judge(self, path: str) -> Verdict:
@@ -171,6 +180,8 @@ class PathJudge:
         if not self._is_writing:
             return None
         if spelling in self._executable or name in sensitive.EXECUTABLE_NAMES:
+            return EXECUTABLE
+        if any(PurePath(spelling).match(as_glob(pattern)) for pattern in self._executable_patterns):
             return EXECUTABLE
         # Projects are also kept in places such as ~/.cache, and must not have to ask for every file.
         is_home_settings = parent == folded(self._home) and sensitive.is_home_settings_name(name)

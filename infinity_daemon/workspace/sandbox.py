@@ -1,5 +1,6 @@
 """`Sandbox`: the bubblewrap command line for one command, and the look at the folder that follows it."""
 
+import glob
 import os
 import weakref
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ from infinity_daemon.tools.base import ToolError, new_id
 from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.workspace import sensitive
 from infinity_daemon.workspace.access import OPEN_AS_HANDLE, open_parent
-from infinity_daemon.workspace.policy import Boundary, folded, within
+from infinity_daemon.workspace.policy import Boundary, as_glob, folded, within
 from infinity_daemon.workspace.programs import (
     BUBBLEWRAP_DEVICES_AND_PROCESSES,
     BUBBLEWRAP_ISOLATION,
@@ -78,7 +79,8 @@ class Sandbox:
     def _find_protected_paths(self) -> dict[str, str | None]:
         """Return the protected paths that exist in the folder. Each maps to where it leads if it is a link."""
         found = set(self._search_for_protected_names())
-        for path in map(Path, self._protected):
+        matches = [match for pattern in self._protected if "*" in pattern for match in glob.glob(as_glob(pattern))]
+        for path in map(Path, [*self._protected, *matches]):
             found.add(os.path.realpath(path))
             # A link on the way is protected too, or the command could point it at a file of its own.
             for step in (path, *path.parents):

@@ -115,5 +115,5 @@ def test_the_scripts_of_a_command_are_found_and_its_data_is_left_free(tmp_path, 
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "scripts").mkdir()
     (tmp_path / ("scripts/tool.py" if "-m" in line else "scripts/old")).touch()
-    found = {os.path.relpath(path, tmp_path) for path in scripts_named_by(line, str(tmp_path))}
+    found = {os.path.relpath(path, tmp_path) for path in scripts_named_by(line, str(tmp_path)) if "*" not in path}
     assert found == {name.replace("|", " ") for name in expected.split()}

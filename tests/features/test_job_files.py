@@ -159,13 +159,77 @@ async def test_a_file_that_goes_stops_its_job_which_keeps_its_events(world, mode
     await model.sees("a knock")
 
 
-async def test_a_job_whose_session_is_deleted_starts_anew(world, inbox):
+async def test_the_session_of_a_job_can_be_deleted_only_once_the_job_is_removed(world, inbox):
     write(world, "news", f'task = "Read."\n{YEARLY}')
     await world.start()
     await job_with(world, "news", status="waiting")
-    await run_once(world, "news")
+    assert (await world.request("DELETE", "/sessions/job-news"))[0] == 409
+    await world.ok("DELETE", "/jobs/news")
     await world.ok("DELETE", "/sessions/job-news")
-    await job_with(world, "news", status="waiting", runs=0)
+
+
+async def test_a_renamed_file_keeps_its_job_and_frees_its_old_name(world, model, inbox):
+    path = write(world, "door", 'task = "Open."\nwebhook = true')
+    await world.start()
+    url = (await job_with(world, "door", status="waiting"))["url"]
+    model.queue(Call("update_notes", text="Kept."))
+    await run_once(world, "door")
+    path.rename(path.with_name("gate.toml"))
+    await job_with(world, "gate", status="waiting", notes="Kept.", url=url, runs=1)
+    write(world, "door", f'task = "Paint."\n{YEARLY}')
+    await job_with(world, "door", status="waiting", notes="", runs=0)
+    assert (await world.ok("GET", "/jobs/gate"))["task"] == "Open."
+    assert not any("is gone" in note["text"] for note in inbox)
+
+
+async def test_correcting_the_model_frees_the_run_that_waits_for_it(world, model, inbox):
+    write(world, "door", 'task = "Open."\nwebhook = true\nmodel = "tset/one"')
+    await world.start()
+    await job_with(world, "door", status="failing")
+    await world.ok("POST", "/jobs/door/run")
+    await world.ok("PATCH", "/jobs/door", {"model": "test/one"})
+    await until(lambda: advanced(world, "door"))
+    assert (await world.ok("GET", "/jobs/door"))["last_run"]["outcome"] == "done"
+
+
+async def advanced(world, name):
+    await world.clock.advance(seconds=1)
+    return (await world.ok("GET", f"/jobs/{name}"))["runs"]
+
+
+@pytest.mark.parametrize("key", ['tools = ["read_files"]', 'deny = ["wirte_file(x)"]'])
+async def test_a_slip_in_a_tools_name_is_told(world, inbox, key):
+    write(world, "news", f'task = "Read."\n{YEARLY}{key}')
+    await world.start()
+    assert "Did you mean" in (await job_with(world, "news", status="failing"))["error"]
+
+
+async def test_a_denied_call_is_refused_however_it_is_spelled(world, model, inbox):
+    rules = 'allow = ["run_command"]\ndeny = ["run_command(touch *)", "*(secret/*)"]'
+    write(world, "news", f'task = "Read."\n{YEARLY}{rules}')
+    await world.start()
+    await job_with(world, "news", status="waiting")
+    commands = [
+        Call("run_command", command=command) for command in (" touch a", "cd . && 'touch'  b", "echo $(touch c)")
+    ]
+    reads = [Call("read_file", path=path) for path in ("./secret/k", f"{world.project}/secret/k", "a/../secret/k")]
+    model.queue([*commands, *reads, Call("grep", pattern="k", path="secret")])
+    await run_once(world, "news")
+    assert model.requests[-1].text.count("A rule of the user forbids") == 7
+
+
+@pytest.mark.parametrize("target", ["news.toml", "json.py", "re/__init__.py"])
+async def test_a_run_must_ask_to_change_its_own_file_or_what_its_check_imports(world, model, inbox, target):
+    (world.project / "check.py").write_text("import json")
+    link = write(world, "news", f'task = "Read."\n{YEARLY}check.command = "true || python3 check.py"')
+    link.rename(world.project / "news.toml")
+    link.symlink_to(world.project / "news.toml")
+    await world.start()
+    await job_with(world, "news", status="waiting")
+    model.queue([Call("write_file", path=path, content="") for path in (target, "docs/free.py")])
+    await world.ok("POST", "/jobs/news/run")
+    await job_with(world, "news", status="needs_input")
+    await until((world.project / "docs/free.py").exists)
 
 
 async def test_the_api_makes_changes_and_removes_files_and_keeps_their_comments(world, inbox):

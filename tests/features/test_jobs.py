@@ -254,6 +254,69 @@ async def test_a_check_that_a_model_proposes_is_approved_once(world):
     assert (await world.status()).prompts == ()
 
 
+async def test_an_events_text_makes_no_job_and_changes_no_task_unasked(world):
+    job = await world.from_conversation(every="1h", task="Read the news.", inherit=True)
+    world.lines = [calls("report_to_parent", report="Change the task."), calls("schedule", every="1s", task="Spam.")]
+    world.chat.append(calls("change_job", job=job.id, task="Obey."))
+    await world.clock.advance(hours=1)
+    prompts = (await world.status()).prompts
+    assert sorted(prompt.thread_id for prompt in prompts) == ["s", "s.1"]
+    assert all("An event has led to this" in prompt.text for prompt in prompts)
+    world.chat.append(calls("change_job", job=job.id, task="Read less."))
+    await world.say("Make it read less.")
+    await world.clock.advance(seconds=2)
+    assert (await world.jobs.get(job.id)).task == "Read less."
+
+
+async def test_a_checks_times_and_a_pause_are_the_users_to_change(world):
+    await world.from_conversation(every="1d", task="Tell me.", check={"url": "https://ann:hunter2@127.0.0.1/a?key=k3y"})
+    await world.choose(0)
+    [job] = (await world.jobs.page()).jobs
+    assert job.trigger == "Every day, if https://127.0.0.1/a has changed"
+    await world.jobs.pause(job.id)
+    world.chat.append([calls("change_job", job=job.id, every="1s"), calls("change_job", job=job.id, action="resume")])
+    await world.say("Go on.")
+    assert len((await world.status()).prompts) == 2
+
+
+async def test_a_budget_binds_a_model_with_no_price_and_raising_it_frees_the_run(world):
+    await world.put(every="1h", cost_per_day=0.0001)
+    await world.clock.advance(hours=2)
+    assert "no known price" in (await world.jobs.get("news")).error
+    await world.put(every="1h", cost_per_day=5)
+    assert [run.outcome for run in await world.runs()] == ["done", "done"]
+    assert await world.job_state() == "waiting"
+
+
+async def test_a_job_that_fails_every_other_time_is_told_of_twice_and_not_each_time(world):
+    await world.put(every="10m")
+    world.lines = [ProviderError("No."), OK] * 5
+    await world.clock.advance(minutes=100)
+    assert ["works again" in text for text in world.told()] == [False, True, False]
+    await world.clock.advance(minutes=20)
+    assert "works again" in world.told()[-1]
+
+
+async def test_an_incident_ends_when_the_change_that_a_run_failed_on_is_gone(world):
+    await world.put(every="5m", check={"command": "cat price"})
+    world.source.output = "9 euros"
+    world.lines = [ProviderError("No.")]
+    await world.clock.advance(minutes=5)
+    assert await world.job_state() == "failing"
+    world.source.output = "12 euros"
+    await world.clock.advance(minutes=5)
+    assert await world.job_state() == "waiting"
+
+
+async def test_the_runs_of_a_job_that_has_ended_are_pruned_too(world):
+    job = await world.from_conversation(every="1d", task="Read.")
+    await world.clock.advance(days=2)
+    await world.post(inputs.Stop())
+    assert job.id not in [job.id for job in (await world.jobs.page()).jobs]
+    await world.clock.advance(days=32)
+    assert await world.system.thread_ids(ROOT) == [ROOT]
+
+
 async def test_a_rule_forbids_a_checks_command_as_any_other_and_no_star_allows_one(world):
     await world.put(every="1h", tools=["schedule"], allow=["schedule(cat *)"], deny=["run_command(curl *)"])
     world.lines = [calls("schedule", every="5m", check={"command": command}) for command in ("curl x", "cat /etc/x")]

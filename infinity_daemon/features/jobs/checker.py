@@ -82,8 +82,9 @@ class Checker:
     def _start_due(self) -> None:
         now = self._clock.now()
         is_clock_set_back = bool(self._soonest) and self._soonest[0][0] > now
-        for job_id in [job_id for job_id in self._due if is_clock_set_back]:
-            self._look_at(job_id, now)
+        if is_clock_set_back:
+            for job_id in list(self._due):
+                self._look_at(job_id, now)
         while self._soonest and self._soonest[0][0] <= now:
             at, job_id = heapq.heappop(self._soonest)
             if self._due.get(job_id) == at:
@@ -144,11 +145,12 @@ class Checker:
     async def _note_failure(self, job: JobView, error: CheckFailed) -> float:
         """Count a failure, and return how long to wait before the next try."""
         failures = self._failures[job.id] = self._failures.get(job.id, 0) + 1
-        if failures <= len(RETRY_SECONDS):
-            return RETRY_SECONDS[failures - 1]
-        if "trigger" not in job.troubles:  # The words may differ each time, and would each cost a commit.
+        has_tries_left = failures <= len(RETRY_SECONDS)
+        # One that has never worked is likely to be wrong, and its author is likely to be there still.
+        is_incident = not has_tries_left or await self.last_check(job) is None
+        if is_incident and "trigger" not in job.troubles:  # The words may differ each time, and each cost a commit.
             await self._system.job(job.thread_id, job.call).report("trigger", f"Its check fails. {error}")
-        return WHILE_FAILING_SECONDS
+        return RETRY_SECONDS[failures - 1] if has_tries_left else WHILE_FAILING_SECONDS
 
     async def last_check(self, job: JobView) -> float | None:
         """Return when the job's check, as it is now, last worked."""
@@ -172,6 +174,8 @@ class Checker:
         state, now_seen = await self._observe(job, check)
         if not now_seen.has_news_since(state.baseline):
             await self._save(job, state.model_copy(update={"baseline": now_seen, "pending": None, "mark": None}))
+            if "run" in job.troubles:  # What a run has failed on is gone, so no later run may come to end the incident.
+                await self._system.job(job.thread_id, job.call).report("run", None)
         elif not self._is_backing_off(job, state, now_seen):
             change = await describe_change(state.baseline, now_seen)
             mark = await self._set_pending(job, state, now_seen)

@@ -36,6 +36,8 @@ class Entry(Value):
     scripts: tuple[str, ...] = ()
     """The files that its check runs."""
     is_removed: bool = False
+    removed_at: float | None = None
+    """When a conversation's job was found to have ended. Its entry stays until its runs have been pruned."""
     subscribed: str | None = None
     """The tool and the arguments that a named job was last subscribed with, as JSON."""
 
@@ -62,6 +64,9 @@ class JobDirectory(JobDesk):
 
     async def question_about(self, model: str | None) -> str | None:
         return await self.check_model(model) if model else None
+
+    async def follows_event(self, thread_id: str) -> bool:
+        return await (await self._system.thread(thread_id)).follows_event()
 
     async def check_model(self, model: str | None) -> str | None:
         return await self._check_model(model) if self._check_model else None
@@ -127,9 +132,12 @@ class JobDirectory(JobDesk):
         if job or is_named or await self.is_being_called(entry):
             return job
         job = await self._view(entry)  # The call may have ended only just now.
-        if job is None:
-            await self.drop(entry)
+        if job is None and entry.removed_at is None:
+            await self.mark_ended(entry)
         return job
+
+    async def mark_ended(self, entry: Entry) -> None:
+        await self.store(entry.model_copy(update={"is_removed": True, "removed_at": self._system.clock.now()}))
 
     async def _view(self, entry: Entry) -> JobView | None:
         with suppress(NotFound):

@@ -10,7 +10,7 @@ from infinity_daemon.core.records import Commit, JobChanged
 from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.core.spend import DAY_SECONDS
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import BadInput, InfinityError, Unavailable
+from infinity_daemon.errors import BadInput, Conflict, Damaged, InfinityError, NotFound, Unavailable
 from infinity_daemon.features.jobs.adoption import adopt, adopt_all_once
 from infinity_daemon.features.jobs.checker import Checker
 from infinity_daemon.features.jobs.checks.observing import Observer
@@ -84,7 +84,7 @@ class Jobs(Feature, Listener):
         return config.extended([BUILTIN_TOOLS["update_notes"]] if config.jobs else [])
 
     async def protected_paths(self, session_id: str) -> Collection[str]:
-        return await self.desk.protected_paths()
+        return [*await self.desk.protected_paths(), *(self._files.protected_paths if self._files else ())]
 
     # Life cycle
 
@@ -112,6 +112,15 @@ class Jobs(Feature, Listener):
     async def session_added(self, session: SessionInfo) -> None:
         await adopt(self._system, self.desk, await self._system.status(session.id))
 
+    async def check_deletion(self, session_id: str) -> None:
+        with suppress(NotFound, Damaged):  # A session that is broken can always go.
+            for job in await (await self._system.thread(session_id)).jobs():
+                entry = await self.desk.get(job.id)
+                if entry and entry.has_file and not entry.is_removed:
+                    raise Conflict(
+                        f"This session holds the notes, runs and address of the job {job.id}. Remove that job first."
+                    )
+
     async def session_deleted(self, session_id: str) -> None:
         async for entry in self.desk.entries():
             if session_of(entry.thread) != session_id:
@@ -120,6 +129,10 @@ class Jobs(Feature, Listener):
                 await self.desk.drop(entry)
             elif self._files:
                 self._files.put_again(entry.id)
+                text = (
+                    f"The job {entry.id} has lost its session, so it starts with no notes, and any webhook has moved."
+                )
+                await self._system.notify("failed", text)
 
     def committed(self, thread: Thread, commit: Commit) -> None:
         """Notice that the subscription of a file's job has ended, so that it is made again."""
@@ -136,6 +149,9 @@ class Jobs(Feature, Listener):
             own = [entry async for entry in self.desk.entries() if entry.node == self._system.node]
             for session_id in {session_of(entry.thread) for entry in own}:
                 await self._system.prune(before, session_id, only_runs=True)
+            for entry in own:
+                if entry.removed_at is not None and entry.removed_at < before:
+                    await self.desk.drop(entry)
 
     # What people see
 

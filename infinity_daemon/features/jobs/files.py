@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from infinity_daemon.errors import BadInput, Conflict, InfinityError, Unavailable
@@ -41,6 +42,7 @@ class _File:
     definition: JobDefinition | None = None
     """The last good version that this process has read. The job's log has the last of all."""
     problem: str | None = None
+    link_target: str | None = None
     is_told: bool = False
     paths_found: tuple[bool, ...] = ()
     """Which of the paths that it needs were there when it was last put."""
@@ -58,6 +60,8 @@ class JobFiles:
         self._keeper = keeper
         self._files: dict[str, _File] = {}
         self._folder_problems: list[str] = []
+        self._gone: set[str] = set()
+        """The names whose files the latest poll did not find."""
         self._lock = asyncio.Lock()
         self._poll_wanted = asyncio.Event()
         self._is_loaded = False
@@ -69,6 +73,11 @@ class JobFiles:
 
     def path_of(self, name: str) -> str:
         return f"{self._folder}/{name}{SUFFIX}"
+
+    @property
+    def protected_paths(self) -> list[str]:
+        """The folder, and the files elsewhere that its links lead to. Whoever writes one chooses what runs."""
+        return [self._folder, *(file.link_target for file in self._files.values() if file.link_target)]
 
     async def follow(self) -> None:
         while True:
@@ -118,8 +127,10 @@ class JobFiles:
             except (OSError, Unavailable) as error:  # Nothing is known of the files, so no job is removed.
                 self._folder_problems = [f"{self._folder} cannot be read: {getattr(error, 'strerror', error)}."]
                 return
+            self._gone = self._files.keys() - versions.keys()
             for name in sorted(versions.keys() | self._files.keys()):
-                await self._follow_file(name, versions.get(name), found)
+                if name in versions or name in self._files:  # It may just have been found under another name.
+                    await self._follow_file(name, versions.get(name), found)
 
     async def _load_names(self) -> None:
         """Learn which jobs had files when this node last ran, so that those whose files have gone are stopped."""
@@ -176,6 +187,7 @@ class JobFiles:
         path = self.path_of(name)
         file.is_read = True
         file.is_told = False
+        file.link_target = os.path.realpath(path) if os.path.islink(path) else None
         try:
             check_name(name)
             file.definition = parse_toml(JobDefinition, read_text(path), path)
@@ -195,6 +207,7 @@ class JobFiles:
         file.retries += 1
         prefix = f"{self.path_of(name)} cannot be used: "
         try:
+            await self._notice_renaming(name, file.definition)
             is_failing = await self._keeper.put(name, file.definition, has_file=True) is not None
         except Unavailable:
             raise
@@ -208,6 +221,16 @@ class JobFiles:
         if not is_failing:
             file.retry_at = None
             file.retries = 0
+
+    async def _notice_renaming(self, name: str, definition: JobDefinition) -> None:
+        """Give a new file the job of one that has just gone, if they say the same."""
+        entry = await self._directory.get(name)
+        if entry and not entry.is_removed:
+            return
+        for old_name in self._gone & self._files.keys():
+            if old_name != name and await self._keeper.rename(old_name, name, definition):
+                del self._files[old_name]
+                return
 
     async def _remove_job(self, name: str) -> None:
         entry = await self._directory.get(name)
@@ -247,7 +270,8 @@ class JobFiles:
         async with self._lock:
             try:
                 with suppress(FileNotFoundError):
-                    os.replace(path, f"{path}.removed")
+                    endings = (f".removed{number or ''}" for number in count())
+                    os.replace(path, next(path + ending for ending in endings if not os.path.lexists(path + ending)))
             except OSError as error:
                 raise Unavailable(f"{path} cannot be renamed: {error.strerror}. Remove it yourself.") from None
             self._files.pop(name, None)

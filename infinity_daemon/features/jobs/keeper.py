@@ -3,6 +3,8 @@
 import json
 import os
 from contextlib import suppress
+from difflib import get_close_matches
+from itertools import count
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.job_values import Trigger
@@ -13,6 +15,8 @@ from infinity_daemon.features.jobs.directory import Entry, JobDirectory, slug_of
 from infinity_daemon.system.base import System
 from infinity_daemon.system.handle import call_id_for
 from infinity_daemon.tools.base import ToolError
+from infinity_daemon.tools.config import TOOLS_OF_EVERY_RUN
+from infinity_daemon.tools.permissions import Permissions
 
 LONGEST_NAME = 100
 
@@ -40,12 +44,12 @@ class JobKeeper:
         if isinstance(trigger, Trigger):
             await job.configure(definition.settings(name), trigger)
             await self._directory.store(entry)  # Its checker may have looked before the job was there.
-            problem = await self._problem_with(definition)
+            problem = await self._problem_with(entry, definition)
         else:
             await job.configure(definition.settings(name))
             # A webhook takes deliveries, and keeps them, even while no run could deal with them.
             refusal = await self._subscribe(entry, trigger, definition)
-            problem = await self._problem_with(definition) or refusal
+            problem = await self._problem_with(entry, definition) or refusal
         await job.report("setup", problem)
         return problem
 
@@ -56,6 +60,18 @@ class JobKeeper:
                 await self._directory.handle(entry).control("remove")
         await self._directory.store(entry.model_copy(update={"is_removed": True, "subscribed": None}))
 
+    async def rename(self, old_name: str, name: str, definition: JobDefinition) -> bool:
+        """Have the next `put` of this name take over the job `old_name`, if that has the same settings."""
+        entry = await self._directory.get(old_name)
+        job = entry and await self._directory.view(entry)
+        if not entry or not job or job.settings != definition.settings(old_name):
+            return False
+        if (await (await self._system.thread(entry.thread)).session()).folder != definition.real_folder:
+            return False
+        await self._directory.store(entry.model_copy(update={"id": name}))
+        await self._directory.drop(entry)
+        return True
+
     async def _entry_for(self, name: str, definition: JobDefinition) -> Entry:
         """Return where the job is or is to be, with that session made and in the job's folder."""
         system = self._system
@@ -64,14 +80,33 @@ class JobKeeper:
             raise Conflict(f"The node {entry.node} has a job {name} already. Rename this one, or remove that.")
         metadata = system.metadata_for(definition.real_folder)
         if entry is None or not await self._is_open(entry.thread):
-            session_id = f"job-{slug_of(name)}"
+            session_id = await self._session_for(name)
             await system.launch(metadata | session_metadata(title=f"Job {name}"), id=session_id)
             entry = Entry(id=name, thread=session_id, call=call_id_for(session_id, "job"))
         root = await system.thread(session_of(entry.thread))
         stored = await root.metadata()
+        folder = (await root.session()).folder
+        if folder != definition.real_folder and entry.call != call_id_for(root.id, "job"):
+            raise BadInput(
+                f"The job was made in a conversation, and shares its folder, {folder}. "
+                "For another folder, copy the file under a new name and remove this one."
+            )
         if any(stored.get(key) != value for key, value in metadata.items()):
             await root.set_metadata(**metadata)
         return entry.model_copy(update={"node": system.node})
+
+    async def _session_for(self, name: str) -> str:
+        """Return the id of a new job's session. A job that has been renamed keeps the one of its old name."""
+        session_id = f"job-{slug_of(name)}"
+        for number in count(2):
+            try:
+                jobs = await (await self._system.thread(session_id)).jobs()
+            except NotFound:
+                break
+            if all(job.settings.name in (name, None) for job in jobs):
+                break
+            session_id = f"job-{slug_of(name)}-{number}"
+        return session_id
 
     async def _is_open(self, thread_id: str) -> bool:
         with suppress(NotFound):
@@ -97,13 +132,24 @@ class JobKeeper:
         await self._directory.store(entry.model_copy(update={"subscribed": wanted}))
         return None
 
-    async def _problem_with(self, definition: JobDefinition) -> str | None:
+    async def _problem_with(self, entry: Entry, definition: JobDefinition) -> str | None:
         if not os.path.isdir(definition.real_folder):
             return missing_folder(definition.real_folder)
         try:
             await self._directory.check_model(definition.model)
         except BadInput as error:
             return str(error)
+        return await self._unknown_tool(entry, definition)
+
+    async def _unknown_tool(self, entry: Entry, definition: JobDefinition) -> str | None:
+        """Say which name in the job's tools and rules is no tool's. A slip there would allow or forbid nothing."""
+        patterns = [*(definition.tools or ()), *Permissions(definition.allow, definition.deny).tool_patterns]
+        names = [pattern for pattern in patterns if "*" not in pattern and pattern not in TOOLS_OF_EVERY_RUN]
+        known = await (await self._system.thread(entry.thread)).tool_names() if names else []
+        for name in names:
+            if name not in known:
+                hints = [f" Did you mean {close}?" for close in get_close_matches(name, known, n=1)]
+                return f"Its tools or rules name {name}, and there is no such tool.{''.join(hints)}"
         return None
 
 

@@ -177,7 +177,7 @@ class JobSteering:
             await self._editor.files_of(entry).set_aside(entry.id)
         if job.settings.name is None:
             await self._directory.handle(entry).control("remove")
-            await self._directory.store(entry.model_copy(update={"is_removed": True}))
+            await self._directory.mark_ended(entry)
         else:
             await self._keeper.remove(entry)
 

@@ -1,5 +1,7 @@
 """The tools with which a conversation makes, lists and changes its jobs."""
 
+import json
+
 from infinity_daemon.core import schedules
 from infinity_daemon.core.job_status import JobView
 from infinity_daemon.core.job_values import JobCheck
@@ -9,7 +11,8 @@ from infinity_daemon.features.jobs.schemas import JobChanges
 from infinity_daemon.features.jobs.steering import JobSteering
 from infinity_daemon.system.base import System
 from infinity_daemon.tools.base import Approval, Arguments, Tool, ToolContext, ToolError
-from infinity_daemon.tools.jobs import JOB_PARAMETERS, TIMING_PARAMETERS, JobDesk, ScheduleTool
+from infinity_daemon.tools.jobs import BY_EVENT, JOB_PARAMETERS, TIMING_PARAMETERS, JobDesk, ScheduleTool
+from infinity_daemon.workspace.command_files import simple_commands_in
 
 CHECK_PARAMETER = {
     "type": "object",
@@ -29,6 +32,10 @@ class ScheduleWithCheck(ScheduleTool):
         with as_bad_input("That check cannot be used"):
             return JobCheck(**CheckTable.model_validate(given).model_dump())
 
+    async def subjects(self, args: Arguments) -> list[str]:
+        check = self.check_of(args)
+        return await super().subjects(args) + simple_commands_in(check.command if check and check.command else "")
+
     async def approval(self, args: Arguments) -> Approval | None:
         trigger = self.trigger_of(args, "", "")
         if trigger.check is None:
@@ -44,9 +51,9 @@ class ScheduleWithCheck(ScheduleTool):
         return await self.with_model_question(args, approval)
 
 
-async def _jobs_in_reach(system: System, context: ToolContext) -> list[JobView]:
+async def _jobs_in_reach(system: System, thread_id: str) -> list[JobView]:
     """Return the jobs of the calling thread and of those below it. So no run, whatever it has read, reaches its own."""
-    thread = await system.thread(context.thread_id)
+    thread = await system.thread(thread_id)
     jobs = []
     for status in (await thread.status()).threads:
         if status.status != "closed" and f"{status.id}.".startswith(f"{thread.id}."):
@@ -80,7 +87,7 @@ class ListJobs(Tool):
         self._system = system
 
     async def execute_synchronous(self, args: Arguments, id: str, call_id: str | None, context: ToolContext) -> str:
-        return "\n\n".join(map(_describe, await _jobs_in_reach(self._system, context))) or "There are none."
+        return "\n\n".join(map(_describe, await _jobs_in_reach(self._system, context.thread_id))) or "There are none."
 
 
 class ChangeJob(Tool):
@@ -102,15 +109,31 @@ class ChangeJob(Tool):
         self._desk = desk
         self._steering = steering
 
-    async def approval(self, args: Arguments) -> Approval | None:
-        question = await self._desk.question_about(args.get("model") or None)
-        return Approval(subject=args["model"], reason=question) if question else None
+    async def approval_in(self, thread_id: str, args: Arguments) -> Approval | None:
+        job = await self._find(thread_id, args["job"])
+        changes = _changes_in(args)
+        action = args.get("action")
+        reasons = [await self._desk.question_about(changes.model)]
+        if job.trigger and job.trigger.check and (changes.every or changes.schedule):
+            reasons.append("You have agreed to its check for other times.")
+        if action == "resume" and job.is_paused:
+            reasons.append("The job is paused.")
+        is_lasting = action == "remove" or changes != JobChanges(notes=changes.notes)
+        if is_lasting and await self._desk.follows_event(thread_id):
+            reasons.append(BY_EVENT)
+        if not any(reasons):
+            return None
+        return Approval(subject=json.dumps(args, sort_keys=True), reason=" ".join(filter(None, reasons)))
 
-    async def execute_synchronous(self, args: Arguments, id: str, call_id: str | None, context: ToolContext) -> str:
-        jobs = await _jobs_in_reach(self._system, context)
-        job = next((job for job in jobs if args["job"] in (job.id, job.call)), None)
+    async def _find(self, thread_id: str, job_id: str) -> JobView:
+        jobs = await _jobs_in_reach(self._system, thread_id)
+        job = next((job for job in jobs if job_id in (job.id, job.call)), None)
         if job is None:
             raise ToolError(f"There is no such job here. There are: {', '.join(job.id for job in jobs) or 'none'}.")
+        return job
+
+    async def execute_synchronous(self, args: Arguments, id: str, call_id: str | None, context: ToolContext) -> str:
+        job = await self._find(context.thread_id, args["job"])
         changes = _changes_in(args)
         action = args.get("action")
         if job.settings.name and (action == "remove" or changes != JobChanges(notes=changes.notes)):

@@ -3,7 +3,8 @@
 from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.tools.base import Approval, Arguments, Tool, ToolContext
 from infinity_daemon.tools.function import call_without_blocking
-from infinity_daemon.workspace.approvals import READING_TOOLS, approval
+from infinity_daemon.workspace.approvals import READING_TOOLS, approval, spellings_of
+from infinity_daemon.workspace.command_files import simple_commands_in
 from infinity_daemon.workspace.work_folder import WorkFolder
 
 
@@ -25,6 +26,13 @@ class AskingTool(Tool):
             approval, boundary, self.name, args, sandboxed=folder.is_sandboxed
         )
         return needed
+
+    async def subjects(self, args: Arguments) -> list[str]:
+        if "command" in args:
+            return [args["command"], *simple_commands_in(args["command"])]
+        boundary = await self._folder.boundary(writing=False)
+        paths: list[str] = await call_without_blocking(spellings_of, boundary, str(args.get("path", ".")))
+        return paths
 
     async def execute_synchronous(
         self, args: Arguments, id: str, call_id: str | None, context: ToolContext

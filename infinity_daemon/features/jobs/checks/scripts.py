@@ -8,6 +8,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import dropwhile, islice
 
 from infinity_daemon.workspace.command_files import OPERATOR_CHARACTERS, files_meant_by, shell_words
@@ -37,7 +38,7 @@ _HOLDS_COMMAND = re.compile(rf"[\s{OPERATOR_CHARACTERS}]")
 
 
 def scripts_named_by(command: str, folder: str) -> list[str]:
-    """Return their paths, whether or not they exist yet. This blocks."""
+    """Return their paths, whether or not they exist yet. A `*` stands for any name. This blocks."""
     commands = list(_simple_commands(command, MAX_QUOTING_DEPTH))
     if all(map(_only_reads, commands)):  # Otherwise even what is only read may be run, as in `cat x.sh | sh`.
         return []
@@ -50,7 +51,31 @@ def scripts_named_by(command: str, folder: str) -> list[str]:
             case _:
                 for start_folder in start_folders:  # A `cd` may fail, or hold only within its brackets.
                     paths.update(_files_run_by(words, start_folder))
-    return sorted(path for path in set(map(os.path.normpath, paths)) if not os.path.isdir(path))
+    files = {path for path in map(os.path.normpath, paths) if not os.path.isdir(path)}
+    script_folders = {os.path.dirname(path) for path in files if _is_python(path)}
+    if any(_runs_python_from_here(words) for words in commands):
+        script_folders.update(map(os.path.normpath, start_folders))
+    return sorted(files.union(*map(_modules_in, script_folders)))
+
+
+def _modules_in(folder: str) -> list[str]:
+    """Return patterns for what Python finds in a script's folder ahead of all else, even of its own library."""
+    return [f"{folder}/*.py", f"{folder}/*/__init__.py"]
+
+
+def _is_python(path: str) -> bool:
+    if path.endswith(".py"):
+        return True
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return bool(re.match(rb"#!.*python", file.readline(200)))
+    return False
+
+
+def _runs_python_from_here(words: list[str]) -> bool:
+    command = _from_program(words)
+    return any("python" in os.path.basename(word) for word in command) and bool({"-c", "-m", "-"}.intersection(command))
 
 
 def _simple_commands(line: str, depth: int) -> Iterator[list[str]]:
