@@ -1,15 +1,17 @@
-"""What a store has to do, as five small protocols and one for checkpoints. tests/stores/test_contract.py holds them.
+"""What a store has to do, as a few small protocols. tests/stores/test_contract.py holds them.
 
 A step needs only a `LogStore` and a `BlobStore`. A system that runs by itself needs a whole `ConversationStore`.
 """
 
 import hashlib
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from infinity_daemon.core.records import Commit
+from infinity_daemon.core.status import Status
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, NotFound
 
@@ -108,6 +110,32 @@ class Catalog(Protocol):
 
     async def delete(self, thread_id: str) -> None:
         """Remove a child's log or, given a root, the whole session with its files and values."""
+
+
+@dataclass(frozen=True, slots=True)
+class SessionFilter:
+    status: Collection[Status] = ()
+    folder: str | None = None
+    """A real path that the session's folder is, or is below."""
+    text: str | None = None
+    """A text that is in the title or in a message of the root, in any case."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.status or self.folder or self.text)
+
+
+@runtime_checkable
+class SearchIndex(Protocol):
+    """What a `Catalog` may have besides, so that a filtered listing need not read every session."""
+
+    async def candidates(
+        self, wanted: SessionFilter, any_status: Collection[str], limit: int, cursor: str | None
+    ) -> list[Listed]:
+        """Return a page as `sessions` does, less sessions whose logs cannot pass the filter.
+
+        Those in `any_status` count as having a wanted status. Raises Unavailable if it might leave out any other.
+        """
 
 
 @runtime_checkable

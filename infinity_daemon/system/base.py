@@ -19,7 +19,7 @@ from infinity_daemon.core.status import Prompt, SessionStatus, Status
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import as_bad_input
 from infinity_daemon.errors import BadInput, Conflict, InfinityError, NotFound, Unavailable, as_infinity_error
-from infinity_daemon.stores.base import ConversationStore, no_thread
+from infinity_daemon.stores.base import ConversationStore, SessionFilter, no_thread
 from infinity_daemon.stores.values import Values
 from infinity_daemon.system.callback_address import CallbackAddress
 from infinity_daemon.system.clock import Clock
@@ -34,7 +34,6 @@ from infinity_daemon.system.ledger import UsageReport
 from infinity_daemon.system.listing import (
     SCANNED_AT_ONCE,
     OpenPrompts,
-    SessionFilter,
     SessionPage,
     list_sessions,
     status_or_damage,

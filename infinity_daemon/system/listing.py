@@ -1,36 +1,21 @@
-"""Finding sessions: `SessionFilter` and `list_sessions` for a page of them, and `OpenPrompts` for those that ask."""
+"""Finding sessions: `list_sessions` for a page of them, and `OpenPrompts` for those that ask."""
 
 import asyncio
-from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.records import Commit
-from infinity_daemon.core.status import SessionStatus, Status, prompts
+from infinity_daemon.core.status import SessionStatus, prompts
 from infinity_daemon.core.thread import Thread
-from infinity_daemon.errors import Damaged, Locked, NotFound
-from infinity_daemon.stores.base import Catalog
+from infinity_daemon.errors import Damaged, Locked, NotFound, Unavailable
+from infinity_daemon.stores.base import Catalog, Listed, SearchIndex, SessionFilter
 from infinity_daemon.system.events.bus import Listener
 from infinity_daemon.system.threads import Threads
 
 READ_AT_ONCE = 50
 SCANNED_AT_ONCE = 200
 SEARCHED_MESSAGES_AT_ONCE = 500
-
-
-@dataclass(frozen=True, slots=True)
-class SessionFilter:
-    status: Collection[Status] = ()
-    folder: str | None = None
-    """A real path that the session's folder is, or is below."""
-    text: str | None = None
-    """A text that is in the title or in a message of the root, in any case."""
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.status or self.folder or self.text)
 
 
 class SessionPage(NamedTuple):
@@ -53,8 +38,13 @@ async def list_sessions(
     """Return the newest sessions after the cursor that pass the filter."""
     found: list[SessionStatus] = []
     stride = limit if wanted.is_empty else max(limit, SCANNED_AT_ONCE)
+    index = catalog if isinstance(catalog, SearchIndex) and not wanted.is_empty else None
     while True:
-        listed = await catalog.sessions(stride + 1, cursor)  # The one more shows whether this is the end.
+        # The one more shows whether this is the end.
+        listed = await _candidates(index, threads, wanted, stride + 1, cursor) if index else None
+        if listed is None:
+            index = None  # Or each stride would wait for it anew.
+            listed = await catalog.sessions(stride + 1, cursor)
         candidates = listed[:stride]
         if wanted.text:
             likely = await catalog.mentioning([session.id for session in candidates], wanted.text)
@@ -70,6 +60,17 @@ async def list_sessions(
         if len(listed) <= stride:
             return SessionPage(found, None)
         cursor = listed[stride - 1].cursor
+
+
+async def _candidates(
+    index: SearchIndex, threads: Threads, wanted: SessionFilter, limit: int, cursor: str | None
+) -> list[Listed] | None:
+    """Return the sessions that may pass the filter, or None if the index cannot tell just now."""
+    broken = {session_of(thread_id) for thread_id in threads.broken}  # No log shows their status.
+    try:
+        return await index.candidates(wanted, broken, limit, cursor)
+    except Unavailable:
+        return None
 
 
 async def _status_if_wanted(threads: Threads, session_id: str, wanted: SessionFilter) -> SessionStatus | None:
@@ -96,7 +97,7 @@ async def _mentions(threads: Threads, status: SessionStatus, text: str) -> bool:
 
 
 class OpenPrompts(Listener):
-    """Knows which sessions have an open prompt. All are read once, at the first question, and commits do the rest."""
+    """Knows which sessions have an open prompt. They are listed at the first question, and commits do the rest."""
 
     def __init__(self, catalog: Catalog, threads: Threads) -> None:
         self._catalog = catalog

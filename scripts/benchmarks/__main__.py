@@ -28,6 +28,7 @@ from scripts.benchmarks import (
     chart,
     commands,
     jobs,
+    listing,
     postgres,
     providers,
     resting,
@@ -50,6 +51,7 @@ MEASUREMENTS = {
         *(jobs.quiet, jobs.runs, jobs.waiting, jobs.recipes),
         *(tools.boot, tools.calls, tools.search, tools.drop),
         *(streams.clients, providers.providers, commands.crowd, commands.chat),
+        listing.listing,
         *(wide.routes, sizes.sizes, wide.flat),
         *(postgres.postgres, postgres.workers, rows.rows),
     )

@@ -15,7 +15,7 @@ import aiohttp
 import psutil
 
 from infinity_daemon.testing import FakeClock
-from scripts.benchmarks.commands import TWICE
+from scripts.benchmarks.commands import TWICE, command
 from scripts.benchmarks.harness import Bench, Cost, alternate, disk_mb, timed
 from scripts.benchmarks.workload import check
 from tests.model_server import KEY, Call, ModelServer, Request
@@ -133,6 +133,14 @@ async def waiting(bench: Bench) -> None:
         works = {f"GET /v1{path} with {n:,}": partial(list_jobs, world, path) for n, world in worlds.items()}
         costs = await alternate(11, works)
         bench.compare({name: cost.cpu_ms for name, cost in costs.items()}, "ms CPU", TWICE if "?" in path else None)
+
+    async def run_command(world: World) -> Cost:
+        await world.clock.advance(minutes=2)
+        # The daemon is on this loop, which must go on while the command waits for it.
+        return await timed(asyncio.to_thread(asyncio.run, command(bench, world.home, "jobs")))
+
+    works = {f"infinity jobs with {n:,}": partial(run_command, world) for n, world in worlds.items()}
+    bench.compare({name: cost.ms for name, cost in (await alternate(11, works)).items()}, "ms", TWICE)
 
 
 # A month of each recipe

@@ -288,6 +288,13 @@ class SimulatedDisk(Disk):
     def refresh_times(self, path):
         """This drive keeps no times."""
 
+    def version(self, path):
+        return "-"
+
+    def open_database(self, path):
+        """SQLite cannot use this drive, so sessions are listed without the search index."""
+        raise os_error(errno.ENOTSUP)
+
     def exists(self, path):
         try:
             return bool(self.drive.find(path))

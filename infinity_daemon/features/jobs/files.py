@@ -4,14 +4,14 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from infinity_daemon.errors import BadInput, Conflict, InfinityError, Unavailable
 from infinity_daemon.features.jobs.definition import JobDefinition
-from infinity_daemon.features.jobs.directory import JobDirectory
+from infinity_daemon.features.jobs.directory import JobDirectory, slug_of
 from infinity_daemon.features.jobs.keeper import JobKeeper, check_name
 from infinity_daemon.stores.files.disk import Disk
 from infinity_daemon.system.base import System
@@ -61,11 +61,15 @@ class JobFiles:
         self._lock = asyncio.Lock()
         self._poll_wanted = asyncio.Event()
         self._is_loaded = False
+        self._folder_version: object = None
+        self._names_in_order: list[str] = []
+        """The names of the files as of that version of the folder, in the order in which their jobs are listed."""
 
     @property
     def problems(self) -> list[str]:
         """A sentence for each file that cannot be used."""
-        return [*self._folder_problems, *(file.problem for _, file in sorted(self._files.items()) if file.problem)]
+        problems = {name: file.problem for name, file in self._files.items() if file.problem}
+        return [*self._folder_problems, *(problems[name] for name in sorted(problems))]
 
     def path_of(self, name: str) -> str:
         return f"{self._folder}/{name}{SUFFIX}"
@@ -83,19 +87,35 @@ class JobFiles:
         if (file := self._files.get(name)) and file.retry_at is None:
             file.retry_at = 0
 
-    async def catch_up(self, name: str | None = None) -> None:
-        """Wait a little for the jobs, or one of them, to be in line with files that have only just been saved.
+    async def catch_up(self, name: str) -> None:
+        """Wait a little for a job to be in line with a file that has only just been saved.
 
         So whoever saves a file and then asks about its job need not wait for a poll.
         """
+        await self._wait_for(lambda: self._versions({name}.intersection(self._job_names())))
+
+    async def catch_up_first(self, count: int) -> None:
+        """Do as `catch_up` for the first jobs of a listing, for those with a problem, and for any whose file is new."""
+        doubtful = [name for name, file in self._files.items() if file.problem or not file.is_followed]
+        first = self._names_in_order[: count + len(doubtful)]  # A file with a problem may have no job.
+        names = {*first, *(name for name in doubtful if self._files[name].version is not None)}
+        folder_version = self._folder_version
+
+        def versions() -> dict[str, object]:
+            has_same_names = file_version(self._folder) == folder_version
+            return self._versions(names if has_same_names else self._job_names())
+
+        await self._wait_for(versions)
+
+    async def _wait_for(self, read_versions: Callable[[], dict[str, object]]) -> None:
         deadline = time.monotonic() + LONGEST_CATCH_UP_SECONDS
-        while await self._is_behind(name) and time.monotonic() < deadline:
+        while await self._is_behind(read_versions) and time.monotonic() < deadline:
             self._poll_wanted.set()
             await asyncio.sleep(CATCH_UP_POLL_SECONDS)
 
-    async def _is_behind(self, name: str | None) -> bool:
+    async def _is_behind(self, read_versions: Callable[[], dict[str, object]]) -> bool:
         try:
-            versions = await asyncio.to_thread(self._versions, name)
+            versions = await asyncio.to_thread(read_versions)
         except OSError:
             return False  # The polls report that.
         for job_name, version in versions.items():
@@ -114,12 +134,16 @@ class JobFiles:
         async with self._lock:
             try:
                 await self._load_names()
+                folder_version = await asyncio.to_thread(_settled_version, self._folder)
                 versions, found = await asyncio.to_thread(self._look)
             except (OSError, Unavailable) as error:  # Nothing is known of the files, so no job is removed.
                 self._folder_problems = [f"{self._folder} cannot be read: {getattr(error, 'strerror', error)}."]
                 return
             for name in sorted(versions.keys() | self._files.keys()):
                 await self._follow_file(name, versions.get(name), found)
+            if folder_version is None or folder_version != self._folder_version:
+                self._folder_version = folder_version
+                self._names_in_order = sorted(versions, key=slug_of)
 
     async def _load_names(self) -> None:
         """Learn which jobs had files when this node last ran, so that those whose files have gone are stopped."""
@@ -137,12 +161,14 @@ class JobFiles:
             if not name.endswith(SUFFIX) and name.lower().endswith((SUFFIX, f"{SUFFIX}.txt"))
         ]
         needed = {path for file in self._files.values() for path in _paths_of(file.definition)}
-        return self._versions(), {path: os.path.exists(path) for path in needed}
+        return self._versions(self._job_names()), {path: os.path.exists(path) for path in needed}
 
-    def _versions(self, only: str | None = None) -> dict[str, object]:
-        """Return the version of each job's file, or of one's, by the job's name. This blocks."""
-        names = [name.removesuffix(SUFFIX) for name in self._file_names() if name.endswith(SUFFIX)]
-        return {name: file_version(self.path_of(name)) for name in names if only in (None, name)}
+    def _versions(self, names: Iterable[str]) -> dict[str, object]:
+        """Return the version of the file of each of these jobs. This blocks."""
+        return {name: file_version(self.path_of(name)) for name in names}
+
+    def _job_names(self) -> list[str]:
+        return [name.removesuffix(SUFFIX) for name in self._file_names() if name.endswith(SUFFIX)]
 
     def _file_names(self) -> list[str]:
         return [name for name in Disk().names(self._folder) if not name.startswith((".", "#"))]
@@ -264,6 +290,12 @@ def _is_old(path: str) -> bool:
     with suppress(OSError):
         return time.time() - os.stat(path).st_ctime >= SETTLE_SECONDS
     return True
+
+
+def _settled_version(folder: str) -> object:
+    """Return a folder's version, or None if it is so new that another change could still leave it the same."""
+    version = file_version(folder)
+    return version if _is_old(folder) else None
 
 
 def _with_keys(text: str, keys: Mapping[str, Any], path: str) -> str:

@@ -37,7 +37,7 @@ class JobSteering:
     async def page(self, limit: int = 50, cursor: str | None = None) -> JobList:
         """Return a page of jobs, in the order of their ids, and the problems with all job files."""
         if self._files and cursor is None:
-            await self._files.catch_up()
+            await self._files.catch_up_first(limit)
         found: list[JobStatus] = []
         batch: list[Entry] = []
         has_more = False

@@ -8,11 +8,14 @@ import shutil
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import BinaryIO, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from infinity_daemon.stores.files.disk_threads import run_in_order
 from infinity_daemon.stores.files.group_commit import Syncing, SyncTarget, run_alone
 from infinity_daemon.stores.files.syncfs import sync_file_system
+
+if TYPE_CHECKING:
+    import sqlite3
 
 T = TypeVar("T")
 
@@ -113,6 +116,20 @@ class Disk:
 
     def exists(self, path: str) -> bool:
         return os.path.exists(path)
+
+    def version(self, path: str) -> str:
+        """Return a text that differs once the file has been changed, replaced or removed."""
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return "-"
+        # Unlike the time of the last write, that of the last change cannot be put back by a restore.
+        return f"{status.st_size}:{status.st_ctime_ns}"
+
+    def open_database(self, path: str) -> sqlite3.Connection:
+        import sqlite3  # A short run never needs it.
+
+        return sqlite3.connect(path)
 
     def rename(self, source: str, target: str) -> None:
         os.replace(source, target)

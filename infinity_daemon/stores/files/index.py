@@ -16,6 +16,10 @@ BUCKET_SECONDS = 600
 _ENTRY = re.compile(rf"\d{{14}}_{THREAD_ID}")
 
 
+def is_entry(text: str) -> bool:
+    return _ENTRY.fullmatch(text) is not None
+
+
 def id_of(entry: str) -> str:
     return entry.partition("_")[2]
 
@@ -89,7 +93,7 @@ class TimeIndex:
         return sorted(filter(_ENTRY.fullmatch, self._disk.names(f"{self.path}/{bucket}")))
 
     def newest_first(self, before: str | None = None) -> Iterator[str]:
-        if before is not None and not _ENTRY.fullmatch(before):
+        if before is not None and not is_entry(before):
             return
         for bucket in reversed(self.buckets()):
             if before is None or bucket <= _bucket_of(before):

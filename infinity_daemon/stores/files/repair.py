@@ -88,6 +88,7 @@ async def _has_log(stores: JsonStores, thread_id: str) -> bool:
 async def rebuild(stores: JsonStores, thread: Thread) -> None:
     """Write a thread's checkpoint, and any entry that the index lacks."""
     await stores.state.save(thread)
+    await stores.conversations.search.read_again(thread.id)
     if not await stores.conversations.audit.is_indexed(thread):
         await stores.conversations.audit.put_back(thread)
 
@@ -100,6 +101,8 @@ async def rewrite(
         return await stores.folder.run(thread_id, lambda: _rewrite(stores, thread_id, children, defaults, now))
     except NewerLine:  # It may come after the damage, or be in a relative's log. To go on would drop it.
         raise newer_format(f"A part of {stores.folder.session(thread_id)}") from None
+    finally:
+        await stores.conversations.search.read_again(thread_id)
 
 
 def _rewrite(

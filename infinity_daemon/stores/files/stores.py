@@ -6,7 +6,7 @@ import math
 import os
 import re
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache, partial
 from itertools import islice
@@ -18,6 +18,7 @@ from infinity_daemon.errors import Conflict, Damaged, NotFound
 from infinity_daemon.stores.base import (
     Due,
     Listed,
+    SessionFilter,
     SessionPart,
     StateStore,
     StoredValue,
@@ -34,6 +35,7 @@ from infinity_daemon.stores.files.group_commit import Syncing
 from infinity_daemon.stores.files.index import FileIndex, id_of
 from infinity_daemon.stores.files.index_audit import IndexAudit
 from infinity_daemon.stores.files.log import LogFile
+from infinity_daemon.stores.files.search import FileSearch
 from infinity_daemon.stores.files.usage import FileUsageStore
 from infinity_daemon.stores.files.values import FileValues, value_file_name
 from infinity_daemon.stores.lines import encode_line, unescaped_pieces
@@ -56,6 +58,7 @@ class JsonConversationStore(FileValues):
         super().__init__(folder)
         self._index = FileIndex(folder.disk, f"{folder.path}/index")
         self.audit = IndexAudit(folder, self._index, self, states)
+        self.search = FileSearch(folder, self, states)
         self._log = lru_cache(REMEMBERED_LOGS)(self._open_log)
         """Returns a thread's log, which remembers where it ends. Only work with that thread's key may use it."""
         self._durable_shards: set[str] = set()
@@ -72,7 +75,10 @@ class JsonConversationStore(FileValues):
     async def append(self, thread_id: str, commit: Commit, *, busy: bool) -> None:
         if commit.at > self.audit.latest_commit:
             self.audit.latest_commit = commit.at
-        await self._folder.run_together(thread_id, partial(self._append, thread_id, commit, busy))
+        try:
+            await self._folder.run_together(thread_id, partial(self._append, thread_id, commit, busy))
+        finally:  # A commit that seems to fail may be in the log all the same.
+            self.search.note_change(thread_id)
 
     def _append(self, thread_id: str, commit: Commit, busy: bool) -> Syncing[None]:
         self._folder.mark_current_format()
@@ -84,6 +90,8 @@ class JsonConversationStore(FileValues):
             index_work.append(self._index.sessions.add(time_key(commit.at, thread_id)))
         if busy and not self._index.is_known_busy(thread_id):
             index_work.append(self._index.mark_busy(thread_id))
+        if not self.search.is_kept_here:
+            index_work.append(self.search.tell_keeper(thread_id))
         yield from self._log(thread_id).append(commit, before_writing=index_work)
 
     def _add_shard(self, shard: str) -> Syncing[None]:
@@ -98,7 +106,11 @@ class JsonConversationStore(FileValues):
         self._durable_shards.add(shard)
 
     async def read(self, thread_id: str, start: int = 0, end: int | None = None) -> list[Commit]:
-        return await self._folder.run(thread_id, lambda: self._log(thread_id).read(start, end))
+        try:
+            return await self._folder.run(thread_id, lambda: self._log(thread_id).read(start, end))
+        except Damaged:
+            self.search.note_damage(thread_id)
+            raise
 
     async def sync(self, thread_id: str) -> None:
         await self._folder.run(thread_id, lambda: self._log(thread_id).end(durably=True))
@@ -139,7 +151,8 @@ class JsonConversationStore(FileValues):
 
         try:
             await self._folder.run(None, claim)
-            yield
+            async with self.search.running():
+                yield
             await self._disk.run(None, self.audit.end)
         finally:
             if not locks:  # A claim that was cancelled may still be under way.
@@ -156,6 +169,11 @@ class JsonConversationStore(FileValues):
 
         await self.audit.restore_session_list()
         return await self._folder.run(None, newest)
+
+    async def candidates(
+        self, wanted: SessionFilter, any_status: Collection[str], limit: int, cursor: str | None
+    ) -> list[Listed]:
+        return await self.search.candidates(wanted, any_status, limit, cursor)
 
     def _is_current(self, entry: str) -> bool:
         """Return whether an entry is that of its session. It is made before the log, so a failed try can leave one."""
@@ -202,6 +220,7 @@ class JsonConversationStore(FileValues):
             await run(partial(self._publish, draft, session_id))
         finally:
             await run(partial(self._disk.remove_folder, draft))
+            await self.search.read_again(session_id)
 
     def _refuse_if_taken(self, session_id: str) -> None:
         if self._disk.exists(self._folder.log(session_id)):
@@ -234,8 +253,10 @@ class JsonConversationStore(FileValues):
     async def delete(self, thread_id: str) -> None:
         if parent_of(thread_id):
             await self._folder.run(thread_id, lambda: self._disk.remove(self._folder.log(thread_id)))
+            await self.search.read_again(thread_id)
         else:
             await self._folder.run(thread_id, partial(self._delete_session, thread_id))
+            await self.search.forget(thread_id)
         self.forget_logs()
 
     def _delete_session(self, session_id: str) -> None:

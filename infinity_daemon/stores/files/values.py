@@ -1,6 +1,7 @@
 """The key-value store as files: one for each value, in a `kept/` folder of the system's or of a session's."""
 
 import os
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -59,8 +60,10 @@ class FileValues:
         folder = self._kept_folder(session_id)
 
         def read_all() -> list[StoredValue]:
-            keys = (name.translate(_TO_KEY) for name in self._disk.names(folder) if "." not in name)
-            wanted = sorted(key for key in keys if key.startswith(prefix) and key > after)[:limit]
+            names = [name for name in self._disk.names(folder) if "." not in name]
+            keys = sorted("\0".join(names).translate(_TO_KEY).split("\0"))  # One translation is quicker than many.
+            start = max(bisect_left(keys, prefix), bisect_right(keys, after))
+            wanted = [key for key in keys[start:][:limit] if key.startswith(prefix)]
             found = {key: self._read(self._path(session_id, key)) for key in wanted}
             return [StoredValue(key, value) for key, value in found.items() if value is not None]
 
