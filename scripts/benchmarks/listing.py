@@ -10,6 +10,8 @@ from typing import Any
 
 from infinity_daemon.client import Client
 from infinity_daemon.paths import Paths
+from infinity_daemon.stores.files.search import PATIENCE_SECONDS
+from infinity_daemon.system.base import System
 from scripts.benchmarks.harness import Bench, alternate, disk_mb
 from scripts.benchmarks.library import InstantModel, SetUpDisk, builder
 from scripts.benchmarks.processes import SERVERS, daemon, make_home, server
@@ -28,7 +30,7 @@ QUERIES: dict[str, tuple[dict[str, Any], int]] = {
 """Each query's arguments, and how many sessions it finds."""
 
 
-async def fill(system: Any, count: int, folder: str) -> None:
+async def fill(system: System, count: int, folder: str) -> None:
     """Give each session a stretch of Python's own manual as its message, and stop a few that have the rare text too."""
     manual = Path(sysconfig.get_path("stdlib"), "pydoc_data", "topics.py").read_text()
     prose = " ".join(manual.split())
@@ -72,22 +74,19 @@ async def listing(bench: Bench) -> None:
     model_url = await server(bench, *SERVERS, "model")
     homes = {count: await _home_with(bench, model_url, count) for count in (100, bench.size(10_000, 1_000))}
 
-    async def ask_first(home: Path, query: str, pause_seconds: float) -> float:
+    async def ask_first(home: Path, query: str) -> float:
         async with daemon(bench, home) as ours:
-            await asyncio.sleep(pause_seconds)
             return await _ask(ours.client, query)
 
     async with daemon(bench, homes[100]) as few, daemon(bench, homes[max(homes)]) as many:
         clients = dict(zip(homes, (few.client, many.client), strict=True))
-        start = time.perf_counter()
-        while await _ask(many.client, "by status") > 500:
-            pass
-        bench.report(f"building what the index lacks of {max(homes):,}", time.perf_counter() - start, "s")
+        while await _ask(many.client, "by status") > 1000 * PATIENCE_SECONDS:
+            await asyncio.sleep(PATIENCE_SECONDS)  # The index is still being built.
         for query in QUERIES:
             works = {f"{query}, warm, with {n:,}": partial(_ask, client, query) for n, client in clients.items()}
             bench.compare(await alternate(21, works), "ms", THRICE)
     for query in QUERIES:
-        works = {f"{query}, at a restart, with {n:,}": partial(ask_first, home, query, 0) for n, home in homes.items()}
+        works = {f"{query}, first after a restart, with {n:,}": partial(ask_first, home, query) for n, home in homes.items()}
         bench.compare(await alternate(3, works), "ms", THRICE)
     data = Path(Paths.under(homes[max(homes)]).data)
     bench.compare({"the logs": disk_mb(data / "sessions"), "the index": disk_mb(data / "search")}, "MB", None)

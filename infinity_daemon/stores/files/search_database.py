@@ -30,13 +30,6 @@ SCHEMA = f"""
         words, content=passages, content_rowid=number, tokenize='trigram case_sensitive 1', detail=none, columnsize=0
     );
     create table purge_due (is_due integer primary key);
-    create trigger passage_added after insert on passages begin
-        insert into trigrams (rowid, words) values (new.number, new.words);
-    end;
-    create trigger passage_deleted after delete on passages begin
-        insert into trigrams (trigrams, rowid, words) values ('delete', old.number, old.words);
-        insert or ignore into purge_due values (1);
-    end;
     pragma user_version = {VERSION};
     commit;"""
 MOST_WORDS_ASKED = 8
@@ -146,15 +139,15 @@ class SearchDatabase:
         with self._transaction() as connection:
             for session_id in gone:
                 connection.execute("delete from sessions where id = ?", [session_id])
-                connection.execute("delete from passages where session = ?", [session_id])
+                _delete_passages(connection, session_id)
             for row, words in sessions:
                 folder = None if row.folder is None else _folder_key(row.folder)
                 values = (row.id, row.cursor, row.status, folder, " ".join(row.threads), row.version, *words.bookmark)
                 connection.execute("insert or replace into sessions values (?, ?, ?, ?, ?, ?, ?, ?)", values)
                 if words.is_from_start:
-                    connection.execute("delete from passages where session = ?", [row.id])
+                    _delete_passages(connection, row.id)
                 for passage in words.passages:
-                    connection.execute("insert into passages (session, words) values (?, ?)", (row.id, passage))
+                    _add_passage(connection, row.id, passage)
 
     def purge(self) -> None:
         """Rewrite the trigrams if any have been deleted, since FTS5 only marks those."""
@@ -191,6 +184,22 @@ class SearchDatabase:
         self._version_left = None
         self._disk.remove(self._path)
         self._disk.remove(f"{self._path}-journal")
+
+
+# Triggers could keep `trigrams` in line, but FTS5 would then write a segment for each passage.
+
+
+def _add_passage(connection: sqlite3.Connection, session_id: str, words: str) -> None:
+    added = connection.execute("insert into passages (session, words) values (?, ?)", (session_id, words))
+    connection.execute("insert into trigrams (rowid, words) values (?, ?)", (added.lastrowid, words))
+
+
+def _delete_passages(connection: sqlite3.Connection, session_id: str) -> None:
+    passages = connection.execute("select number, words from passages where session = ?", [session_id]).fetchall()
+    if passages:
+        connection.executemany("insert into trigrams (trigrams, rowid, words) values ('delete', ?, ?)", passages)
+        connection.execute("delete from passages where session = ?", [session_id])
+        connection.execute("insert or ignore into purge_due values (1)")
 
 
 def _folder_key(folder: str) -> bytes:
