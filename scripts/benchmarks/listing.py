@@ -86,7 +86,9 @@ async def listing(bench: Bench) -> None:
             works = {f"{query}, warm, with {n:,}": partial(_ask, client, query) for n, client in clients.items()}
             bench.compare(await alternate(21, works), "ms", THRICE)
     for query in QUERIES:
-        works = {f"{query}, first after a restart, with {n:,}": partial(ask_first, home, query) for n, home in homes.items()}
+        works = {
+            f"{query}, first after a restart, with {n:,}": partial(ask_first, home, query) for n, home in homes.items()
+        }
         bench.compare(await alternate(3, works), "ms", THRICE)
     data = Path(Paths.under(homes[max(homes)]).data)
     bench.compare({"the logs": disk_mb(data / "sessions"), "the index": disk_mb(data / "search")}, "MB", None)

@@ -226,6 +226,20 @@ async def test_a_file_counts_for_the_next_request_without_waiting_for_a_poll(wor
     assert [job["trigger"] for job in (await world.ok("GET", "/jobs"))["jobs"]] == ["Every hour"]
 
 
+async def test_a_page_shows_an_edit_to_its_own_files_and_any_new_file_at_once(world, inbox, monkeypatch):
+    monkeypatch.setattr(files, "POLL_SECONDS", 600)
+    monkeypatch.setattr(files, "SETTLE_SECONDS", 0)
+    write(world, "apples", f'task = "OLD"\n{YEARLY}')
+    write(world, "Pears", f'task = "OLD"\n{YEARLY}')
+    await world.start()
+    await problems(world)
+    write(world, "apples", f'task = "NEWER"\n{YEARLY}')
+    assert [job["task"] for job in (await world.ok("GET", "/jobs?limit=1"))["jobs"]] == ["NEWER"]
+    write(world, "zebras", "not TOML")
+    [problem] = (await world.ok("GET", "/jobs?limit=1"))["problems"]
+    assert "zebras.toml" in problem
+
+
 async def test_a_conversation_gives_a_job_only_a_model_that_the_user_has_set_up_or_agrees_to(world, model, inbox):
     url = model.base_url("anthropic")
     world.configure(f'[providers.anthropic]\nbase_url = "{url}"', bundled=True)

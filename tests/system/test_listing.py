@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from infinity_daemon import AgentSystemBuilder, JsonStores, addressed, inputs, tool
-from infinity_daemon.errors import Damaged, Unavailable
+from infinity_daemon.errors import Conflict, Damaged
 from infinity_daemon.stores.base import SessionFilter
 from infinity_daemon.stores.files import repair, search
 from infinity_daemon.stores.files.disk import Disk
@@ -34,7 +34,7 @@ class WatchedDisk(Disk):
 
     def write(self, fd, data, offset):
         if self.refuses_logs:
-            raise OSError("no room")
+            raise Conflict("Another writer was first.")
         super().write(fd, data, offset)
 
 
@@ -136,7 +136,7 @@ async def test_a_childs_prompt_is_found_after_a_restart(shop):
 
 async def test_a_session_whose_step_broke_is_listed_as_failed(shop):
     shop.disk.refuses_logs = True
-    with pytest.raises(Unavailable):
+    with pytest.raises(Conflict):
         await shop.tell("pears", "Again.")
     await shop.system.settle()
     shop.disk.refuses_logs = False

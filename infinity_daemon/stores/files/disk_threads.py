@@ -22,6 +22,8 @@ T = TypeVar("T")
 LANES = 8
 LARGEST_BATCH = 128
 UNBATCHED_SECONDS = 5
+SLOW_WORK = "slow work"
+"""The key for work that can take seconds. It has a thread of its own, so that no log waits behind it."""
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -105,7 +107,13 @@ def _workers() -> _Workers:
     return _Workers(_Worker(LARGEST_BATCH), _Worker(1), [_Worker(1) for _ in range(LANES)])
 
 
+@cache
+def _slow_worker() -> _Worker:
+    return _Worker(1)
+
+
 os.register_at_fork(after_in_child=_workers.cache_clear)
+os.register_at_fork(after_in_child=_slow_worker.cache_clear)
 _callers: WeakKeyDictionary[asyncio.AbstractEventLoop, _Caller] = WeakKeyDictionary()
 
 
@@ -126,6 +134,8 @@ def _choose_worker(caller: _Caller, key: str | None, is_brief: bool) -> _Worker:
     if key in caller.latest:
         worker, _ = caller.latest[key]
         return worker  # A worker keeps its jobs in order.
+    if key == SLOW_WORK:
+        return _slow_worker()
     workers = _workers()
     if is_brief and time.monotonic() >= workers.batching.unbatched_until:
         return workers.batching

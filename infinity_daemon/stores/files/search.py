@@ -20,6 +20,7 @@ from typing import TypeVar
 from infinity_daemon.core.ids import is_thread_id, session_of
 from infinity_daemon.errors import Damaged, Locked, NotFound, Unavailable
 from infinity_daemon.stores.base import Listed, LogStore, SessionFilter, StateStore, no_thread, time_key
+from infinity_daemon.stores.files.disk_threads import SLOW_WORK
 from infinity_daemon.stores.files.folder import DataFolder
 from infinity_daemon.stores.files.group_commit import Syncing
 from infinity_daemon.stores.files.index import is_entry
@@ -265,4 +266,4 @@ class FileSearch:
         await self._run(self._database.purge)
 
     def _run(self, work: Callable[[], T]) -> Awaitable[T]:
-        return self._folder.run(self._path, work)
+        return self._folder.run(SLOW_WORK, work)
