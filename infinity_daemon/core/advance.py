@@ -13,6 +13,10 @@ from infinity_daemon.core.values import moment
 PATIENCE_SECONDS: dict[r.Lane, float] = {"user": 1, "event": 300, "thread": 300}
 """How long each lane waits for working calls, counted from when the oldest of those was made."""
 MAX_EVENTS_PER_ROUND = 200
+WAITING_CALLS = {
+    "approval": "is waiting for the user's approval",
+    "deferred": "is waiting for the machine that has your folder",
+}
 
 
 def keep_deadlines(d: Decision) -> None:
@@ -112,7 +116,7 @@ def _admit_to_history(d: Decision) -> None:
             cause = "A message from the user" if has_message else "An event"
             d.cancel(call, f"{cause} ended the wait, on {moment(d.now)}.", error=False)
         else:
-            doing = "is waiting for the user's approval" if call.stage == "approval" else "is still running"
+            doing = WAITING_CALLS.get(call.stage, "is still running")
             d.answer(call, f"This call {doing}. Its result will arrive as an event. Do not repeat it.", goes_on=True)
     if d.thread.unheard:
         d.record(Briefing(text=wording.notices_text(d.thread.unheard), at=d.now))

@@ -9,7 +9,7 @@ from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import prompt_id, session_of
 from infinity_daemon.core.inputs import Answer, Grant, Question, ToolResult
 from infinity_daemon.core.outcomes import Plan
-from infinity_daemon.core.stages import STAGES
+from infinity_daemon.core.stages import STAGES, Stage
 from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.errors import BadInput, NotFound
 
@@ -20,7 +20,13 @@ ALLOW_ONCE = 0
 
 
 def open_call(d: Decision, call: OpenCall, plan: Plan) -> None:
-    """Start a tool's call, or have it wait for the user's approval."""
+    """Start a tool's call, refuse it, or have it wait for its node or for the user's approval."""
+    if plan.error:
+        d.answer(call, ToolResult.failure(plan.error))
+        return
+    if plan.is_deferred:
+        d.record(r.CallState(call=call.id, stage="deferred", node=plan.node, unplanned=True))
+        return
     must_ask = plan.question is not None
     state = r.CallState(
         call=call.id,
@@ -29,12 +35,29 @@ def open_call(d: Decision, call: OpenCall, plan: Plan) -> None:
         repeatable=plan.repeatable,
         durable=plan.durable,
         host=d.boot_id,
+        node=plan.node,
         question=plan.question,
         prompt=_next_prompt(d) if must_ask else None,
         grant=plan.grant,
         arguments=plan.arguments,
     )
     d.record(state)
+
+
+def take_up(d: Decision, call: OpenCall, plan: Plan | None) -> None:
+    """Go on with a deferred call, now that the thread is on its node."""
+    if call.stage != "deferred":
+        return
+    if plan:
+        open_call(d, call, plan)
+    else:
+        d.move(call, "started", host=d.boot_id)
+
+
+def _start(d: Decision, call: OpenCall, repeats: int) -> None:
+    """Start a call that has been planned. Any node may decide this, so a call that needs a certain one is deferred."""
+    stage: Stage = "deferred" if call.state.node else "started"
+    d.move(call, stage, host=d.boot_id, repeats=repeats, question=None, prompt=None, grant=None)
 
 
 def _next_prompt(d: Decision) -> str:
@@ -76,17 +99,13 @@ def take_answer(d: Decision, answer: Answer) -> None:
     elif selected == len(question.choices) - 1:
         d.answer(call, ToolResult.failure("The user denied this call. Do not try to get around that."))
     elif selected == ALLOW_ONCE or call.state.grant is None:
-        _start_approved(d, call)
+        _start(d, call, repeats=0)
     else:
         grant = call.state.grant
         d.send(session_of(d.thread.id), Grant(grant=grant))
         for waiting in d.thread.calls_at("approval"):
             if waiting.state.grant == grant:
-                _start_approved(d, waiting)
-
-
-def _start_approved(d: Decision, call: OpenCall) -> None:
-    d.move(call, "started", host=d.boot_id, question=None, prompt=None, grant=None)
+                _start(d, waiting, repeats=0)
 
 
 # The hand-over to a tool, and its result
@@ -139,7 +158,7 @@ def lose(d: Decision, call: OpenCall, reason: str) -> None:
     elif d.timers_of(call):  # What the tool was to send is stored here, so the call needs no process.
         d.move(call, "accepted", durable=True)
     elif state.repeatable and state.repeats < MAX_REPEATS:
-        d.move(call, "started", host=d.boot_id, repeats=state.repeats + 1, question=None, prompt=None)
+        _start(d, call, repeats=state.repeats + 1)
     else:
         text = f"Outcome unknown. {reason} The call may or may not have taken effect: check before you repeat it."
         d.answer(call, ToolResult.failure(text), goes_on=True)

@@ -241,6 +241,9 @@ def _postpone(d: Decision, reason: str) -> None:
 def _take_outcome(d: Decision, outcome: o.Outcome) -> None:
     thread = d.thread
     match outcome:
+        case o.TakenUp():
+            if call := thread.calls.get(outcome.call):
+                calls.take_up(d, call, outcome.plan)
         case o.Accepted():
             if call := thread.calls.get(outcome.call):
                 calls.accept(d, call)

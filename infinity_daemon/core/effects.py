@@ -10,7 +10,7 @@ from infinity_daemon.core.thread import OpenCall, Thread
 class EffectKey(NamedTuple):
     """The name of an effect. One is started only if none of its name is under way."""
 
-    kind: Literal["round", "dispatch", "resume", "outbox", "forward", "alarm"]
+    kind: Literal["round", "take up", "dispatch", "resume", "outbox", "forward", "alarm"]
     subject: str | float
     repeats: int = 0
 
@@ -18,6 +18,13 @@ class EffectKey(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class AskModel:
     request_seq: int
+
+
+@dataclass(frozen=True, slots=True)
+class TakeUpCall:
+    """Go on with a call that has been deferred to this node."""
+
+    call: OpenCall
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,11 +61,11 @@ class ArmTimer:
     at: float
 
 
-Effect = AskModel | DispatchCall | ResumeSubscription | SendOutbox | ForwardMessages | ArmTimer
+Effect = AskModel | TakeUpCall | DispatchCall | ResumeSubscription | SendOutbox | ForwardMessages | ArmTimer
 
 
-def effects_owed(thread: Thread, boot_id: str | None) -> dict[EffectKey, Effect]:
-    """Return all that the thread owes. With no `boot_id`, no system outlives the step to keep its deadline."""
+def effects_owed(thread: Thread, boot_id: str | None, node: str | None = None) -> dict[EffectKey, Effect]:
+    """Return all that the thread owes on that node. With no `boot_id`, nothing outlives the step to keep a deadline."""
     effects: dict[EffectKey, Effect] = {}
     if thread.needs_model:
         effects[EffectKey("round", thread.request_seq)] = AskModel(thread.request_seq)
@@ -66,9 +73,13 @@ def effects_owed(thread: Thread, boot_id: str | None) -> dict[EffectKey, Effect]
         state = call.state
         if thread.outbox and _is_being_cancelled(call.id, thread):
             continue  # A program's call has begun anew under its old id, and the old one has to end first.
-        if state.stage == "started" and state.host == boot_id:
+        if not call.may_run_on(node):
+            continue
+        if state.stage == "deferred":
+            effects[EffectKey("take up", call.id, state.repeats)] = TakeUpCall(call)
+        elif state.stage == "started" and state.host == boot_id:
             effects[EffectKey("dispatch", call.id, state.repeats)] = DispatchCall(call)
-        elif state.stage == "subscribed" and not state.durable and state.host != boot_id:
+        elif _must_be_resumed(call, boot_id):
             effects[EffectKey("resume", call.id)] = ResumeSubscription(call)
     if thread.outbox:
         effects |= _outbox_effects(thread)
@@ -79,6 +90,18 @@ def effects_owed(thread: Thread, boot_id: str | None) -> dict[EffectKey, Effect]
     if boot_id is None and thread.alarm.at is not None and not thread.alarm.armed:
         effects[EffectKey("alarm", thread.alarm.at)] = ArmTimer(thread.alarm.at)
     return effects
+
+
+def _must_be_resumed(call: OpenCall, boot_id: str | None) -> bool:
+    return call.stage == "subscribed" and not call.state.durable and call.state.host != boot_id
+
+
+def awaited_node(thread: Thread, boot_id: str | None) -> str | None:
+    """Return the node that has to take up one of the thread's calls or subscriptions, if any has."""
+    for call in thread.calls.values():
+        if call.state.node and (call.stage == "deferred" or _must_be_resumed(call, boot_id)):
+            return call.state.node
+    return None
 
 
 def _outbox_effects(thread: Thread) -> dict[EffectKey, SendOutbox]:

@@ -87,7 +87,9 @@ def _end_unless_kept(d: Decision, call: OpenCall) -> None:
     if call.stage == "unknown":
         d.forget(call)
     elif call.stage != "asleep" and not (call.stage == "subscribed" and call.state.schedule):
-        advice = "It was not run." if call.stage == "approval" else "Check what it did before you repeat it."
+        advice = "Check what it did before you repeat it."
+        if call.stage in ("deferred", "approval") and not call.state.repeats:
+            advice = "It was not run."
         d.answer(call, i.ToolResult.failure(f"This ended when the session was moved. {advice}"))
 
 

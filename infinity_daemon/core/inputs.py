@@ -109,6 +109,8 @@ class Subscribe(Value):
     arguments: dict[Text, Json] = {}
     repeatable: bool = False
     durable: bool = False
+    node: Text | None = None
+    """The one node that may run it."""
 
 
 class Forward(Value):

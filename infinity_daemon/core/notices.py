@@ -85,5 +85,5 @@ def _of_hold(thread: Thread, hold: r.Held, here: str) -> r.Notice | None:
 
 def _has_finished(thread: Thread) -> bool:
     has_helpers = any(not child.for_event for child in thread.children.values())
-    has_running_calls = any(call.is_running for call in thread.calls.values())
+    has_running_calls = any(call.is_under_way for call in thread.calls.values())
     return not (thread.needs_reply or has_helpers or has_running_calls)

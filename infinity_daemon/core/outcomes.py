@@ -21,6 +21,10 @@ class Plan(NamedTuple):
     grant: str | None = None
     arguments: dict[str, object] | None = None
     """The arguments to run with, if those differ from what the model gave."""
+    node: str | None = None
+    """The one node that may run the call."""
+    is_deferred: bool = False
+    """True if that is another node, which is to make the real plan."""
 
 
 # The outcomes of a round. Each has the `request_seq` that the thread had when the round began.
@@ -85,6 +89,15 @@ class Fruitless:
 
 
 @dataclass(frozen=True, slots=True)
+class TakenUp:
+    """A deferred call has reached its node."""
+
+    call: str
+    plan: Plan | None
+    """None if the call had been planned before, and only has to start."""
+
+
+@dataclass(frozen=True, slots=True)
 class Accepted:
     """A tool has taken this call, or has taken up this subscription again."""
 
@@ -128,4 +141,6 @@ class Armed:
     at: float
 
 
-Outcome = RoundOutcome | Fruitless | Accepted | Unconfirmed | Delivered | MessagesTaken | FeatureFailed | Armed
+Outcome = (
+    RoundOutcome | Fruitless | TakenUp | Accepted | Unconfirmed | Delivered | MessagesTaken | FeatureFailed | Armed
+)

@@ -89,6 +89,10 @@ class CallState(Value):
     durable: bool = False
     host: str | None = None
     """The boot id of the system that took the call on. Unless it is durable, the call dies with that system."""
+    node: str | None = None
+    """The one node that may run it, where several share the stores."""
+    unplanned: bool = False
+    """True until that node has judged whether it may run, or needs consent."""
     repeats: int = 0
     due: float | None = None
     schedule: Schedule | None = None

@@ -8,7 +8,7 @@ from infinity_daemon.core import records as r
 from infinity_daemon.core.builtins import BuiltinCall, run_builtin
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import parent_of
-from infinity_daemon.core.inputs import JobTrouble, ToolResult
+from infinity_daemon.core.inputs import JobTrouble
 from infinity_daemon.core.spend import DAY_SECONDS
 
 MAX_BROKEN_REPLIES = 5
@@ -48,9 +48,7 @@ def _take_reply(d: Decision, outcome: o.Replied) -> None:
     other_threads = outcome.open_threads - len(thread.children)
     for made, plan in zip(outcome.message.calls, outcome.plans, strict=True):
         call = thread.calls[made.id]
-        if plan.error:
-            d.answer(call, ToolResult.failure(plan.error))
-        elif plan.builtin:
+        if plan.builtin:
             if plan.arguments is not None:
                 d.move(call, call.stage, arguments=plan.arguments)
             run_builtin(BuiltinCall(d, call, reply_seq, other_threads))

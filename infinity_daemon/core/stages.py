@@ -9,13 +9,14 @@ on, each `CallState` record puts the call at a stage, and `Decision.move` refuse
        ├──► asleep    ▼           ▼          ▼
        └────────────►      subscribed
 
+A call that only one node may run is "deferred" before "approval" and before "started", until that node takes it up.
 Every stage can also end in "closed", which removes the call from its thread.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
-Stage = Literal["approval", "started", "accepted", "asleep", "subscribed", "unknown", "closed"]
+Stage = Literal["deferred", "approval", "started", "accepted", "asleep", "subscribed", "unknown", "closed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,15 +32,17 @@ class StageRules:
 
 
 STAGES: dict[Stage, StageRules] = {
+    # The call waits for its node, and nothing of it runs meanwhile.
+    "deferred": StageRules(moves_to=("approval", "started")),
     # The call waits for the user. Built-in tools go straight from here to "asleep" or "subscribed".
-    "approval": StageRules(moves_to=("started", "asleep", "subscribed")),
+    "approval": StageRules(moves_to=("deferred", "started", "asleep", "subscribed")),
     # This is stored before any of the tool's code runs, so a crash can never hide a call that may have had an effect.
     "started": StageRules(
-        moves_to=("accepted", "subscribed", "unknown"), is_running=True, takes_result=True, tool_knows=True
+        moves_to=("deferred", "accepted", "subscribed", "unknown"), is_running=True, takes_result=True, tool_knows=True
     ),
     # The tool has taken the call, and its result will come as an input.
     "accepted": StageRules(
-        moves_to=("started", "subscribed", "unknown"), is_running=True, takes_result=True, tool_knows=True
+        moves_to=("deferred", "started", "subscribed", "unknown"), is_running=True, takes_result=True, tool_knows=True
     ),
     # A built-in sleep, which its deadline or any message ends.
     "asleep": StageRules(moves_to=()),

@@ -33,7 +33,12 @@ def subscribe(d: Decision, request: Subscribe) -> None:
         d.record(r.Released())
     d.record(r.ProgramCall(call=request.call, tool=request.tool, arguments=request.arguments))
     state = r.CallState(
-        call=request.call, stage="started", repeatable=request.repeatable, durable=request.durable, host=d.boot_id
+        call=request.call,
+        stage="deferred" if request.node else "started",
+        repeatable=request.repeatable,
+        durable=request.durable,
+        host=d.boot_id,
+        node=request.node,
     )
     d.record(state)
 

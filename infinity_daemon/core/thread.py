@@ -64,6 +64,15 @@ class OpenCall:
         return STAGES[self.state.stage].is_running
 
     @property
+    def is_under_way(self) -> bool:
+        """True if a tool is at work on the call, or will be once its node has taken it up."""
+        return self.is_running or self.state.stage == "deferred"
+
+    def may_run_on(self, node: str | None) -> bool:
+        """Return whether that node may run the call. A system that is no node has the stores to itself, and may."""
+        return node is None or self.state.node in (None, node)
+
+    @property
     def needs_process(self) -> bool:
         """True if the call would end with the process that has it."""
         stage = self.state.stage
@@ -184,14 +193,14 @@ class Thread:
     @property
     def is_working_on_reply(self) -> bool:
         """True while the model or a call is at work, so that a reply may yet come with no prompt answered."""
-        return self.needs_model or any(call.is_running and not call.state.prompt for call in self.unanswered)
+        return self.needs_model or any(call.is_under_way and not call.state.prompt for call in self.unanswered)
 
     @property
     def is_busy(self) -> bool:
         """True if a restart has to look at the thread."""
         if self.needs_model or (self.outbox and self.sendable) or (self.forwarded and self.features_owed_messages):
             return True
-        return bool(self.calls) and any(call.needs_process for call in self.calls.values())
+        return bool(self.calls) and any(call.needs_process or call.stage == "deferred" for call in self.calls.values())
 
     @property
     def postponed_until(self) -> float | None:

@@ -140,8 +140,6 @@ class Daemon:
         logger.info("infinity %s is %s", __version__, self.doing)
         if warning := self.services.backend.warning:
             logger.warning("%s", warning)
-        if self._worker and self.settings.get().tools.bundled:
-            logger.warning("With tools.bundled on, every session needs its folder and so stays with its daemon")
 
 
 def _private_socket(path: str) -> socket.socket:

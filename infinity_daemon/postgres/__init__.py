@@ -20,7 +20,7 @@ Nodes also broadcast what their clients need to see at once (broadcast.py). That
 it: a thread that it has in memory is compared with its log before each use (threads.py).
 
 A statement costs more than the rows in it, so the work of many threads shares one (batching.py). The rules that must
-hold within a transaction are functions in schema/1.sql. There, as in procrastinate, a ticket is called a `job`.
+hold within a transaction are functions in schema/. There, as in procrastinate, a ticket is called a `job`.
 """
 
 from infinity_daemon.errors import InfinityError

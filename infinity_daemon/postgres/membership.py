@@ -35,6 +35,14 @@ HEARTBEAT = "update nodes set seen = case when run = %s then now() else seen end
 REMOVE_SILENT_NODES = """
     delete from nodes where takeover_seconds < least(extract(epoch from now() - seen), %s)
     returning name, takeover_seconds"""
+# Only the node that holds a thread can let it go, so each gets an ordinary ticket, at whose end it moves.
+WAKE_THREADS_WHOSE_NODE_IS_BACK = """
+    select plan(id, true) from (
+        select id from threads
+        where awaits in (select name from nodes where slots > 0) and awaits is not null
+            and coalesce(stage = 'delayed', true)
+        order by id for no key update skip locked
+    ) awaiting"""
 WAKE_THREADS_FROM_THE_FUTURE = """
     select plan(id, true) from (
         select id from threads where wake_at is not null and updated > %s and coalesce(stage = 'delayed', true)
@@ -144,7 +152,8 @@ class Membership:
         self._last_clock_time = now
 
     async def _sweep(self, grace_seconds: float) -> None:
-        """Give tickets to deadlines that are near, and replace those that were fetched that long ago and never run."""
+        """Give tickets to threads that can soon go on, and replace those fetched that long ago and never run."""
+        await self._database.rows(WAKE_THREADS_WHOSE_NODE_IS_BACK)
         statement = "select sweep(make_interval(secs => %s), %s)"
         next_beat = time.monotonic() + self._node.heartbeat_seconds
         while True:

@@ -7,9 +7,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from infinity_daemon.core.ids import session_of
-from infinity_daemon.core.inputs import InputMessage
+from infinity_daemon.core.inputs import InputMessage, SetMetadata
+from infinity_daemon.core.session_info import METADATA_KEYS, SessionInfo
 from infinity_daemon.errors import BadInput, as_infinity_error
 from infinity_daemon.postgres.broadcast import Broadcaster, RemoteWatchers
+from infinity_daemon.postgres.folders import Folders
 from infinity_daemon.postgres.membership import Membership, Node
 from infinity_daemon.postgres.receiver import Receiver
 from infinity_daemon.postgres.sender import Sender
@@ -23,6 +25,7 @@ from infinity_daemon.system.builder import AgentSystemBuilder
 from infinity_daemon.system.cache import ThreadCache
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.events.bus import EventBus
+from infinity_daemon.system.features import Feature, LocalFacts
 from infinity_daemon.tools.base import new_id
 
 logger = logging.getLogger(__name__)
@@ -59,7 +62,7 @@ class PostgresAgentSystem(System):
         this_node = Node(self.node, slots, takeover_seconds)
         watchers = RemoteWatchers(this_node.heartbeat_seconds)
         threads = SharedThreads(plan.dependencies, database, EventBus(watchers.is_watched))
-        engine = Engine(plan.dependencies, self, new_id(), threads)
+        engine = Engine(plan.dependencies, self, new_id(), threads, self.node)
         super().__init__(plan, engine)
 
         self._database = database
@@ -80,6 +83,7 @@ class PostgresAgentSystem(System):
         self._broadcaster = Broadcaster(database, threads, watchers, this_node.run_id)
         self._receiver = Receiver(database, threads, watchers, self._broadcaster, self._tickets.wake)
         self._sender = Sender(database, engine, self.node, self._on_input_stored)
+        self._folders = Folders(database, self.node, self._tasks)
         self._worker = Worker(database, this_node, self._start_ticket)
         self._fetching: asyncio.Task[None] | None = None
 
@@ -107,6 +111,7 @@ class PostgresAgentSystem(System):
         self._tasks.start(self._receiver.relay_forever())
         self._tasks.start(self._broadcaster.send_forever())
         self._tasks.start(self._beat_forever())
+        self._tasks.start(self._folders.follow_forever(self._look_at_folder))
         with suppress(TimeoutError):
             await asyncio.wait_for(self._receiver.has_connected.wait(), START_SECONDS)
         if self._this_node.slots:
@@ -158,6 +163,8 @@ class PostgresAgentSystem(System):
 
     async def _deliver(self, message: InputMessage) -> None:
         await self._sender.send(message)
+        if isinstance(message.content, SetMetadata) and METADATA_KEYS["folder"] in message.content.values:
+            await self._look_at_folder(session_of(message.thread_id))
 
     async def _undelivered(self, session_id: str) -> list[InputMessage]:
         return await self._sender.undelivered(session_id)
@@ -189,6 +196,26 @@ class PostgresAgentSystem(System):
         if is_gone:
             await self._tickets.cancel(session_id)
         self._broadcaster.announce_replacement(session_id, is_gone=is_gone)
+
+    # Folders
+
+    async def local_facts(self, feature: Feature, session: SessionInfo) -> LocalFacts:
+        if not self.has_folder_of(session):
+            return await self._folders.facts(session, feature.name)
+        facts = await super().local_facts(feature, session)
+        await self._folders.share(session, feature.name, facts)
+        return facts
+
+    async def _look_at_folder(self, session_id: str) -> None:
+        if not self.features:
+            return
+        session = await self._engine.session_of(session_id)
+        if not self.has_folder_of(session):
+            return
+        for feature in self.features:
+            if type(feature).read_local is not Feature.read_local:
+                await self.local_facts(feature, session)
+        await self.tie_if_needed(session_id)
 
     async def tie(self, session_id: str) -> None:
         statement = "update threads set machine = %s where id = %s and machine is null"

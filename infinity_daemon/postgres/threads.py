@@ -21,6 +21,10 @@ UNLOGGED_STATE = """(
     select json_build_array(
         array(select distinct thread from inbox where thread = _id or (thread > _id || '.' and thread < _id || '/')),
         (select json_object_agg(id, trouble) from threads where session = _id and trouble is not null),
+        (
+            select json_object_agg(id, awaits) from threads
+            where session = _id and awaits is not null and not has_slots(awaits)
+        ),
         is_served(id),
         machine
     )
@@ -41,8 +45,14 @@ class _UnloggedState(NamedTuple):
     threads_with_inputs: list[str]
     errors: dict[str, str]
     """The error of each thread whose last step raised."""
+    absent_nodes: dict[str, str]
+    """The node that each thread has a call for, if that node runs nothing just now."""
     why_unserved: str | None
     """Why no node can run the session, if none can."""
+
+
+def _waits_for(node: str) -> str:
+    return f"It waits for the node {node}, which has its folder. Run `infinity serve` there, with slots."
 
 
 class SharedThreads(Threads):
@@ -105,6 +115,10 @@ class SharedThreads(Threads):
         for thread_id in unlogged.threads_with_inputs:
             if thread_id not in unlogged.errors:
                 status = overruled(status, thread_id, "running", unlogged.why_unserved)
+        for thread in status.threads:
+            node = unlogged.absent_nodes.get(thread.id)
+            if node and not thread.error:
+                status = overruled(status, thread.id, thread.status, _waits_for(node))
         for thread_id, error in unlogged.errors.items():
             status = overruled(status, thread_id, "failed", error)
         return status
@@ -112,15 +126,15 @@ class SharedThreads(Threads):
     async def _read_unlogged_state(self, session_id: str) -> _UnloggedState:
         found = await self._unlogged_state(session_id)
         if found is None:
-            return _UnloggedState([], {}, None)
-        threads_with_inputs, errors, is_served, pinned_node = found
+            return _UnloggedState([], {}, {}, None)
+        threads_with_inputs, errors, absent_nodes, is_served, pinned_node = found
         if is_served:
             why = None
         elif pinned_node:
-            why = f"It waits for the node {pinned_node}, which has its folder. Run `infinity serve` there, with slots."
+            why = _waits_for(pinned_node)
         else:
             why = "No node that has slots is running. Start `infinity worker`."
-        return _UnloggedState(threads_with_inputs, errors or {}, why)
+        return _UnloggedState(threads_with_inputs, errors or {}, absent_nodes or {}, why)
 
     # Leaving memory
 

@@ -59,6 +59,7 @@ class TicketQueries:
             _trouble="text",
             _wake_at="float8",
             _seconds_left="float8",
+            _awaits="text",
         )
 
     async def claim(self, thread_id: str, ticket: int) -> bool:
@@ -87,13 +88,15 @@ class TicketQueries:
         is_unfinished: bool,
         wake_at: float | None = None,
         error: str | None = None,
-    ) -> None:
+        awaits: str | None = None,
+    ) -> str | None:
         """End a ticket, unless it has been replaced. If the thread has work or inputs left, it gets a new one.
 
         With `stays_here`, its next ticket is for this node alone. With an `error`, it gets none until `wake_at` is near
-        or another input comes.
+        or another input comes. If the node that it `awaits` is running, it goes there at once, and otherwise when that
+        is back. Returns the node that has the thread now, if any has.
         """
-        await self._release(
+        node: str | None = await self._release(
             thread_id,
             _job=ticket,
             _done=list(acknowledged),
@@ -102,4 +105,6 @@ class TicketQueries:
             _trouble=error,
             _wake_at=wake_at,
             _seconds_left=None if wake_at is None else wake_at - self._clock.now(),
+            _awaits=awaits,
         )
+        return node

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from infinity_daemon.core.effects import awaited_node
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import InputMessage, wake_up
 from infinity_daemon.core.thread import Thread
@@ -153,6 +154,8 @@ class _TicketRun:
             while inputs:
                 # The sender has admitted them, so a full queue or a close may no longer lose them.
                 await Delivery(self._services.engine, log, admission=None, more=self._wait_for_inputs).run(inputs)
+                if log.thread and self._node_to_go_to(log.thread):
+                    break
                 inputs = await self._linger()
         finally:
             threads.running.discard(self._thread_id)
@@ -161,18 +164,32 @@ class _TicketRun:
     # Releasing
 
     async def _release_waiting(self, thread: Thread) -> None:
+        name = self._services.node.name
         acknowledged = list(self.lease.handed_over)
-        await self._release(
+        hosted = [call for call in thread.calls.values() if call.needs_process and call.may_run_on(name)]
+        awaits = self._node_to_go_to(thread)
+        node = await self._release(
             acknowledged=acknowledged,
-            stays_here=any(call.needs_process for call in thread.calls.values()),
+            stays_here=bool(hosted),
             is_unfinished=thread.needs_model or bool(thread.outbox),  # Only a node that is stopping leaves work.
             wake_at=thread.alarm.at,
+            awaits=awaits,
         )
-        if acknowledged:
+        if awaits and node != name:
+            for call in hosted:  # These are subscriptions, which the other node resumes.
+                if stream := self._services.engine.streams.get(call.id):
+                    stream.cancel()
+        if acknowledged or awaits:
             self._services.on_inbox_changed(self._thread_id)
 
-    async def _release(self, **outcome: Any) -> None:
-        await self._retrying(partial(self._queries.release, self._thread_id, self.lease.ticket, **outcome))
+    def _node_to_go_to(self, thread: Thread) -> str | None:
+        """Return the node that the thread waits for. A call that runs here would be lost, so it ends first."""
+        if any(call.is_running and call.needs_process for call in thread.calls.values()):
+            return None
+        return awaited_node(thread, self._services.engine.boot_id)
+
+    async def _release(self, **outcome: Any) -> str | None:
+        return await self._retrying(partial(self._queries.release, self._thread_id, self.lease.ticket, **outcome))
 
     # Reading the inbox
 

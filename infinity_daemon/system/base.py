@@ -27,7 +27,7 @@ from infinity_daemon.system.dependencies import Dependencies
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.events.bus import Listener
 from infinity_daemon.system.events.observers import ThreadObserver, observing
-from infinity_daemon.system.features import Feature, check_feature
+from infinity_daemon.system.features import Feature, LocalFacts, check_feature
 from infinity_daemon.system.handle import ThreadHandle
 from infinity_daemon.system.job_handle import JobHandle
 from infinity_daemon.system.ledger import UsageReport
@@ -238,7 +238,7 @@ class System(ABC):
             message = InputMessage(thread_id=message.thread_id, content=later, id=message.id)
         self._check_open(session_of(message.thread_id))
         if isinstance(message.content, UserMessage):
-            await self.tie_if_needed(session_of(message.thread_id))
+            await self._look_at_folder(session_of(message.thread_id))
         if not isinstance(message.content, Start):
             await self._deliver(message)
         elif await self._open(message):
@@ -266,7 +266,7 @@ class System(ABC):
 
     async def _announce_session(self, session_id: str) -> None:
         if self.features:
-            await self.tie_if_needed(session_id)
+            await self._look_at_folder(session_id)
             session = await self._engine.session_of(session_id)
             for feature in self.features:
                 try:
@@ -439,8 +439,22 @@ class System(ABC):
         """Return whether the session's folder is on this machine."""
         return session.folder is not None and self.node in (None, session.node)
 
+    def can_reach_folder_of(self, session: SessionInfo) -> bool:
+        """Return whether a tool that `is_local` would get to the session's folder, here or on the node that has it."""
+        return session.folder is not None and (self.node is None or session.node is not None)
+
+    async def local_facts(self, feature: Feature, session: SessionInfo) -> LocalFacts:
+        """Return what a feature's `read_local` gives on the node that has the session's folder. It may be empty."""
+        if session.folder is None:
+            return {}
+        return await feature.read_local(session.folder)
+
+    async def _look_at_folder(self, session_id: str) -> None:
+        """Bring other nodes up to date with a session's folder, if that is here."""
+        return
+
     async def tie_if_needed(self, session_id: str) -> None:
-        """Tie a session to this node if a feature needs that. This is done for each new session and user's message."""
+        """Tie a session to this node if a feature needs that."""
         if self.node is None or not self.features:
             return
         session = await self._engine.session_of(session_id)

@@ -87,6 +87,8 @@ class Dispatcher:
         tool, context = await self._find(call.name, call.id)
         if isinstance(tool, StreamTool) and not self._engine.is_long_lived:
             raise ToolError(f"{tool.name} would have to outlive a step, so it needs a local system.")
+        if await self._engine.node_for(tool, self._id) not in (None, self._engine.node):
+            raise ToolError("The session's folder has moved to another machine, so the call was not run.")
         returned = await tool.execute_synchronous(call.arguments, call.id, None, context)
         if returned is None:
             await tool.execute(call.arguments, call.id, None, context)

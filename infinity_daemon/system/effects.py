@@ -19,6 +19,7 @@ from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.features import Feature
 from infinity_daemon.system.mailbox import Mail, Mailbox
 from infinity_daemon.system.paging import PAGE_RECORDS
+from infinity_daemon.system.planning import take_up
 from infinity_daemon.system.rounds import Round
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.system.thread_log import ThreadLog
@@ -56,12 +57,12 @@ class Effects:
                 self._cancelled.cut_off(self._running.pop(key))
         config = self._round_config
         self._round_config = None
-        for key, effect in e.effects_owed(thread, self._engine.boot_id).items():
+        for key, effect in e.effects_owed(thread, self._engine.boot_id, self._engine.node).items():
             if key not in self._running and self._can_start(key):
                 self._running[key] = asyncio.create_task(self._perform(key, effect, log, config))
 
     def _can_start(self, key: e.EffectKey) -> bool:
-        if key.kind == "round":
+        if key.kind in ("round", "take up"):
             return not self._engine.is_draining
         if key.kind == "forward":  # Messages stay owed to a feature that this start of the system lacks.
             return any(feature.name == key.subject for feature in self._engine.dependencies.features)
@@ -98,6 +99,8 @@ class Effects:
             return outcome
         dispatcher = Dispatcher(self._engine, self._id, config)
         match effect:
+            case e.TakeUpCall():
+                return await take_up(self._engine, self._id, effect.call)
             case e.DispatchCall():
                 return await dispatcher.dispatch(effect.call)
             case e.ResumeSubscription():

@@ -15,7 +15,7 @@ from infinity_daemon.system.dependencies import Dependencies
 from infinity_daemon.system.events.bus import EventBus
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.system.threads import Threads
-from infinity_daemon.tools.base import InputSender, ToolContext
+from infinity_daemon.tools.base import InputSender, Tool, ToolContext
 from infinity_daemon.tools.config import ThreadConfig
 
 logger = logging.getLogger(__name__)
@@ -25,12 +25,19 @@ FIRST_RETRY_SECONDS = 0.5
 
 class Engine:
     def __init__(
-        self, dependencies: Dependencies, sender: InputSender, boot_id: str | None, threads: Threads | None = None
+        self,
+        dependencies: Dependencies,
+        sender: InputSender,
+        boot_id: str | None,
+        threads: Threads | None = None,
+        node: str | None = None,
     ) -> None:
         self.dependencies = dependencies
         self.sender = sender
         self.boot_id = boot_id
         """The name of this start of the system. None in step mode, where nothing outlives a step."""
+        self.node = node
+        """The system's name among those that share its stores, if any may."""
         self.threads = threads or Threads(dependencies, EventBus())
         self.bus = self.threads.bus
         self.budget = Budget(dependencies, self.threads)
@@ -50,6 +57,13 @@ class Engine:
     async def session_of(self, thread_id: str) -> SessionInfo:
         root = await self.threads.state(session_of(thread_id))
         return SessionInfo.of(root.id, root.metadata, root.opening)
+
+    async def node_for(self, tool: Tool, thread_id: str) -> str | None:
+        """Return the one node that may judge and run that thread's calls of a tool, or None if any may."""
+        if self.node is None or not tool.is_local:
+            return None
+        session = await self.session_of(thread_id)
+        return session.node
 
     async def config_of(self, thread_id: str) -> ThreadConfig:
         """Return what a thread has to work with: what the builder was given, as each feature has changed it."""

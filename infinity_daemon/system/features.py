@@ -1,7 +1,7 @@
 """`Feature`: the one seam through which anything is added to a system. docs/architecture.md shows how to write one."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import ClassVar, Self
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.records import Notice
@@ -11,6 +11,9 @@ from infinity_daemon.errors import BadInput
 from infinity_daemon.net.routes import Route, routes_of
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.config import ThreadConfig
+
+LocalFacts = Mapping[str, Any]
+"""What a feature has read on the machine that has a folder, as JSON data."""
 
 
 class Check(Frozen):
@@ -65,6 +68,13 @@ class Feature:
         """
         return config.extended(self.tools(session), self.prompt(session))
 
+    async def read_local(self, folder: str) -> LocalFacts:
+        """Return what `configure` needs from this machine or from that folder of it. No secret belongs in it.
+
+        Get it through `System.local_facts`, which gives the same on every node. This is asked often, so keep it cheap.
+        """
+        return {}
+
     # Life cycle
 
     async def run(self) -> None:
@@ -80,7 +90,10 @@ class Feature:
         """Hear that a session has been deleted, here or on another node. Its values have gone with it."""
 
     async def needs_this_node(self, session: SessionInfo) -> bool:
-        """Return whether any other node would offer less to this session, whose folder is here. It is then tied."""
+        """Return whether any other node would offer less to this session, whose folder is here. It is then tied.
+
+        That is for good, and takes all of its work from the other nodes. `read_local` and `Tool.is_local` take less.
+        """
         return False
 
     def secret_variables(self) -> Iterable[str]:

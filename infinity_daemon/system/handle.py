@@ -18,7 +18,7 @@ from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.core.status import Prompt, SessionStatus
 from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.core.values import Image, as_bad_input, explain
-from infinity_daemon.errors import BadInput, NoAnswer, NotFound
+from infinity_daemon.errors import BadInput, Conflict, NoAnswer, NotFound
 from infinity_daemon.system.asking import NeedsInput, ReplyWaiter
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.event_reader import EventReader, ThreadEvent
@@ -263,12 +263,20 @@ class ThreadHandle:
             raise BadInput(f"Thread {self.id} has no tool {name} that a program can call.")
         if problem := prepare(tool).checker.problem(arguments):
             raise BadInput(f"Invalid arguments for {name}. {problem}")
+        node = await engine.node_for(tool, self.id)
+        if node not in (None, engine.node):
+            raise Conflict(f"{name} needs this session's folder, which is on the node {node}. Subscribe there.")
         approval = await tool.approval(arguments)
         if approval and approval.arguments is not None:  # The program has the user's authority.
             arguments = approval.arguments
         with as_bad_input("Those arguments cannot be stored"):
             return inputs.Subscribe(
-                call=call_id, tool=name, arguments=arguments, repeatable=tool.repeatable, durable=tool.durable
+                call=call_id,
+                tool=name,
+                arguments=arguments,
+                repeatable=tool.repeatable,
+                durable=tool.durable,
+                node=node,
             )
 
     async def _post(self, content: inputs.Input, id: str | None = None) -> None:

@@ -1,12 +1,15 @@
-"""From a call that a model asks for to what will become of it: an error, a question for the user, or a start."""
+"""From a call that a model asks for to what will become of it: an error, a question, a start, or another node."""
 
 import json
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import Question
 from infinity_daemon.core.messages import EVENT_TOOL, Call
-from infinity_daemon.core.outcomes import Plan
+from infinity_daemon.core.outcomes import Plan, TakenUp
+from infinity_daemon.core.thread import OpenCall
 from infinity_daemon.core.values import clean, clip, parse_json
 from infinity_daemon.models.base import RequestedCall
 from infinity_daemon.system.engine import Engine
@@ -34,9 +37,9 @@ class Planner(NamedTuple):
             return call, Plan(error=f"There is no tool named {call.name}. {cure}")
         if arguments is None:
             return call, Plan(error="The arguments were cut short or are not a JSON object, so the call was not run.")
-        return call, await self._plan_for(tool, call)
+        return call, await self.plan_for(tool, call)
 
-    async def _plan_for(self, tool: Tool, call: Call) -> Plan:
+    async def plan_for(self, tool: Tool, call: Call) -> Plan:
         checker = prepare(tool).checker
         mended = None
         if problem := checker.problem(call.arguments):
@@ -44,14 +47,24 @@ class Planner(NamedTuple):
             if mended is None:
                 return Plan(error=f"Invalid arguments. {problem}")
         if isinstance(tool, BuiltinTool):
-            return Plan(builtin=True, arguments=mended)
+            return self._plan_builtin(tool, call, mended)
+        node = await self.engine.node_for(tool, self.thread_id)
+        if node not in (None, self.engine.node):
+            return Plan(node=node, is_deferred=True)  # Only that node can tell whether the call needs consent.
         # In step mode no process holds a call, so none can be lost with one.
         durable = tool.durable or tool.is_passive or not self.engine.is_long_lived
-        plan = Plan(passive=tool.is_passive, repeatable=tool.repeatable, durable=durable, arguments=mended)
+        plan = Plan(passive=tool.is_passive, repeatable=tool.repeatable, durable=durable, arguments=mended, node=node)
         try:
             return await self._with_consent(plan, tool, call)
         except Exception as error:
             return Plan(error=describe_failure(call.name, error))
+
+    def _plan_builtin(self, tool: BuiltinTool, call: Call, mended: Arguments | None) -> Plan:
+        arguments = call.arguments if mended is None else mended
+        lacks_timezone = "timezone" in tool.parameters.get("properties", ()) and not arguments.get("timezone")
+        if self.config.timezone and lacks_timezone:  # The decision would go by this node's clock.
+            return Plan(builtin=True, arguments=arguments | {"timezone": self.config.timezone})
+        return Plan(builtin=True, arguments=mended)
 
     async def _with_consent(self, plan: Plan, tool: Tool, call: Call) -> Plan:
         """Return the plan with a question for the user, if the call needs one that no rule or grant answers."""
@@ -81,6 +94,35 @@ class Planner(NamedTuple):
         if approval.accepts_stars:  # The tool's veto may look at files, on a mount that hangs.
             return bool(await call_without_blocking(allows, names, approval))
         return allows(names, approval)
+
+
+def kept_together(plans: Sequence[Plan]) -> Sequence[Plan]:
+    """Return a reply's plans. If one is deferred, so is each call that would hold the thread on this node meanwhile."""
+    deferred = next((plan for plan in plans if plan.is_deferred), None)
+    if deferred is None:
+        return plans
+    return [plan if plan.error or plan.builtin or plan.durable else deferred for plan in plans]
+
+
+async def take_up(engine: Engine, thread_id: str, call: OpenCall) -> TakenUp:
+    """Plan a call that has been deferred to this node, unless it has its plan."""
+    if not call.state.unplanned:
+        return TakenUp(call.id, plan=None)
+    try:
+        plan = await engine.retry(partial(_plan_deferred, engine, thread_id, call))
+    except Exception as error:
+        plan = Plan(error=describe_failure(call.name, error))
+    return TakenUp(call.id, plan)
+
+
+async def _plan_deferred(engine: Engine, thread_id: str, call: OpenCall) -> Plan:
+    config = await engine.config_of(thread_id)
+    toolbox = engine.dependencies.toolbox(config)
+    tool = toolbox.tools.get(call.name)
+    if tool is None:
+        return Plan(error=f"The tool {call.name} is no longer there.")
+    planner = Planner(engine, thread_id, toolbox, config)
+    return await planner.plan_for(tool, Call(id=call.id, name=call.name, arguments=call.given_arguments))
 
 
 def _parse_arguments(text: str) -> Arguments | None:

@@ -39,7 +39,7 @@ from infinity_daemon.models.base import (
 )
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.files import load_images
-from infinity_daemon.system.planning import Planner
+from infinity_daemon.system.planning import Planner, kept_together
 from infinity_daemon.system.rejections import RejectionSearch
 from infinity_daemon.system.reuse import expected_reuse, next_run_of
 from infinity_daemon.system.summaries import Complete, summarise
@@ -178,7 +178,7 @@ class Round:
         )
         if plans and any(plan.builtin for plan in plans):
             open_threads = len([thread async for thread in self._engine.threads.tree(session_of(self._id))])
-        return Replied(self._request_seq, message, plans, open_threads)
+        return Replied(self._request_seq, message, kept_together(plans), open_threads)
 
 
 class _Request(NamedTuple):

@@ -127,6 +127,8 @@ class Tool:
     """True if, once `execute` has returned, the work goes on even if this process dies."""
     destructive = False
     """True if each call needs approval."""
+    is_local = False
+    """True if it uses the session's folder or machine. Only the node that has those judges and runs its calls."""
     needs_conversation = False
     """True if it serves a conversation, as by making jobs. A fresh run gets it only if its job names it."""
 

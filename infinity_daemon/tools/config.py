@@ -34,6 +34,8 @@ class ThreadConfig:
     """What is wrong with the session's tools or files. The daemon shows these in its status."""
     jobs: tuple[JobSettings, ...] = ()
     """The settings of the jobs that this thread is a run of, or is below a run of. The system sets them."""
+    timezone: str | None = None
+    """The user's time zone, if that is not the one of this node's clock."""
 
     @property
     def whole_prompt(self) -> str:

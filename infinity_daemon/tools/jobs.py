@@ -38,6 +38,7 @@ class JobTool(Tool):
     """A tool whose subscription is a job. A subclass has `JOB_PARAMETERS` among its own, and writes `trigger_of`."""
 
     repeatable = True
+    is_local = True  # A job goes by its node's time zone, and that node runs its check.
     needs_conversation = True
 
     def __init__(self, desk: JobDesk) -> None:

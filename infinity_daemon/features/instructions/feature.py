@@ -2,6 +2,7 @@
 
 import os
 import threading
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.core.values import shorten
 from infinity_daemon.errors import BadInput
 from infinity_daemon.system.base import System
-from infinity_daemon.system.features import Feature
+from infinity_daemon.system.features import Feature, LocalFacts
 from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.user_files.reading import UserFile
@@ -55,24 +56,22 @@ class Instructions(Feature):
         self._system = system
         self._file_of = lru_cache(KEPT_FOLDERS)(_InstructionsFile)
 
+    async def read_local(self, folder: str) -> LocalFacts:
+        # Off the event loop, since the folder may lie on a mount that hangs.
+        reading: _Reading = await call_without_blocking(self._file_of(folder).read)
+        return {"text": reading.text, "warnings": reading.warnings, "timezone": self._system.clock.timezone}
+
     async def configure(self, session: SessionInfo, thread_id: str, config: ThreadConfig) -> ThreadConfig:
         if session.folder is None:
             return config
+        facts = await self._system.local_facts(self, session)
         prompt = f"Your folder is {session.folder}."
-        time_zone = self._system.clock.timezone
-        if not time_zone.endswith("UTC"):
-            prompt += f" The user's time zone is {time_zone}."
-        instructions = await self._read(session)
-        if instructions.text:
-            prompt += f"\n\nThe project's instructions, from AGENTS.md:\n\n{instructions.text}"
-        return config.extended(prompt=prompt, warnings=instructions.warnings)
-
-    async def needs_this_node(self, session: SessionInfo) -> bool:
-        return await self._read(session) != _Reading()
-
-    async def _read(self, session: SessionInfo) -> _Reading:
-        if session.folder is None or not self._system.has_folder_of(session):
-            return _Reading()
-        # Off the event loop, since the folder may lie on a mount that hangs.
-        reading: _Reading = await call_without_blocking(self._file_of(session.folder).read)
-        return reading
+        own_timezone = self._system.clock.timezone
+        timezone = facts.get("timezone", own_timezone)
+        if timezone != own_timezone:
+            config = replace(config, timezone=timezone)
+        if not timezone.endswith("UTC"):
+            prompt += f" The user's time zone is {timezone}."
+        if text := facts.get("text"):
+            prompt += f"\n\nThe project's instructions, from AGENTS.md:\n\n{text}"
+        return config.extended(prompt=prompt, warnings=facts.get("warnings", ()))

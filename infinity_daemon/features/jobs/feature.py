@@ -27,9 +27,10 @@ from infinity_daemon.system.base import System
 from infinity_daemon.system.builder import BUILTIN_TOOLS
 from infinity_daemon.system.clock import Timer
 from infinity_daemon.system.events.bus import Listener
-from infinity_daemon.system.features import Check, Feature
+from infinity_daemon.system.features import Check, Feature, LocalFacts
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.config import ThreadConfig
+from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.tools.jobs import ScheduleTool
 
 logger = logging.getLogger(__name__)
@@ -72,11 +73,15 @@ class Jobs(Feature, Listener):
     # What threads get
 
     def tools(self, session: SessionInfo) -> Sequence[Tool]:
-        is_elsewhere = self._system.node is not None and not self._system.has_folder_of(session)
-        return self._tools_without_folder if is_elsewhere else self._tools
+        is_out_of_reach = self._system.node is not None and not self._system.can_reach_folder_of(session)
+        return self._tools_without_folder if is_out_of_reach else self._tools
+
+    async def read_local(self, folder: str) -> LocalFacts:
+        exists = await call_without_blocking(os.path.isdir, folder)
+        return {} if exists else {"folder_is_missing": True}
 
     async def configure(self, session: SessionInfo, thread_id: str, config: ThreadConfig) -> ThreadConfig:
-        if config.jobs and session.folder and self._system.has_folder_of(session) and not os.path.isdir(session.folder):
+        if config.jobs and session.folder and "folder_is_missing" in await self._system.local_facts(self, session):
             # The run then waits for its folder. It would otherwise use its event up, with every tool failing.
             raise BadInput(missing_folder(session.folder))
         if self._offers_tools():

@@ -95,6 +95,7 @@ class ChangeJob(Tool):
         },
         "required": ["job"],
     }
+    is_local = True
     needs_conversation = True
 
     def __init__(self, system: System, desk: JobDesk, steering: JobSteering) -> None:

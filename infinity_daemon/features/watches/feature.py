@@ -28,7 +28,7 @@ class Watches(Feature):
         self._tool_for = lru_cache(KEPT_TOOLS)(self._make_tool)
 
     def tools(self, session: SessionInfo) -> Sequence[Tool]:
-        return [self._tool_for(session.folder)] if self._system.has_folder_of(session) else []
+        return [self._tool_for(session.folder)] if self._system.can_reach_folder_of(session) else []
 
     def _make_tool(self, folder: str) -> Tool:
         return WatchFiles(Boundary(folder, hidden=self._hidden), self._services, self._own_changes)

@@ -10,6 +10,8 @@ from infinity_daemon.workspace.work_folder import WorkFolder
 class AskingTool(Tool):
     """A tool with its questions. They are no part of the tool, since over RAP it would have to ask for every call."""
 
+    is_local = True
+
     def __init__(self, tool: Tool, folder: WorkFolder) -> None:
         self.name = tool.name
         self.description = tool.description

@@ -7,7 +7,7 @@ from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.features.workspace.asking import AskingTool
 from infinity_daemon.processes.supervisor import Supervisor
 from infinity_daemon.system.base import System
-from infinity_daemon.system.features import Check, Feature
+from infinity_daemon.system.features import Check, Feature, LocalFacts
 from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.function import call_without_blocking
@@ -53,7 +53,7 @@ class Workspace(Feature):
 
     def folder_of(self, session: SessionInfo, thread_id: str) -> str | None:
         """Return the folder in which a thread works, or None if it gets no tools. This is the only place to choose."""
-        if not self._system.has_folder_of(session):
+        if not self._system.can_reach_folder_of(session):
             return None
         return session.folder
 
@@ -65,7 +65,11 @@ class Workspace(Feature):
         if folder is None:
             # A command that was started while the thread had a folder can still be cancelled.
             return config.with_holder(lambda call_id, _: self._commands.tool_of(CallKey(thread_id, call_id)))
-        return config.extended(self._tools_for(session.id, folder, await self._uses_sandbox()))
+        facts = await self._system.local_facts(self, session)
+        return config.extended(self._tools_for(session.id, folder, "is_sandboxed" in facts))
+
+    async def read_local(self, folder: str) -> LocalFacts:
+        return {"is_sandboxed": True} if await self._uses_sandbox() else {}
 
     def _make_tools(self, session_id: str, path: str, is_sandboxed: bool) -> list[Tool]:
         protected_paths = partial(self._all_protected_paths, session_id)
@@ -76,9 +80,6 @@ class Workspace(Feature):
     async def _count_children(self, thread_id: str) -> int:
         thread = await self._system.thread(thread_id)
         return await thread.children_spawned()
-
-    async def needs_this_node(self, session: SessionInfo) -> bool:
-        return self.folder_of(session, session.id) is not None
 
     async def session_deleted(self, session_id: str) -> None:
         await self._commands.end_session(session_id)

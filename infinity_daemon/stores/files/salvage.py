@@ -254,6 +254,6 @@ def _mark_calls_unknown(d: Decision, records: list[r.Record]) -> None:
     for call in list(d.thread.calls.values()):
         if not call.answered and call.id not in of_latest_reply:  # The conversation went on, so it had a result.
             d.answer(call, ToolResult.failure(f"Outcome unknown. {wording.LOST_TO_DAMAGE}"))
-        elif call.is_running or call.stage == "approval":
+        elif call.is_under_way or call.stage == "approval":
             d.record(call.state.model_copy(update={"stage": "accepted", "repeatable": False}))
             calls.lose(d, call, wording.LOST_TO_DAMAGE)
