@@ -40,6 +40,8 @@ def with_call_at(stage, **plan):
     thread = asked()
     if stage == "asleep":
         take(thread, reply(thread, "sleep", outcomes.Plan(builtin=True), seconds=60))
+    elif stage == "deferred":
+        take(thread, reply(thread, "work", outcomes.Plan(node="home", is_deferred=True)))
     elif stage == "approval":
         take(thread, reply(thread, "work", outcomes.Plan(question=APPROVAL, grant="work", **plan)))
     else:

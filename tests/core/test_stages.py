@@ -20,6 +20,7 @@ HAPPENINGS = {
 }
 # The stage that follows, for each of the happenings above. A dot means that the stage stays.
 TABLE = """
+deferred    .         .        .       .           .       .        closed  closed  closed
 approval    .         .        .       .           .       .        closed  closed  closed
 started     accepted  unknown  closed  subscribed  .       unknown  closed  closed  closed
 accepted    .         .        closed  subscribed  .       unknown  closed  closed  closed
@@ -65,7 +66,7 @@ def test_an_approval_starts_or_ends_its_call(selected, after, recorded):
 @pytest.mark.parametrize("stage", [row[0] for row in ROWS])
 def test_a_tool_is_told_of_a_cancellation_only_if_it_may_know_the_call(stage):
     records = take(with_call_at(stage), HAPPENINGS["cancel"])
-    assert ("cancel_call" in kinds(records)) == (stage not in ("approval", "asleep"))
+    assert ("cancel_call" in kinds(records)) == (stage not in ("deferred", "approval", "asleep"))
 
 
 @pytest.mark.parametrize(("seconds", "after"), [(59, "asleep"), (60, "closed")])

@@ -85,13 +85,15 @@ class Cluster:
     def queue(self, *replies):
         self.replies.extend(replies)
 
-    async def node(self, name, *tools, build=lambda builder: builder, local=False, **options):
+    async def node(self, name, *tools, build=lambda builder: builder, features=(), local=False, **options):
         async with AsyncExitStack() as exits:
             stores = await exits.enter_async_context(PostgresStores(self.url))
             builder = AgentSystemBuilder.new_local(stores.conversations, stores.state, Model(self, name))
             builder = build(builder.with_sleep_tools().tools(tools))
             system = builder.build_local() if local else PostgresAgentSystem(builder, node=name, **options)
             system.grace_seconds = 0
+            for make_feature in features:
+                system.add_feature(make_feature(system))
             await exits.enter_async_context(system)
             self._running[system] = stores, exits.pop_all()
         return system

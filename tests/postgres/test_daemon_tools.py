@@ -1,4 +1,4 @@
-"""Callbacks reach any daemon, servers given by URL serve all, and a session that needs a folder stays with it."""
+"""Callbacks reach any daemon, servers given by URL serve all, and a session with servers of its own stays put."""
 
 import hmac
 import re
@@ -15,6 +15,7 @@ from infinity_daemon import ToolServer, tool
 from infinity_daemon.daemon.config import trust
 from tests.mcp.older_site import Site
 from tests.model_server import Call
+from tests.postgres.cluster import sql
 from tests.world import Session, tool_server, until
 
 
@@ -128,19 +129,9 @@ async def test_a_worker_in_the_daemons_home_shares_its_port_and_runs_its_session
     assert await session.texts("assistant") == ["ok"]
 
 
-def with_bundled_tools(world):
-    world.configure(bundled=True)
-    return "run_command"
-
-
 def with_a_command_server(world):
     world.use(tool_server("own_tool"))
     return "own_tool"
-
-
-def with_instructions(world):
-    (world.project / "AGENTS.md").write_text("Use tabs.")
-    return "Use tabs."
 
 
 def with_a_projects_server(world):
@@ -149,10 +140,8 @@ def with_a_projects_server(world):
     return "projects_tool"
 
 
-@pytest.mark.parametrize(
-    "equip", [with_bundled_tools, with_a_command_server, with_instructions, with_a_projects_server]
-)
-async def test_a_session_that_needs_its_folder_waits_for_its_daemon_and_says_so(home, back, model, equip):
+@pytest.mark.parametrize("equip", [with_a_command_server, with_a_projects_server])
+async def test_a_session_with_servers_of_its_own_waits_for_its_daemon_and_says_so(home, back, model, equip):
     mark = equip(owner := home("owner"))
     await back.start()
     session, node = Session(back, (await owner.session()).id), owner.daemon.system.node
@@ -168,18 +157,16 @@ async def test_a_session_that_needs_its_folder_waits_for_its_daemon_and_says_so(
 
 
 async def test_children_stay_with_their_sessions_daemon(home, back, model):
-    mark = with_instructions(owner := home("owner", slots=1))
+    mark = with_a_command_server(owner := home("owner", slots=1))
     await back.start()
     model.queue([Call("spawn_thread", instructions="help")] * 4)
     await (await owner.session()).ask("go")
     assert len(model.requests) > 5
-    assert all(mark in request.system for request in model.requests)
+    assert all(mark in request.tools for request in model.requests)
 
 
-@pytest.mark.parametrize(
-    "equip", [with_bundled_tools, with_a_command_server, with_instructions, with_a_projects_server]
-)
-async def test_a_message_pins_a_session_that_has_come_to_need_its_folder(home, back, model, equip):
+@pytest.mark.parametrize("equip", [with_a_command_server, with_a_projects_server])
+async def test_a_message_pins_a_session_that_has_come_to_have_servers_of_its_own(home, back, model, equip):
     owner = home("owner", slots=0)  # It runs no round, so only the message can show it the change.
     session = await owner.session()
     await back.start()
@@ -190,18 +177,13 @@ async def test_a_message_pins_a_session_that_has_come_to_need_its_folder(home, b
     assert len(model.requests) == 1
 
 
-async def test_a_round_without_a_message_pins_it_too(home, back, model):
-    owner = home("owner")
-    session = await owner.session()
-    await session.ask("one")
-    with_instructions(owner)
-    await owner.ok("POST", f"/threads/{session.id}/compact")
-    await session.becomes("idle")
-    node = owner.daemon.system.node
-    await owner.stop()
-    await back.start()
-    await Session(back, session.id).say("two")
-    assert node in (await Session(back, session.id).info())["error"]
+async def test_a_new_server_pins_all_sessions_of_a_folder_without_a_message(front, url, monkeypatch):
+    monkeypatch.setattr("infinity_daemon.postgres.folders.FOLLOW_SECONDS", 0.05)
+    await front.session()
+    await front.session()
+    with_a_command_server(front)
+    node = front.daemon.system.node
+    await until(lambda: sql(url, "select machine from threads") == [node, node])
 
 
 async def test_servers_that_an_editor_gives_pin_their_session_and_outlast_a_restart(home, back):
@@ -216,20 +198,8 @@ async def test_servers_that_an_editor_gives_pin_their_session_and_outlast_a_rest
     assert "own" in owner.model.requests[0].tools
 
 
-async def test_the_workspace_remembers_a_read_across_a_restart_and_runs_commands(home, model):
-    owner = home("owner")
-    owner.configure('[permissions]\nallow = ["run_command"]', bundled=True)
-    (owner.project / "list").write_text("eggs")
-    model.queue(Call("read_file", path="list"))
-    session = await owner.session()
-    await session.ask("read")
-    await owner.restart()
-    model.queue(Call("write_file", path="list", content="flour"), Call("run_command", command="cat list"))
-    assert (await session.ask("write")).last == "flour\n[Exit code 0]"
-
-
 async def test_a_session_that_needs_a_daemon_without_slots_is_refused_or_says_so(front, back, model):
-    with_instructions(front)
+    with_a_command_server(front)
     await back.start()
     await front.start()
     status, answer = await front.request("POST", "/sessions", {"cwd": str(front.project)})
