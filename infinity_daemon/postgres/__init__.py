@@ -16,6 +16,9 @@ A thread has at most one ticket, which its row names, and each commit must name 
 follows. So to take a thread from a node, it is enough to replace the ticket: whatever that node still tries fails.
 This is done to a node whose heartbeat has stopped (membership.py), and to its threads it is a crash like any other.
 
+A call that needs the session's folder is deferred, and its thread is released to the node that has that. What a prompt
+needs from the folder, that node stores for the others (folders.py).
+
 Nodes also broadcast what their clients need to see at once (broadcast.py). That may be lost, so a node never relies on
 it: a thread that it has in memory is compared with its log before each use (threads.py).
 

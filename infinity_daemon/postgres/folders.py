@@ -4,10 +4,11 @@ import asyncio
 import hashlib
 import json
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 
 from infinity_daemon.core.session_info import SessionInfo
-from infinity_daemon.errors import InfinityError, Unavailable
+from infinity_daemon.errors import Damaged, InfinityError, NotFound, Unavailable
 from infinity_daemon.postgres.batching import BatchedQuery
 from infinity_daemon.postgres.database import Database
 from infinity_daemon.system.features import LocalFacts
@@ -16,7 +17,7 @@ from infinity_daemon.system.tasks import Tasks
 logger = logging.getLogger(__name__)
 FOLLOW_SECONDS = 30
 """How often a node reads its folders again, for the turns that begin without it."""
-SLOW_FOLDER_SECONDS = 1
+FOLDERS_PER_SECOND = 5
 NO_FACTS = "{}"
 
 FOLDER_OF_SESSION = "(select folder from folders where session = _id)"
@@ -28,12 +29,14 @@ STORE_FACTS = """
     insert into local_facts values (%s, %s, %s) on conflict (folder, feature) do update set facts = excluded.facts"""
 DROP_UNUSED_FACTS = "delete from local_facts f where not exists (select from folders where folder = f.folder)"
 OWN_FOLDERS = "select distinct folder from folders where node = %s"
-FIRST_UNTIED_SESSION = """
-    select session from folders f where folder = %s and (select machine from threads where id = f.session) is null
+NEXT_UNTIED_SESSION = """
+    select session from folders f
+    where folder = %s and session > %s and (select machine from threads where id = f.session) is null
     order by session limit 1"""
+IS_UNTIED = "select from threads where id = %s and machine is null"
 
-Look = Callable[[str], Awaitable[None]]
-"""Reads the folder of the session with this id, shares the facts, and ties the session if it needs that."""
+Look = Callable[[str], Awaitable[SessionInfo]]
+"""Shares the facts of a session's folder, ties the session if it needs that, and returns it."""
 
 
 class Folders:
@@ -53,38 +56,41 @@ class Folders:
         facts: LocalFacts = json.loads(stored or NO_FACTS)
         return facts
 
-    async def share(self, session: SessionInfo, feature_name: str, facts: LocalFacts) -> None:
-        """Store what a feature has read from a folder of this node. Nothing is written unless that has changed."""
+    async def share(self, session: SessionInfo, facts_by_feature: Mapping[str, LocalFacts]) -> None:
+        """Store what features have read from a folder of this node. Nothing is written unless that has changed."""
         key = _key_of(session)
-        noted_key, stored = await asyncio.gather(
-            self._folder_of_session(session.id), self._facts(key, _feature=feature_name)
+        noted_key, *stored = await asyncio.gather(
+            self._folder_of_session(session.id), *(self._facts(key, _feature=name) for name in facts_by_feature)
         )
         if noted_key != key:
             await self._database.rows(NOTE_SESSION, self._node_name, key, session.id)
-        text = json.dumps(facts, sort_keys=True)
-        if text != (stored or NO_FACTS):
-            await self._database.rows(STORE_FACTS, key, feature_name, text)
+        for (name, facts), stored_text in zip(facts_by_feature.items(), stored, strict=True):
+            text = json.dumps(facts, sort_keys=True)
+            if text != (stored_text or NO_FACTS):
+                await self._database.rows(STORE_FACTS, key, name, text)
 
     async def follow_forever(self, look: Look) -> None:
         while True:
-            try:
+            with suppress(Unavailable):  # The heartbeat reports that.
                 await self._database.rows(DROP_UNUSED_FACTS)
                 for key in await self._database.column(OWN_FOLDERS, self._node_name):
                     if key not in self._being_read:  # It may lie on a mount that hangs, which must hold up no other.
-                        reading = self._tasks.start(self._read_again(key, look))
-                        await asyncio.wait([reading], timeout=SLOW_FOLDER_SECONDS)
-            except Unavailable:
-                pass  # The heartbeat reports that.
+                        self._tasks.start(self._read_again(key, look))
+                        await asyncio.sleep(1 / FOLDERS_PER_SECOND)
             await asyncio.sleep(FOLLOW_SECONDS)
 
     async def _read_again(self, key: str, look: Look) -> None:
-        """Look at one session of a folder, which speaks for all. If that ties it, the next may need the same."""
+        """Look at a folder's sessions in turn, until one speaks for the rest."""
         self._being_read.add(key)
         try:
-            looked_at = None
-            while (first := await self._database.column(FIRST_UNTIED_SESSION, key)) and first != looked_at:
-                await look(first[0])
-                looked_at = first
+            session_id = ""
+            while following := await self._database.column(NEXT_UNTIED_SESSION, key, session_id):
+                (session_id,) = following
+                with suppress(Damaged, NotFound):
+                    session = await look(session_id)
+                    # One that has just been tied has servers, which the next may have too.
+                    if _key_of(session) == key and await self._database.rows(IS_UNTIED, session_id):
+                        return
         except InfinityError as error:
             logger.info("A folder could not be read again: %s", error)
         finally:

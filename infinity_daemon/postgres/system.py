@@ -111,7 +111,7 @@ class PostgresAgentSystem(System):
         self._tasks.start(self._receiver.relay_forever())
         self._tasks.start(self._broadcaster.send_forever())
         self._tasks.start(self._beat_forever())
-        self._tasks.start(self._folders.follow_forever(self._look_at_folder))
+        self._tasks.start(self._folders.follow_forever(self._share_folder))
         with suppress(TimeoutError):
             await asyncio.wait_for(self._receiver.has_connected.wait(), START_SECONDS)
         if self._this_node.slots:
@@ -203,19 +203,20 @@ class PostgresAgentSystem(System):
         if not self.has_folder_of(session):
             return await self._folders.facts(session, feature.name)
         facts = await super().local_facts(feature, session)
-        await self._folders.share(session, feature.name, facts)
+        await self._folders.share(session, {feature.name: facts})
         return facts
 
     async def _look_at_folder(self, session_id: str) -> None:
-        if not self.features:
-            return
+        if self.features:
+            await self._share_folder(session_id)
+
+    async def _share_folder(self, session_id: str) -> SessionInfo:
         session = await self._engine.session_of(session_id)
-        if not self.has_folder_of(session):
-            return
-        for feature in self.features:
-            if type(feature).read_local is not Feature.read_local:
-                await self.local_facts(feature, session)
-        await self.tie_if_needed(session_id)
+        if session.folder and self.has_folder_of(session):
+            facts = {feature.name: await feature.read_local(session.folder) for feature in self.features}
+            await self._folders.share(session, facts)
+            await self.tie_if_needed(session_id)
+        return session
 
     async def tie(self, session_id: str) -> None:
         statement = "update threads set machine = %s where id = %s and machine is null"

@@ -51,7 +51,7 @@ MEASUREMENTS = {
         *(tools.boot, tools.calls, tools.search, tools.drop),
         *(streams.clients, providers.providers, commands.crowd, commands.chat),
         *(wide.routes, sizes.sizes, wide.flat),
-        *(postgres.postgres, postgres.workers, rows.rows),
+        *(postgres.postgres, postgres.workers, postgres.share, rows.rows),
     )
 }
 LONGEST_SECONDS = 1800

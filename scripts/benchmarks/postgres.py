@@ -1,21 +1,38 @@
 """Turns on PostgreSQL: beside DBOS on the same server, and with more workers."""
 
 import asyncio
+import statistics
 import subprocess
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 import psycopg
 
-from scripts.benchmarks.harness import ROOT, Bench, Cost, alternate, cpu_seconds
+from infinity_daemon.paths import Paths
+from scripts.benchmarks.harness import ROOT, Bench, Cost, alternate, cpu_seconds, timed
+from scripts.benchmarks.processes import INFINITY, Session, daemon
 from scripts.benchmarks.turns import Worker, fresh, report_all
+from scripts.benchmarks.workload import check
+from tests.model_server import Call, ModelServer, Request
 from tests.postgres_server import PostgresServer
 
 PAUSE_SECONDS = 0.1
 """Longer than a ticket waits for its thread's next input."""
+WORKER_KEY = "of-a-worker"
+DEFAULT_SETTINGS = """
+default_model = "bench/instant"
+store.url = "{database}"
+
+[providers.bench]
+api = "openai"
+base_url = "{model_url}"
+api_key_env = "BENCH_KEY"
+models.instant = {{ context_window = 1_000_000, images = false }}
+"""
 
 
 class Shares(NamedTuple):
@@ -99,3 +116,62 @@ async def workers(bench: Bench) -> None:
     costs = await alternate(bench.size(3, 1), works)
     bench.report("the most that one worker's slots allow", slots / (2 * 0.2), "turns/s")
     bench.compare({name: 1000 / cost.ms for name, cost in costs.items()}, "turns/s", (">=", 1.8))
+
+
+async def share(bench: Bench) -> None:
+    """A daemon and two workers on default settings: the share of turns that workers take, and what a file costs."""
+    database = start_server(bench).new_database()
+    model = await bench.exits.enter_async_context(ModelServer(default=read_if_asked))
+    home = bench.folder()
+    settings = DEFAULT_SETTINGS.format(database=database, model_url=model.base_url("openai"))
+    Path(Paths.under(home).settings).write_text(settings)
+    ours = await bench.exits.enter_async_context(daemon(bench, home))
+    for _ in range(2):
+        worker = bench.child(INFINITY, "worker", INFINITY_HOME=str(home), BENCH_KEY=WORKER_KEY)
+        await bench.exits.enter_async_context(worker)
+    async with asyncio.timeout(60):
+        while value(database, "select count(*) from infinity.nodes") < 3:
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    sessions = [Session(bench, ours.client) for _ in range(bench.size(20, 5))]
+    for session in sessions:
+        (session.folder / "AGENTS.md").write_text("Use tabs.")
+        (session.folder / "list").write_text("eggs")
+
+    async def chat() -> None:
+        for _ in range(bench.size(10, 4)):
+            for session in sessions:
+                await session.ask("Hello.")
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    await chat()  # Each node loads its provider's library.
+    model.requests.clear()
+    await chat()
+    taken = [is_from_a_worker(request) for request in model.requests]
+    bench.report("chat turns that two workers take, of three nodes", 100 * statistics.mean(taken), "%", (">=", 50))
+    check("the prompts that lack AGENTS.md", sum("Use tabs." not in request.system for request in model.requests), 0)
+
+    costs: dict[bool, list[float]] = {False: [], True: []}
+    for session in sessions * bench.size(3, 2):
+        await asyncio.sleep(PAUSE_SECONDS)
+        model.requests.clear()
+        cost = await timed(session.ask("Read."))
+        first, second = model.requests
+        check("the file", "eggs" in second.last, True)
+        costs[is_from_a_worker(first)].append(cost.ms)
+    for is_handed_over, where in ((False, "the daemon"), (True, "a worker")):
+        if costs[is_handed_over]:
+            bench.report(f"a turn that reads a file, begun on {where}", statistics.median(costs[is_handed_over]), "ms")
+
+    model.requests.clear()
+    await chat()
+    taken = [is_from_a_worker(request) for request in model.requests]
+    bench.report("their share once each session has read a file", 100 * statistics.mean(taken), "%", (">=", 50))
+
+
+def read_if_asked(request: Request) -> Call | str:
+    return Call("read_file", path="list") if request.last.endswith("Read.") else "Done."
+
+
+def is_from_a_worker(request: Request) -> bool:
+    return bool(request.headers["Authorization"].endswith(WORKER_KEY))
