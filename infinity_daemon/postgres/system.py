@@ -111,7 +111,8 @@ class PostgresAgentSystem(System):
         self._tasks.start(self._receiver.relay_forever())
         self._tasks.start(self._broadcaster.send_forever())
         self._tasks.start(self._beat_forever())
-        self._tasks.start(self._folders.follow_forever(self._share_folder))
+        if self.features:
+            self._tasks.start(self._folders.follow_forever(self._share_folder))
         with suppress(TimeoutError):
             await asyncio.wait_for(self._receiver.has_connected.wait(), START_SECONDS)
         if self._this_node.slots:
