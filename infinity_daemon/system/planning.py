@@ -37,9 +37,9 @@ class Planner(NamedTuple):
             return call, Plan(error=f"There is no tool named {call.name}. {cure}")
         if arguments is None:
             return call, Plan(error="The arguments were cut short or are not a JSON object, so the call was not run.")
-        return call, await self.plan_for(tool, call)
+        return call, await self._plan_for(tool, call)
 
-    async def plan_for(self, tool: Tool, call: Call) -> Plan:
+    async def _plan_for(self, tool: Tool, call: Call) -> Plan:
         checker = prepare(tool).checker
         mended = None
         if problem := checker.problem(call.arguments):
@@ -58,6 +58,13 @@ class Planner(NamedTuple):
             return await self._with_consent(plan, tool, call)
         except Exception as error:
             return Plan(error=describe_failure(call.name, error))
+
+    async def plan_deferred(self, call: OpenCall) -> Plan:
+        """Plan a call of a reply that another node has had."""
+        tool = self.toolbox.tools.get(call.name)
+        if tool is None:
+            return Plan(error=f"The tool {call.name} is no longer there.")
+        return await self._plan_for(tool, Call(id=call.id, name=call.name, arguments=call.given_arguments))
 
     def _plan_builtin(self, tool: BuiltinTool, call: Call, mended: Arguments | None) -> Plan:
         arguments = call.arguments if mended is None else mended
@@ -117,12 +124,8 @@ async def take_up(engine: Engine, thread_id: str, call: OpenCall) -> TakenUp:
 
 async def _plan_deferred(engine: Engine, thread_id: str, call: OpenCall) -> Plan:
     config = await engine.config_of(thread_id)
-    toolbox = engine.dependencies.toolbox(config)
-    tool = toolbox.tools.get(call.name)
-    if tool is None:
-        return Plan(error=f"The tool {call.name} is no longer there.")
-    planner = Planner(engine, thread_id, toolbox, config)
-    return await planner.plan_for(tool, Call(id=call.id, name=call.name, arguments=call.given_arguments))
+    planner = Planner(engine, thread_id, engine.dependencies.toolbox(config), config)
+    return await planner.plan_deferred(call)
 
 
 def _parse_arguments(text: str) -> Arguments | None:

@@ -13,6 +13,7 @@ from unittest.mock import patch
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.messages import Event, Result, User
 from infinity_daemon.errors import InfinityError, NotFound
+from infinity_daemon.features.jobs import feature as jobs_feature
 from infinity_daemon.models.base import Reply, RequestedCall
 from infinity_daemon.stores.base import Due
 from infinity_daemon.stores.files import log as log_files
@@ -207,6 +208,7 @@ class Run:
                 (thread_log, "CHECKPOINT_RECORDS", plan.checkpoint_records),
                 (thread_log, "CHECKPOINT_WHILE_RUNNING_RECORDS", plan.checkpoint_records * 3),
                 (log_files, "BLOCK_BYTES", 1_024),
+                (jobs_feature, "call_without_blocking", _call_at_once),
             ]:
                 patches.enter_context(patch.object(owner, name, value))
             if not plan.audits_index:
@@ -333,3 +335,8 @@ def one_turn(tool, fault=None, point=0, *, seed=0, step_mode=False):
     """A message, one call of that tool and an answer, with that fault before the write or effect of that number."""
     faults = [(point, fault)] if fault else []
     return Run(seed, Plan(step_mode=step_mode, tools=(tool,), faults=faults, aftermath_seconds=2_000), OneCall)
+
+
+async def _call_at_once(function, *arguments):
+    """The simulated loop has no threads."""
+    return function(*arguments)
