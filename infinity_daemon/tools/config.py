@@ -39,6 +39,8 @@ class ThreadConfig:
     """Texts that the model always knows, also after a compaction, and that may change at no cost to its cache."""
     unlisted: frozenset[str] = frozenset()
     """The names of the tools that the model is not shown. It can call them with `CallTool`."""
+    timezone: str | None = None
+    """The user's time zone, if that is not the one of this node's clock."""
 
     @property
     def whole_prompt(self) -> str:

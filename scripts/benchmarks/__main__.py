@@ -56,7 +56,7 @@ MEASUREMENTS = {
         *(streams.clients, providers.providers, commands.crowd, commands.chat),
         listing.listing,
         *(wide.routes, sizes.sizes, wide.flat),
-        *(postgres.postgres, postgres.workers, rows.rows),
+        *(postgres.postgres, postgres.workers, postgres.share, rows.rows),
     )
 }
 LONGEST_SECONDS = 1800
