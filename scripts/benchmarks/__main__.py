@@ -26,6 +26,7 @@ import uvloop
 from infinity_daemon.version import __version__
 from scripts.benchmarks import (
     chart,
+    cold_start,
     commands,
     jobs,
     postgres,
@@ -49,7 +50,7 @@ MEASUREMENTS = {
         *(threads.spawn, threads.events, threads.asleep, threads.month, threads.cold),
         *(jobs.quiet, jobs.runs, jobs.waiting, jobs.recipes),
         *(tools.boot, tools.calls, tools.search, tools.drop),
-        *(streams.clients, providers.providers, commands.crowd, commands.chat),
+        *(streams.clients, providers.providers, commands.crowd, commands.chat, cold_start.cold_start),
         *(wide.routes, sizes.sizes, wide.flat),
         *(postgres.postgres, postgres.workers, rows.rows),
     )
