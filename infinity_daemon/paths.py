@@ -9,7 +9,7 @@ from infinity_daemon.errors import InfinityError
 
 LONGEST_SOCKET_PATH_BYTES = 100
 """The system's own limit is 104 bytes on macOS, and 108 on Linux."""
-SERVE_COMMAND = (sys.executable, "-P", "-m", "infinity_daemon", "serve")
+SERVE_COMMAND = (sys.executable, "-P", "-m", "infinity_daemon", "serve", "--preload")
 
 
 class Paths(NamedTuple):

@@ -46,8 +46,11 @@ def take_home(paths: Paths, worker: int = 0) -> int:
         ) from None
 
 
-def serve(paths: Paths, *, as_worker: bool = False) -> None:
-    """Run the daemon, or a worker, until it is told to stop."""
+def serve(paths: Paths, *, as_worker: bool = False, preloads: bool = False) -> None:
+    """Run the daemon, or a worker, until it is told to stop.
+
+    If it `preloads`, it loads the default model's SDK as soon as it is ready. Otherwise the first request does.
+    """
     worker = 0
     if as_worker:
         worker = _take_worker_number(paths)
@@ -58,7 +61,7 @@ def serve(paths: Paths, *, as_worker: bool = False) -> None:
     log_file = _set_up_logging(paths)
     _raise_limit_on_open_files()
     try:
-        uvloop.run(_serve(paths, worker))
+        uvloop.run(_serve(paths, worker, preloads))
     except InfinityError as error:
         if log_file:  # The caller prints it, but a service's standard error is not where `infinity logs` looks.
             log_file.handle(logging.makeLogRecord({"levelname": "ERROR", "msg": str(error)}))
@@ -99,7 +102,7 @@ def _raise_limit_on_open_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-async def _serve(paths: Paths, worker: int) -> None:
+async def _serve(paths: Paths, worker: int, preloads: bool) -> None:
     manager = ServiceManager()
     load_variables(paths)
     time.tzset()  # TZ may be among them.
@@ -112,14 +115,21 @@ async def _serve(paths: Paths, worker: int) -> None:
     tasks = Tasks()
     tasks.start(manager.feed_watchdog())
     async with daemon.running():
-        gc.freeze()  # What the imports made is here for good, and need not be walked again.
+        gc.freeze()  # What start-up made is here for good, and need not be walked again.
         gc.set_threshold(YOUNG_OBJECTS)  # What running turns hold would else be taken for old, and bring on full walks.
         loop.add_signal_handler(signal.SIGHUP, _reload, daemon, manager)
         _tell_ready(daemon, manager)
+        if preloads:  # No sooner: threads take turns, so an import beside start-up delays that by as much as it gains.
+            tasks.start(_preload(daemon))
         await daemon.stopping.wait()
         manager.tell("STOPPING=1")
     await tasks.cancel()
     logger.info("infinity has stopped")
+
+
+async def _preload(daemon: Daemon) -> None:
+    await daemon.services.models.preload()
+    gc.freeze()  # An SDK is here for good too, and one walk of it would hold every session up for up to 100 ms.
 
 
 def _reload(daemon: Daemon, manager: ServiceManager) -> None:

@@ -86,6 +86,14 @@ class StreamingProvider(ABC):
     def _encode(self, request: ModelRequest, host: str) -> tuple[str, bytes]:
         """Return the path and the body of a request to that host."""
 
+    async def preload(self, model_id: str) -> None:
+        """Load the catalog and the SDK now, to spare the first request that wait. Nothing is sent.
+
+        Raises ProviderError if the SDK's client cannot be made.
+        """
+        await self._find_listing(model_id)
+        await self._connect()
+
     async def describe(self, model_id: str) -> ModelInfo | None:
         listing = await self._find_listing(model_id)
         if self.base_url is None or (listing.is_hosted and listing.info):

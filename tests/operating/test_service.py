@@ -180,7 +180,7 @@ def test_any_text_survives_the_file_of_variables(tmp_path):
 )
 def test_the_samples_are_what_would_be_installed(name, kind, system, home):
     environment = {"PATH": f"{home}/.local/bin:/usr/local/bin:/usr/bin:/bin", "INFINITY_HOME": f"{home}/infinity"}
-    command = [f"{home}/venv/bin/python", "-P", "-m", "infinity_daemon", "serve"]
+    command = [f"{home}/venv/bin/python", "-P", "-m", "infinity_daemon", "serve", "--preload"]
     paths = Paths(f"{home}/infinity", f"{home}/infinity/data", f"{home}/infinity/logs", f"{home}/infinity")
     text = kind(paths, system=system).render(Launch(command, environment | {"HOME": home}, "you"))
     assert (SAMPLES / name).read_text() == text

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +13,10 @@ from infinity_daemon.daemon.config.settings import ModelSettings, Settings
 from infinity_daemon.daemon.models.booted_provider import BootedProvider
 from infinity_daemon.daemon.models.providers import HOW_TO_PASS_A_KEY, NO_PROVIDER_SETTINGS, Providers, key_variables_of
 from infinity_daemon.errors import BadInput
-from infinity_daemon.models.base import ModelInfo, ModelProvider, ProviderUnavailable, ResolvedModel
+from infinity_daemon.models.base import ModelInfo, ModelProvider, ProviderError, ProviderUnavailable, ResolvedModel
 from infinity_daemon.models.concurrency_limit import SharedProvider
 from infinity_daemon.models.known import KNOWN
+from infinity_daemon.models.streaming import StreamingProvider
 from infinity_daemon.processes.supervisor import Supervisor
 from infinity_daemon.user_files.reading import UserFile
 
@@ -40,6 +42,16 @@ class SelectedModels:
         self._metadata_of = metadata_of
         self._providers = Providers(settings, supervisor)
         self._descriptions: dict[tuple[ModelProvider, str], ModelInfo] = {}
+
+    async def preload(self) -> None:
+        """Load what a request to the default model needs, if there is one. No server is booted or asked."""
+        with suppress(BadInput, ProviderError):  # The first request meets the same trouble, and has someone to tell.
+            name = self.default()
+            shared, _ = self.find(name)
+            if isinstance(shared.provider, StreamingProvider):
+                _, _, model_id = name.partition("/")
+                await shared.provider.preload(model_id)
+                logger.info("The SDK for %s is loaded", name)
 
     async def aclose(self) -> None:
         await self._providers.aclose()

@@ -1,5 +1,6 @@
 """The commands that run, describe and end the daemon."""
 
+import gc
 import time
 from contextlib import suppress
 
@@ -19,23 +20,35 @@ EXIT_SECONDS = 60
 POLL_SECONDS = 0.02
 
 
+preload_option = click.option(
+    "--preload", is_flag=True, help="Load the default model's SDK at once, so that no request waits for it."
+)
+
+
 @click.command()
-def serve() -> None:
+@preload_option
+def serve(preload: bool) -> None:
     """Run the daemon in the foreground."""
-    from infinity_daemon.daemon import process
-
-    process.serve(Paths.find())
+    _run_daemon(as_worker=False, preloads=preload)
 
 
 @click.command()
-def worker() -> None:
+@preload_option
+def worker(preload: bool) -> None:
     """Run sessions from the database of [store] url, in the foreground.
 
     Start any number, on any machines that have the same settings. A worker also takes callbacks, and has no socket.
     """
+    _run_daemon(as_worker=True, preloads=preload)
+
+
+def _run_daemon(*, as_worker: bool, preloads: bool) -> None:
+    gc.disable()  # Imports make many objects and little garbage, so searching them is a tenth of their time wasted.
     from infinity_daemon.daemon import process
 
-    process.serve(Paths.find(), as_worker=True)
+    gc.freeze()
+    gc.enable()
+    process.serve(Paths.find(), as_worker=as_worker, preloads=preloads)
 
 
 @click.command()
