@@ -31,6 +31,7 @@ async def test_plain_infinity_chats_on_a_terminal_and_prints_help_elsewhere(infi
 
 async def test_typing_goes_on_while_the_agent_works_and_ctrl_c_interrupts(infinity, model):
     model.queue(Stall("thinking aloud"), "heard you")
+    await infinity.serve()
     chat = await infinity.chat()
     chat.type("one\r")
     await chat.shows("thinking aloud")
@@ -46,6 +47,7 @@ async def test_typing_goes_on_while_the_agent_works_and_ctrl_c_interrupts(infini
 
 async def test_ctrl_d_sends_what_was_entered_and_leaves_the_session_running(infinity, model):
     model.queue(Stall("at work"))
+    await infinity.serve()
     chat = await infinity.chat()
     chat.type("remember me\r")
     assert "carries on" in await chat.leave()
@@ -62,6 +64,7 @@ async def test_ctrl_d_sends_what_was_entered_and_leaves_the_session_running(infi
 async def test_a_prompt_is_answered_in_place_but_not_by_what_was_typed_before_it(infinity, model):
     stall = Stall("Shipping.")
     model.queue([stall, Call("deploy", version="v1")], "it is live")
+    await infinity.serve()
     chat = await infinity.chat()
     chat.type("ship\r1")
     await chat.shows("Shipping.")
@@ -81,6 +84,7 @@ async def test_a_prompt_is_answered_in_place_but_not_by_what_was_typed_before_it
 async def test_a_free_text_answer_stays_out_of_the_history_and_progress_is_shown(infinity, model):
     infinity.add_mcp_server()
     model.queue(Call("s__ask", request=NAME_FORM), Call("s__hang", steps=3))
+    await infinity.serve()
     chat = await infinity.chat()
     chat.type("ask\r")
     await chat.shows("Your answer")
@@ -121,6 +125,7 @@ async def test_slash_commands_steer_the_session(infinity, model, tmp_path):
 
     model.default = reply
     Image.new("RGB", (4, 4)).save(infinity.project / "a dot.png")
+    await infinity.serve()
     chat = await infinity.chat()
     steps = [
         ("/stop", "no session yet"),
@@ -145,6 +150,7 @@ async def test_slash_commands_steer_the_session(infinity, model, tmp_path):
 
 async def test_a_failure_and_a_deletion_are_explained(infinity, model):
     model.queue(Fail(401, "bad key"))
+    await infinity.serve()
     chat = await infinity.chat()
     chat.type("one\r")
     await chat.shows("Send a message to try again.")
@@ -169,6 +175,7 @@ async def test_a_long_session_opens_on_its_newest_messages(infinity, model):
 async def test_a_narrow_chat_without_colour_passes_on_no_escape_or_link(infinity, model):
     infinity.env["NO_COLOR"] = "1"
     model.queue(stall := Stall("\x1b]0;title\x07 [a](http://b.example) `c` \u202e end"))
+    await infinity.serve()
     chat = await infinity.chat(width=30)
     chat.type("hello\r")
     await chat.shows("end")

@@ -34,6 +34,7 @@ async def test_ls_and_show_say_what_each_thread_waits_for(infinity, model):
         return Call("sleep", seconds=7200) if "nap now" in request.last else "The child naps."
 
     model.default = reply
+    await infinity.serve()
     await infinity.ok("run", "delegate a nap")
     session = infinity.newest
     head, row = (await infinity.ok("ls")).out.splitlines()
@@ -52,6 +53,7 @@ async def test_ls_and_show_say_what_each_thread_waits_for(infinity, model):
 
 async def test_no_text_can_command_the_terminal(infinity, model):
     model.queue(Call("echo", text=HOSTILE), HOSTILE)
+    await infinity.serve()
     for words in (["run", HOSTILE], ["ls"], ["show"], ["show", "--full"], ["show", "--json"], ["show", HOSTILE]):
         done = await infinity(*words)
         assert not set(done.out + done.err) & set("\x1b\x07\x9b\u202e\r"), words
@@ -59,6 +61,7 @@ async def test_no_text_can_command_the_terminal(infinity, model):
 
 
 async def test_a_narrow_terminal_without_colour_gets_plain_lines_that_fit(infinity):
+    await infinity.serve()
     await infinity.ok("run", "a question that is a good deal too long for so narrow a terminal")
     infinity.env["NO_COLOR"] = "1"
     for width in (1, 45):
@@ -70,6 +73,7 @@ async def test_a_narrow_terminal_without_colour_gets_plain_lines_that_fit(infini
 
 
 async def test_a_closed_pipe_ends_the_command_quietly(infinity):
+    await infinity.serve()
     await infinity.ok("run", "hello")
     reader, writer = os.pipe()
     os.close(reader)
@@ -87,6 +91,7 @@ async def test_a_deleted_folder_is_named_as_the_cause(infinity):
 
 
 async def test_rm_asks_first(infinity):
+    await infinity.serve()
     await infinity.ok("run", "hello")
     session = infinity.newest
     assert "--yes" in (await infinity("rm", session)).err
@@ -100,6 +105,7 @@ async def test_rm_asks_first(infinity):
 
 
 async def test_a_model_is_listed_read_and_changed(infinity):
+    await infinity.serve()
     await infinity.ok("run", "hello")
     assert {"test/one", "test/two"} <= set((await infinity.ok("model")).out.split())
     await infinity.ok("model", infinity.newest, "test/two")
@@ -130,6 +136,7 @@ async def test_a_project_is_warned_of_once_until_it_is_trusted(infinity, model):
     assert not infinity.is_up()
 
     model.queue(Call("echo", text="hi"))
+    await infinity.serve()
     assert (await infinity.ok("run", "hello")).err.count("infinity trust") == 1
     trust = await infinity.terminal("trust")
     await trust.shows("[y/N]")
@@ -159,6 +166,7 @@ async def test_start_up_imports_nothing_heavy(infinity):
 async def test_ls_filters_by_status_folder_and_text(infinity, model):
     (infinity.project / "below").mkdir()
     model.queue("about herons", Call("sleep", seconds=7200))
+    await infinity.serve()
     idle = (await infinity.json("run", "one"))["id"]
     waiting = (await infinity.ok("run", "-d", "two", cwd=infinity.project / "below")).out.strip()
     await infinity.becomes("waiting")
@@ -172,6 +180,7 @@ async def test_ls_filters_by_status_folder_and_text(infinity, model):
 
 
 async def test_usage_is_listed_by_day_model_and_session(infinity):
+    await infinity.serve()
     used = (await infinity.json("run", "count me"))["usage"]
     assert (await infinity.json("usage"))["total"] == used
     rows = {row[0]: row[1:] for line in (await infinity.ok("usage")).out.splitlines() if (row := line.split())}
@@ -191,6 +200,7 @@ async def test_a_key_that_the_daemon_lacks_is_named_with_the_cure(infinity):
 
 async def test_the_shell_completes_commands_and_session_ids(infinity):
     assert "_INFINITY_COMPLETE" in (await infinity.ok("completion", "zsh")).out
+    await infinity.serve()
     await infinity.ok("run", "hello")
     for line, found in (("infinity imp", "import"), (f"infinity chat {infinity.newest[:2]}", infinity.newest)):
         infinity.env |= {"_INFINITY_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}

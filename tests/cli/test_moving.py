@@ -12,6 +12,7 @@ from tests.world import tool_server
 
 async def test_a_fork_ends_at_a_number_that_show_prints(infinity, model):
     model.queue("first", "second")
+    await infinity.serve()
     await infinity.ok("run", "one")
     await infinity.ok("run", "-c", "two")
     seq = re.search(r"#(\d+)\n  first\n", (await infinity.ok("show")).out)[1]
@@ -21,6 +22,7 @@ async def test_a_fork_ends_at_a_number_that_show_prints(infinity, model):
 
 async def test_a_session_moves_through_a_private_file_and_runs_once_resumed(infinity, model, tmp_path):
     model.queue(Call("sleep", seconds=7200))
+    await infinity.serve()
     await infinity.ok("run", "rest")
     session, file = infinity.newest, infinity.project / "s.jsonl"
     assert await infinity.json("export", session, "-o", "s.jsonl") == {"id": session, "file": str(file)}
@@ -40,6 +42,7 @@ async def test_a_session_moves_through_a_private_file_and_runs_once_resumed(infi
 
 
 async def test_bad_files_get_one_message(infinity):
+    await infinity.serve()
     await infinity.ok("run", "hello")
     (infinity.project / "junk").write_bytes(b"\xff junk")
     (infinity.project / "empty").touch()
@@ -52,6 +55,7 @@ async def test_bad_files_get_one_message(infinity):
 
 async def test_markdown_is_for_reading_and_keeps_tool_text_in_its_fence(infinity, model):
     model.queue(Call("echo", text="```\n# out\x1b"), "**done**")
+    await infinity.serve()
     await infinity.ok("run", "hello")
     text = (await infinity.ok("export", infinity.newest, "--format", "markdown")).out
     assert "\n````\nechoed ```\n# out\\x1b\n````\n" in text
@@ -90,6 +94,7 @@ async def test_an_export_that_is_cut_short_leaves_the_old_file_and_names_another
 async def test_both_ends_of_a_move_name_a_server_that_keeps_state(infinity):
     servers = {"tool_sets": [tool_server("remember"), tool_server("echo")]}
     Path(infinity.paths.tool_servers).write_text(json.dumps(servers))
+    await infinity.serve()
     await infinity.ok("run", "hello")
     exported = await infinity.ok("export", session := infinity.newest)
     assert exported.err.count("The RAP server test keeps state") == 1
@@ -100,6 +105,7 @@ async def test_both_ends_of_a_move_name_a_server_that_keeps_state(infinity):
 
 
 async def test_an_import_gets_the_exports_folder_only_if_the_user_is_in_it_or_agrees(infinity, tmp_path):
+    await infinity.serve()
     await infinity.ok("run", "hello")
     session = infinity.newest
     export = (await infinity.ok("export", session)).out

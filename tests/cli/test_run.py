@@ -14,6 +14,7 @@ from tests.model_server import Call, Cut, Fail, Stall
 
 async def test_a_pipe_gets_only_the_answers(infinity, model):
     model.queue(["Let me see.", Call("echo", text="hi")], Cut("half an ans"), Call("patch"), "all done")
+    await infinity.serve()
     run = await infinity.ok("run", "greet", "them")
     assert run.out == "all done\n"
     assert '  → echo text="hi"\n  ← echo: echoed hi\n' in run.err
@@ -41,6 +42,7 @@ async def test_a_daemon_that_cannot_start_says_why(infinity):
 
 
 async def test_an_unknown_model_is_one_message_and_leaves_no_session(infinity):
+    await infinity.serve()
     run = await infinity("run", "--model", "nobody/one", "hello")
     assert (run.code, run.out, run.err.count("\n")) == (1, "", 1)
     assert "nobody" in run.err
@@ -48,6 +50,7 @@ async def test_an_unknown_model_is_one_message_and_leaves_no_session(infinity):
 
 
 async def test_piped_input_is_appended_without_its_byte_order_mark(infinity):
+    await infinity.serve()
     await infinity.ok("run", "explain", input="café \ufffd".encode("utf-8-sig"))
     assert infinity.client.history(infinity.newest)[0]["text"] == "explain\n\ncafé \ufffd"
 
@@ -70,6 +73,7 @@ async def test_text_that_is_not_utf8_is_refused_before_anything_starts(infinity,
 
 async def test_a_session_goes_on_with_only_its_new_answers(infinity, model):
     model.queue("first", "second", "third")
+    await infinity.serve()
     first = await infinity.json("run", "one")
     assert (first["answers"], first["status"]) == (["first"], "idle")
     assert (await infinity.ok("run", "--session", first["id"][:4], "two")).out == "second\n"
@@ -79,6 +83,7 @@ async def test_a_session_goes_on_with_only_its_new_answers(infinity, model):
 
 async def test_a_detached_run_can_be_picked_up(infinity, model):
     model.queue(stall := Stall("later"))
+    await infinity.serve()
     session = (await infinity.ok("run", "--detach", "work")).out.strip()
     stall.go.set()
     assert (await infinity.ok("run", "--session", session)).out == "later\n"
@@ -86,6 +91,7 @@ async def test_a_detached_run_can_be_picked_up(infinity, model):
 
 async def test_a_short_sleep_is_waited_out_and_a_long_one_is_left(infinity, model):
     model.queue(Call("sleep", seconds=0.2), ["Good night.", Call("sleep", seconds=7200)])
+    await infinity.serve()
     run = await infinity.ok("run", "rest")
     assert len(model.requests) == 2
     assert "waits for a timer in 2h" in run.err
@@ -94,6 +100,7 @@ async def test_a_short_sleep_is_waited_out_and_a_long_one_is_left(infinity, mode
 
 async def test_following_stays_until_the_session_is_stopped(infinity, model):
     model.queue("first", "second")
+    await infinity.serve()
     run = await infinity.spawn("run", "--follow", "--json", "one")
     assert json.loads(await run.stdout.readline())["answers"] == ["first"]
     await infinity.ok("send", infinity.newest, "two")
@@ -105,6 +112,7 @@ async def test_following_stays_until_the_session_is_stopped(infinity, model):
 async def test_a_failure_a_pause_and_a_provider_that_is_down_each_have_an_exit_code(infinity, model):
     infinity.settings.write_text(infinity.settings.read_text() + "[limits]\nrounds_per_turn = 2\n")
     model.queue(Fail(401, "bad key"))
+    await infinity.serve()
     failed = await infinity("run", "one")
     assert (failed.code, failed.out, failed.err.count("bad key")) == (5, "", 1)
 
@@ -122,6 +130,7 @@ async def test_a_failure_a_pause_and_a_provider_that_is_down_each_have_an_exit_c
 
 async def test_without_a_terminal_a_prompt_is_left_for_the_answer_command(infinity, model):
     model.queue(Call("deploy", version="v1"), "it is live")
+    await infinity.serve()
     run = await infinity("run", "ship")
     session = infinity.newest
     assert run.code == 3
@@ -145,6 +154,7 @@ async def test_a_terminal_streams_text_and_shows_it_once(infinity, model):
 
 async def test_a_terminal_asks_prompts_even_with_piped_input(infinity, model):
     model.queue(Call("deploy", version="v1"), "it is live")
+    await infinity.serve()
     run = await infinity.terminal("run", "ship", stdin=PIPE)
     run.type("1\n")  # Typed before the question, so it approves nothing.
     run.process.stdin.close()
@@ -159,6 +169,7 @@ async def test_a_terminal_asks_prompts_even_with_piped_input(infinity, model):
 
 async def test_a_prompt_that_is_answered_elsewhere_stops__asking(infinity, model):
     model.queue(Call("deploy", version="v1"), "as you wish")
+    await infinity.serve()
     run = await infinity.terminal("run", "ship")
     await run.shows("Choose 1-")
     await infinity.ok("answer", infinity.newest, "deny")
@@ -169,6 +180,7 @@ async def test_a_prompt_that_is_answered_elsewhere_stops__asking(infinity, model
 
 async def test_ctrl_d_leaves_a_prompt_open(infinity, model):
     model.queue(Call("deploy", version="v1"))
+    await infinity.serve()
     run = await infinity.terminal("run", "ship")
     await run.shows("Choose 1-")
     run.type("\x04")
@@ -178,6 +190,7 @@ async def test_ctrl_d_leaves_a_prompt_open(infinity, model):
 
 async def test_ctrl_c_leaves_the_session_running_and_says_how_to_come_back(infinity, model):
     model.queue(Stall("thinking aloud"))
+    await infinity.serve()
     run = await infinity.terminal("run", "hello")
     await run.shows("thinking aloud")
     run.type("\x03")
@@ -202,6 +215,7 @@ async def test_images_and_text_files_are_attached_and_other_files_refused(infini
     files = {"notes.md": b"```\nhi\n", "blob.bin": b"\x00\x01", "broken.png": b"not a picture"}
     for name, data in files.items():
         (infinity.project / name).write_bytes(data)
+    await infinity.serve()
     await infinity.ok("run", "look", "--attach", "dot.png", "--attach", "notes.md")
     turn = model.requests[0].turns[0]
     assert turn.images == 1
@@ -220,6 +234,7 @@ async def test_images_and_text_files_are_attached_and_other_files_refused(infini
 async def test_a_prompt_for_text_is_answered_by_command_or_on_a_terminal(infinity, model):
     infinity.add_mcp_server()
     model.queue(Call("s__ask", request=NAME_FORM), Call("s__ask", request=NAME_FORM))
+    await infinity.serve()
     run = await infinity("run", "ask")
     assert run.code == 3
     assert f"infinity answer {infinity.newest} TEXT" in run.err
@@ -235,6 +250,7 @@ async def test_a_prompt_for_text_is_answered_by_command_or_on_a_terminal(infinit
 async def test_a_webhooks_url_and_secret_are_shown_whole(infinity, model):
     infinity.settings.write_text(infinity.settings.read_text().replace("bundled = false", "bundled = true"))
     model.queue(Call("create_webhook", signed=True))
+    await infinity.serve()
     run = await infinity.ok("run", "listen")
     (result,) = [message for message in infinity.client.history(infinity.newest) if message["role"] == "tool"]
     show = await infinity.terminal("show", width=40)

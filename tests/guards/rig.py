@@ -26,7 +26,7 @@ class CappedWorld(World):
 
     async def start(self):
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.home.parent), "INFINITY_HOME": str(self.home)}
-        self.env |= {"TEST_MODEL_KEY": KEY, "PYTHONDONTWRITEBYTECODE": "1"}
+        self.env["TEST_MODEL_KEY"] = KEY
         self._exits, self.stderr = AsyncExitStack(), self.home.parent / "stderr"
         with open(self.stderr, "ab") as stderr:
             command = [sys.executable, "-m", "infinity_daemon", "serve"]

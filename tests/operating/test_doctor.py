@@ -133,6 +133,7 @@ async def test_without_a_daemon_it_says_so_starts_none_and_still_finds_bad_setti
 
 @pytest.mark.parametrize("running", [True, False])
 async def test_a_damaged_log_is_found_and_repaired(infinity, running):
+    await infinity.serve()
     await infinity.ok("run", "hello")
     await infinity.ok("shutdown")
     (log,) = Path(infinity.paths.data).glob("sessions/*/*/*.jsonl")
