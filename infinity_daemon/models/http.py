@@ -6,6 +6,7 @@ the stream. Only what the SDKs document for custom requests is used: `client.get
 
 import asyncio
 import json
+import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from contextlib import aclosing, suppress
@@ -14,12 +15,14 @@ from typing import Any
 
 import httpx2
 
+from infinity_daemon.models.address import Address
 from infinity_daemon.models.base import BrokenReply, ProviderError, ProviderUnavailable
 from infinity_daemon.models.event_streams import StreamEvent, aws_events, server_sent_events
 from infinity_daemon.models.failures import Failure, causes_of
 from infinity_daemon.models.json_text import JsonObject
 from infinity_daemon.models.readers.base import ReplyReader
 from infinity_daemon.models.shortage import is_shortage, shortage_error
+from infinity_daemon.net.addresses import is_this_machine
 
 REPLY_SECONDS = 3600
 """How long a reply may take in all, beyond one stretch of silence."""
@@ -31,15 +34,24 @@ MAX_ERROR_BYTES = 2**20
 ERROR_BODY_SECONDS = 5
 
 
-def make_http_client(sdk: ModuleType, proxy: str | None, *, trust_certificate_variables: bool) -> httpx2.AsyncClient:
-    """Return the HTTP client to give an SDK. This blocks while it reads certificates."""
+def make_tls_context(address: Address | None) -> ssl.SSLContext:
+    """Return the TLS settings for an address, or for a vendor's own. This blocks while it reads certificates."""
+    if address is None or not is_this_machine(address.host):
+        return httpx2.create_ssl_context(trust_env=True)
+    if address.url.startswith("http://"):
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It is never used, so it need not read whom to trust.
+    return httpx2.create_ssl_context(trust_env=False)
+
+
+def make_http_client(sdk: ModuleType, proxy: str | None, tls_context: ssl.SSLContext) -> httpx2.AsyncClient:
+    """Return the HTTP client to give an SDK."""
     client_class = sdk.DefaultAioHttpClient  # It reads a stream in half the CPU time of the SDK's usual client.
     if proxy is not None and proxy.startswith("socks"):
         client_class = sdk.DefaultAsyncHttpxClient  # aiohttp does not speak SOCKS.
     client: httpx2.AsyncClient = client_class(
         proxy=proxy,
         trust_env=False,
-        verify=httpx2.create_ssl_context(trust_env=trust_certificate_variables),
+        verify=tls_context,
         follow_redirects=False,  # A redirect would take our headers elsewhere.
         event_hooks={"response": [_bound_error_body]},
     )

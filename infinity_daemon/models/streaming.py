@@ -22,7 +22,6 @@ from infinity_daemon.models.readers.base import ReplyReader
 from infinity_daemon.models.reasoning import REFUSAL_MARK, is_refusal_of_reasoning, was_reasoning_refused
 from infinity_daemon.models.servers import ask_server
 from infinity_daemon.models.shortage import load_in_thread
-from infinity_daemon.net.addresses import is_this_machine
 
 if TYPE_CHECKING:  # This is no cycle. The module is slow to import, so that is left to `_open_connection`.
     from infinity_daemon.models.http import Connection
@@ -182,7 +181,7 @@ class StreamingProvider(ABC):
 
     def _open_connection(self) -> "Connection":
         """Import the SDK and make its client. This blocks for about a second, so it runs in a worker thread."""
-        from infinity_daemon.models.http import Connection, make_http_client
+        from infinity_daemon.models.http import Connection, make_http_client, make_tls_context
         from infinity_daemon.net.proxies import proxy_for
 
         sdk = import_module(self.sdk_name)
@@ -192,14 +191,13 @@ class StreamingProvider(ABC):
             "max_retries": 0,  # The system retries, on a durable timer.
             "timeout": sdk.Timeout(None, connect=CONNECT_SECONDS, read=self.silence_seconds),
         }
-        is_remote = True
         if self._address is not None:
             settings["base_url"] = self._address.url
             settings["default_query"] = self._address.query
-            is_remote = not is_this_machine(self._address.host)
+        tls_context = make_tls_context(self._address)
 
         def make_client(proxy: str | None) -> Any:
-            http_client = make_http_client(sdk, proxy, trust_certificate_variables=is_remote)
+            http_client = make_http_client(sdk, proxy, tls_context)
             return self._make_client(sdk, credentials.api_key, http_client=http_client, **settings)
 
         # The proxy depends on the address, and only a client can say what the vendor's address is.
