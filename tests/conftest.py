@@ -1,4 +1,14 @@
+import gc
+
 import pytest
+
+
+def pytest_configure():
+    gc.set_threshold(20_000)  # As the daemon does. Python's default spends a sixth of the tests' CPU time on searches.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What the imports made stays to the end.
 
 
 @pytest.fixture(scope="session")

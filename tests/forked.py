@@ -1,7 +1,7 @@
 """`ForkedDaemon`: a real `infinity serve` in a process of its own, which starts in milliseconds.
 
 A new Python takes over a second to import the daemon and an SDK. Here one process imports them once, and each daemon is
-forked from it. A test of starting, of imports or of memory should run the command itself.
+forked from it. A test of starting or of imports should run the command itself.
 """
 
 import asyncio
@@ -26,8 +26,8 @@ _FORK_SERVER.set_forkserver_preload(
 class ForkedDaemon:
     """It has the attributes of an asyncio process that tests use. `env` is all of its environment."""
 
-    def __init__(self, env, cwd):
-        self._process = _FORK_SERVER.Process(target=_serve, args=(env, cwd), daemon=True)
+    def __init__(self, env, cwd, output=os.devnull, umask=0o022):
+        self._process = _FORK_SERVER.Process(target=_serve, args=(env, cwd, output, umask), daemon=True)
         self._process.start()
         self.pid = self._process.pid
         self.kill = self._process.kill
@@ -43,12 +43,13 @@ class ForkedDaemon:
         return self.returncode
 
 
-def _serve(env, cwd):
+def _serve(env, cwd, output, umask):
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), sys.stdout.fileno())
-        os.dup2(nowhere.fileno(), sys.stderr.fileno())
+    os.umask(umask)
+    with open(output, "ab") as file:
+        os.dup2(file.fileno(), sys.stdout.fileno())
+        os.dup2(file.fileno(), sys.stderr.fileno())
     sys.argv = ["infinity", "serve"]
     sys.exit(main())

@@ -270,10 +270,11 @@ async def test_two_hundred_watches_share_one_inotify_instance_and_give_it_back(w
     await (await world.session()).ask("Hello.")
     before = instances()
     sessions = []
-    for start in (0, 100):
-        for number in range(start, start + 100):
+    for start in range(0, 200, 10):  # Each event's request has all of its session's calls, so small ones are quicker.
+        numbers = range(start, start + 10)
+        for number in numbers:
             (world.project / str(number)).mkdir()
-        model.queue([Call("watch_files", path=str(n)) for n in range(start, start + 100)], "watching")
+        model.queue([Call("watch_files", path=str(number)) for number in numbers], "watching")
         sessions.append(await world.session("Watch."))
         await sessions[-1].says("watching")
     for number in range(200):

@@ -109,6 +109,8 @@ async def test_a_missing_secret_is_told_once_and_the_sender_is_asked_to_retry(wo
     body = '{"id": "evt_1"}'
     headers = stripe(body, "", SECRET, int(clock.now()))
     assert [await post(url, body, headers) for _ in range(2)] == [503, 503]
+    # The fake clock gives both notices one time, so they would have no order if they waited together.
+    await until(lambda: any("for want of its secret" in note["text"] for note in inbox))
     (world.home / "environment.toml").write_text(f'WEBHOOK_SECRET_STRIPE = "{SECRET}"')
     assert await post(url, body, headers) == 202
     await model.sees("evt_1")

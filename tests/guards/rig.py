@@ -6,7 +6,6 @@ import io
 import json
 import os
 import resource
-import subprocess
 import sys
 from contextlib import AsyncExitStack, suppress
 
@@ -14,6 +13,7 @@ import aiohttp
 from aiohttp import web
 from PIL import Image
 
+from tests.forked import ForkedDaemon
 from tests.model_server import KEY, Call
 from tests.world import World, until
 
@@ -28,10 +28,8 @@ class CappedWorld(World):
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.home.parent), "INFINITY_HOME": str(self.home)}
         self.env["TEST_MODEL_KEY"] = KEY
         self._exits, self.stderr = AsyncExitStack(), self.home.parent / "stderr"
-        with open(self.stderr, "ab") as stderr:
-            command = [sys.executable, "-m", "infinity_daemon", "serve"]
-            self.daemon = subprocess.Popen(command, env=self.env, stderr=stderr, umask=0)
-        self._exits.callback(self.daemon.wait)
+        self.daemon = ForkedDaemon(self.env, "/", output=self.stderr, umask=0)
+        self._exits.push_async_callback(self.daemon.wait)
         self._exits.callback(self.daemon.kill)
         if sys.platform == "linux":
             resource.prlimit(self.daemon.pid, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
@@ -40,7 +38,7 @@ class CappedWorld(World):
         await until(self._is_up)
 
     async def _is_up(self):
-        assert self.daemon.poll() is None, self.stderr.read_text()
+        assert self.daemon.returncode is None, self.stderr.read_text()
         with suppress(aiohttp.ClientError):
             return await self.ok("GET", "/health")
 

@@ -13,7 +13,8 @@ from infinity_daemon.models.shortage import load_in_thread
 
 # This runs in a process of its own, in which no SDK has been imported yet.
 FIRST_USE = """
-import asyncio, errno, os, resource, sys
+import asyncio, errno, gc, os, resource, sys
+gc.disable()  # The SDK is imported several times over, and that is quicker so.
 from infinity_daemon.core.messages import ModelMessage
 from infinity_daemon.core.values import Image
 from infinity_daemon.models.base import ModelRequest, ProviderUnavailable, ResolvedModel
@@ -62,6 +63,7 @@ async def main():
     assert outages >= 3 and reply.text == "ok" and reply.usage.cost > 0, (outages, reply)
 
 asyncio.run(main())
+gc.freeze()  # So is the exit.
 """
 
 
