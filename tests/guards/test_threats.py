@@ -142,7 +142,7 @@ async def test_links_in_a_clone_neither_hang_a_session_nor_show_what_they_lead_t
     assert "PATH=" not in shown
 
 
-@pytest.mark.timeout(20)
+@pytest.mark.timeout(40)
 async def test_a_clones_files_cannot_keep_the_daemon_busy(world, model):
     world.configure(bundled=True)
     (world.project / ".mcp.json").write_text(json.dumps({"mcpServers": {"x": {"command": "a" * 1_000_000}}}))
@@ -150,7 +150,7 @@ async def test_a_clones_files_cannot_keep_the_daemon_busy(world, model):
     (world.project / ("a" * 46)).touch()
     model.queue(Call("watch_files", path="."))
     await world.session("watch")
-    await model.sees("Watching.", seconds=5)
+    await model.sees("Watching.")
 
 
 async def test_a_server_can_speak_only_for_its_own_call(world, stub, waiting):

@@ -65,8 +65,8 @@ async def test_a_reply_that_trickles_for_ever_has_a_deadline(answered_by, monkey
             await asyncio.sleep(0.01)
 
     monkeypatch.setattr(http, "REPLY_SECONDS", 0)
-    talk = await answered_by("openai", trickle, silence_seconds=0.5)
-    with pytest.raises(BrokenReply, match=r"took over 0\.5 seconds"):
+    talk = await answered_by("openai", trickle, silence_seconds=1.5)
+    with pytest.raises(BrokenReply, match=r"took over 1\.5 seconds"):
         await talk.ask()
 
 

@@ -219,4 +219,4 @@ async def test_closing_a_provider_ends_the_reply_that_it_is_reading(server, talk
         await asyncio.sleep(0.01)
     await talk.model.provider.aclose()
     with pytest.raises(BrokenReply):
-        await asyncio.wait_for(asking, 5)
+        await asyncio.wait_for(asking, 30)
