@@ -27,6 +27,7 @@ from infinity_daemon.version import __version__
 from scripts.benchmarks import (
     ageing,
     chart,
+    cold_start,
     commands,
     jobs,
     listing,
@@ -53,7 +54,7 @@ MEASUREMENTS = {
         *(ageing.aged, ageing.prune),
         *(jobs.quiet, jobs.runs, jobs.waiting, jobs.recipes),
         *(tools.boot, tools.calls, tools.search, tools.drop),
-        *(streams.clients, providers.providers, commands.crowd, commands.chat),
+        *(streams.clients, providers.providers, commands.crowd, commands.chat, cold_start.cold_start),
         listing.listing,
         *(wide.routes, sizes.sizes, wide.flat),
         *(postgres.postgres, postgres.workers, postgres.share, rows.rows),
