@@ -105,13 +105,19 @@ def awaited_node(thread: Thread, boot_id: str | None) -> str | None:
 
 
 def _outbox_effects(thread: Thread) -> dict[EffectKey, SendOutbox]:
-    """Return one effect for the inputs to each thread, which keep their order, and one for each other item."""
+    """Return one effect for the inputs to each thread, one for the notices, and one for each other item."""
     effects: dict[EffectKey, SendOutbox] = {}
     for seq, item in thread.sendable.items():
-        subject = item.message.thread_id if isinstance(item, r.Deliver) else seq
-        effect = effects.setdefault(EffectKey("outbox", subject), SendOutbox({}))
+        effect = effects.setdefault(EffectKey("outbox", _receiver_of(item) or seq), SendOutbox({}))
         effect.items[seq] = item
     return effects
+
+
+def _receiver_of(item: r.OutboxItem) -> str | None:
+    """Return who gets an item, if what they get must keep its order."""
+    if isinstance(item, r.Deliver):
+        return item.message.thread_id
+    return "the user" if isinstance(item, r.Notice) else None
 
 
 def is_obsolete(key: EffectKey, thread: Thread) -> bool:

@@ -110,6 +110,23 @@ async def test_one_that_is_refused_does_not_hold_up_the_next(world, model, tmp_p
     await until((tmp_path / "heard").exists)
 
 
+async def test_a_sessions_later_notification_does_not_overtake_one_that_was_refused(world, clock, tmp_path):
+    script = f'test -e {tmp_path}/up -o "$INFINITY_TEXT" != fails && echo "$INFINITY_TEXT" >> {tmp_path}/heard'
+    world.configure(f"[notify]\ncommand = {json.dumps(['sh', '-c', script])}")
+    session = await world.session()
+    for text in ("fails", "works"):
+        await world.daemon.system.notify("message", text, thread_id=session.id)
+    await until(session.warnings)
+    (tmp_path / "up").touch()
+
+    async def heard():
+        await clock.advance(seconds=1)
+        return (tmp_path / "heard").exists() and len((tmp_path / "heard").read_text().split()) == 2
+
+    await until(heard)
+    assert (tmp_path / "heard").read_text() == "fails\nworks\n"
+
+
 async def test_notifications_that_format_1_kept_as_files_are_sent_once(world, inbox, clock):
     await world.stop()
     folder = world.home / "data" / "notices"

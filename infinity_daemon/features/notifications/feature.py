@@ -32,6 +32,7 @@ from infinity_daemon.tools.function import tool
 
 logger = logging.getLogger(__name__)
 REMIND_SECONDS = 5
+KEEP_ORDER_SECONDS = 300
 LONGEST_BACKOFF_SECONDS = 1_800
 HEADLINES = {
     "finished": "has finished",
@@ -54,6 +55,7 @@ class Notifications(Feature, Listener):
         self._tasks = Tasks()
         self._sending = asyncio.Lock()
         self._timer = Timer(system.clock, lambda: self._tasks.start(self._send_all()))
+        self._latest_time = 0.0
         self._failures = 0
         self._problem: str | None = None
 
@@ -109,11 +111,18 @@ class Notifications(Feature, Listener):
             session=session_id,
             title=await self._title(session_id, notice),
             text=notice.text,
-            at=self._system.clock.now(),
+            at=self._next_time(),
         )
         for way in settings.ways:
             await self._outbox.add(Waiting(notification, way))
         self._timer.no_later_than(0)
+
+    def _next_time(self) -> float:
+        """Return the time, made to differ from the last, since it is what keeps notifications in order."""
+        now = self._system.clock.now()
+        is_too_soon = 0 <= self._latest_time - now < 1
+        self._latest_time = self._latest_time + 0.001 if is_too_soon else now
+        return self._latest_time
 
     async def _title(self, session_id: str, notice: Notice) -> str:
         if not session_id:
@@ -159,13 +168,20 @@ class Notifications(Feature, Listener):
         settings = self._settings()
         causes: dict[str, str] = {}
         ways_down = set()
+        held_up = set()
         for waiting in await self._outbox.waiting():
-            if waiting.way in ways_down or waiting.way not in settings.ways or not await self._outbox.claim(waiting):
+            queue = (waiting.way, waiting.notification.session)
+            if waiting.way in ways_down or waiting.way not in settings.ways or queue in held_up:
+                continue
+            if not await self._outbox.claim(waiting):
                 continue
             try:
                 await send(self._supervisor, waiting.way, waiting.notification, settings)
             except Refused as error:
                 causes[waiting.way] = str(error)
+                # "It works again" must not overtake "it fails". But one that is always refused may not block for long.
+                if self._system.clock.now() - waiting.notification.at < KEEP_ORDER_SECONDS:
+                    held_up.add(queue)
             except (InfinityError, OSError, TimeoutError, aiohttp.ClientError) as error:
                 # Other errors' messages may quote the URL, which is often a secret.
                 causes[waiting.way] = str(error) if isinstance(error, InfinityError) else type(error).__name__
