@@ -3,6 +3,7 @@
 `echo` and `about` answer at once. `feed` subscribes. Any other tool appends its invocation to `calls.jsonl` in the
 working folder and leaves the answer to the test. With `remember`, the server says that it keeps state.
 With `durable`, it says that it stores its subscriptions.
+If the variable TOOLS_FILE is set, it lists the definitions in that file, and notes each boot in `<file>.boots`.
 """
 
 import json
@@ -12,6 +13,11 @@ import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 NAMES = sys.argv[1:] or ["echo", "about", "hang", "peek", "feed"]
+LISTED = None
+if path := os.environ.get("TOOLS_FILE"):
+    with open(f"{path}.boots", "a") as boots, open(path) as file:
+        boots.write(".")
+        LISTED = json.load(file)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -23,7 +29,9 @@ class Handler(BaseHTTPRequestHandler):
         for tool in tools:
             tool["annotations"]["durable"] = "durable" in NAMES
         endpoint = f"http://127.0.0.1:{self.server.server_port}/invoke"
-        self.answer({"name": "test", "endpoint": endpoint, "tools": tools, "needsMigration": "remember" in NAMES})
+        self.answer(
+            {"name": "test", "endpoint": endpoint, "tools": LISTED or tools, "needsMigration": "remember" in NAMES}
+        )
 
     def do_POST(self):
         call = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

@@ -65,6 +65,9 @@ class Connection:
         self.root: str | None = None
         """The folder that the server is told it may work in."""
         self.on_tools_changed: Callable[[], None] = lambda: None
+        self.has_asked_for_root = False
+        self.has_taken_call = False
+        """True once a tool has been called, which may have changed what this copy of the server lists."""
         self.end_reason: str | None = None
         """A sentence on why the connection ended, once it has."""
         self._probe = probe
@@ -192,16 +195,22 @@ class Connection:
     # Our requests, which are made inside `run`
 
     async def definitions(self) -> dict[str, Any]:
-        """Return the server's tools, whether it has resources, and whether those can be subscribed to."""
+        """Return the server's tools and instructions, and whether it has resources to read and to subscribe to."""
         async with asyncio.timeout(BOOT_SECONDS):
             tools = await listing.list_tools(self.client)
             self._offers_resources = await listing.has_resources(self.client)
         capability = self.client.server_capabilities.resources
         can_subscribe = bool(self._offers_resources and capability and capability.subscribe)
-        return {"tools": tools, "resources": self._offers_resources, "subscribe": can_subscribe}
+        return {
+            "tools": tools,
+            "instructions": self.client.instructions or "",
+            "resources": self._offers_resources,
+            "subscribe": can_subscribe,
+        }
 
     async def call_tool(self, name: str, arguments: dict[str, Any], call: RunningCall) -> dict[str, Any]:
         """Call a tool. If the server first wants the user to open links, call it again once they have."""
+        self.has_taken_call = True
         try:
             return as_json(await self.client.call_tool(name, arguments, progress_callback=call.report_progress))
         except MCPError as error:
@@ -297,6 +306,7 @@ class Connection:
                     queue.add_if_covered(update.uri)
 
     async def _on_list_roots(self, context: object) -> types.ListRootsResult:
+        self.has_asked_for_root = True
         root = Path(str(self.root)).absolute()
         return types.ListRootsResult.model_validate({"roots": [{"uri": root.as_uri(), "name": root.name}]})
 

@@ -15,6 +15,7 @@ from infinity_daemon.processes.supervisor import BootFailed, Supervisor
 from infinity_daemon.stores.values import Values
 from infinity_daemon.system.toolbox import prepare
 from infinity_daemon.tools.base import Tool
+from infinity_daemon.tools.host import FreshDefinitions
 
 if TYPE_CHECKING:  # This is no cycle. These modules import the SDK, which is slow.
     from infinity_daemon.mcp.connection import Connection
@@ -25,8 +26,6 @@ MAX_PROBLEMS = 20
 
 class McpServer(ServerLink):
     """An MCP server. Make one with `command` or `url`. `root` is the folder that it is told it may work in."""
-
-    _has_fetched = False
 
     @classmethod
     def command(
@@ -95,19 +94,17 @@ class McpServer(ServerLink):
 
     async def fetch(self) -> Any:
         self._is_fetching = True
-        self._has_fetched = True
         try:
-            definitions = await self.use(lambda connection: connection.definitions())
+            return await self.use(self.list_definitions)
         except SignInNeeded:
+            self.boot_outcome = FreshDefinitions({"sign_in": True})
             return {"sign_in": True}
         finally:
             self._is_fetching = False
-        return definitions | {"greeting": self._greeting}
 
     def tools(self, definitions: Any) -> list[Tool]:
+        self.instructions = definitions.get("instructions", "")
         if definitions.get("sign_in"):
-            if not self._has_fetched:  # The user may have signed in since these definitions were stored.
-                self.tools_changed = True
             self.problems = [f"{self.name} needs you to sign in. Ask the agent to call {self.name}__sign_in."]
             return [SignIn(self)]
         if definitions["greeting"] in self._connector.greetings:

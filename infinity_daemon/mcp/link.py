@@ -5,14 +5,16 @@ import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.mcp.call import RunningCall
 from infinity_daemon.mcp.failures import NotDelivered, NotUnderstood, SignInNeeded
 from infinity_daemon.mcp.restarts import LastConnections, LastConnectionsInMemory
 from infinity_daemon.processes.on_demand import OnDemand, WaitForDeath
-from infinity_daemon.tools.host import ToolHost
+from infinity_daemon.processes.supervisor import BootFailed
+from infinity_daemon.tools.base import OutcomeUnknown
+from infinity_daemon.tools.host import FreshDefinitions, ToolHost
 
 if TYPE_CHECKING:  # This is no cycle. The module imports the SDK, which is slow.
     from infinity_daemon.mcp.connection import Connection
@@ -56,6 +58,11 @@ class ServerLink(ToolHost):
             self._root = os.fspath(root)
         self._connection = OnDemand(self._open)
         self._is_fetching = False
+        self._listing_lock = asyncio.Lock()
+        self._definitions: dict[str, Any] = {}
+        self._listed_connection_id: str | None = None
+        """The connection for which `_definitions` hold, until it announces a change."""
+        self._announced_changes = 0
 
     @property
     def is_up(self) -> bool:
@@ -82,7 +89,7 @@ class ServerLink(ToolHost):
         sign_ins = 0
         while True:
             try:
-                connection = await self._connection.get()
+                connection = await self._connect()
                 return await connection.run(work, call)
             except NotDelivered as error:
                 await connection.end_after_requests(str(error))
@@ -96,6 +103,34 @@ class ServerLink(ToolHost):
                     raise
                 sign_ins += 1
                 await refusal.sign_in(call)
+
+    async def list_definitions(self, connection: "Connection") -> dict[str, Any]:
+        """Ask the server for its definitions. Call this from the work that is given to `use`."""
+        changes_before = self._announced_changes
+        definitions = await connection.definitions() | {"greeting": self._greeting}
+        self._definitions = definitions
+        if self._announced_changes == changes_before:
+            self._listed_connection_id = connection.id
+        if not connection.has_taken_call:
+            self.boot_outcome = FreshDefinitions(definitions, depend_on_folder=connection.has_asked_for_root)
+        return definitions
+
+    async def current_definitions(self, connection: "Connection") -> dict[str, Any]:
+        """Return the definitions that hold on this connection, and ask for them only if they are not known."""
+        async with self._listing_lock:
+            if self._listed_connection_id == connection.id:
+                return self._definitions
+            try:
+                return await connection.run(self.list_definitions, None)
+            except OutcomeUnknown as error:  # Only that of the listing is. The call that waits for it was never sent.
+                raise NotDelivered(str(error)) from None
+
+    async def _connect(self) -> "Connection":
+        try:
+            return await self._connection.get()
+        except BootFailed as error:
+            self.boot_outcome = error
+            raise
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[tuple["Connection", WaitForDeath]]:
@@ -127,4 +162,6 @@ class ServerLink(ToolHost):
         return connection
 
     def _note_tools_changed(self) -> None:
+        self._announced_changes += 1
+        self._listed_connection_id = None
         self.tools_changed = True

@@ -1,7 +1,7 @@
 """An MCP server's tools as ours, and the tools that we add for its resources and its sign-in."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any
 
 from infinity_daemon.core.inputs import ToolResult
@@ -12,6 +12,7 @@ from infinity_daemon.mcp.link import ServerLink
 from infinity_daemon.mcp.restarts import restart_note
 from infinity_daemon.mcp.subscriptions import ResourceSubscription
 from infinity_daemon.tools.base import Arguments, StreamTool, Tool, ToolContext, ToolError
+from infinity_daemon.tools.changed import check_call_still_holds
 
 if TYPE_CHECKING:  # This is no cycle. The module imports the SDK, which is slow.
     from infinity_daemon.mcp.connection import Connection
@@ -99,7 +100,17 @@ class McpTool(ServerTool):
         self.destructive = not is_read_only and hints.get("destructiveHint") is not False
 
     async def run(self, args: Arguments, call: RunningCall, connection: "Connection") -> ToolResult:
+        definitions = await self.server.current_definitions(connection)
+        check_call_still_holds(self, self._successor_in(definitions["tools"]), args)
         return content.from_call(await connection.call_tool(self._name_on_server, args, call))
+
+    def _successor_in(self, definitions: list[Any]) -> "McpTool | None":
+        """Return the tool that has this one's name in a later list, if that has one which can be called."""
+        for definition in definitions:
+            if isinstance(definition, dict) and definition.get("name") == self._name_on_server:
+                with suppress(ValueError):
+                    return McpTool(self.server, definition)
+        return None
 
 
 class SignIn(ServerTool):
@@ -110,7 +121,7 @@ class SignIn(ServerTool):
         super().__init__(server, "sign_in", description, {"type": "object"})
 
     async def run(self, args: Arguments, call: RunningCall, connection: "Connection") -> ToolResult:
-        await connection.definitions()  # The server refuses this at first, which starts the sign-in.
+        await self.server.list_definitions(connection)  # The server refuses this at first, which starts the sign-in.
         self.server.tools_changed = True
         return ToolResult(text=f"The user is signed in to {self.server.name}.")
 

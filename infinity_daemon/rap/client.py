@@ -19,6 +19,7 @@ from infinity_daemon.rap.protocol import DISCOVERY_PATH, Invocation, ToolDefinit
 from infinity_daemon.system.clock import Clock
 from infinity_daemon.system.toolbox import prepare
 from infinity_daemon.tools.base import Approval, Arguments, OutcomeUnknown, Tool, ToolContext, ToolError
+from infinity_daemon.tools.changed import check_call_still_holds
 from infinity_daemon.tools.host import ToolHost
 
 BACKOFF_SECONDS = (0.1, 0.4, 1, 2, 4, 8)
@@ -120,6 +121,10 @@ class RapServer(ToolHost):
         """Hand a call over. Raises as `hand_over` does."""
         address = await self.hand_over(invocation.model_dump_json().encode())
         self.accepted(address, invocation.id, context)
+
+    def current_version(self, tool: "RapTool") -> Tool | None:
+        """Return one of its tools as the running server defines it, or None if that no longer has it."""
+        return tool
 
     def accepted(self, address: Address, call_id: str, context: ToolContext) -> None:
         """Note that the server at that address has taken this call."""
@@ -241,6 +246,7 @@ class RapTool(Tool):
         if not self.durable:
             self.server.calls.add(id)  # Before it boots, so that it is not stopped as idle meanwhile.
         address = await self.server.connect()
+        check_call_still_holds(self, self.server.current_version(self), args)
         if not is_loopback(address.endpoint) and is_loopback(context.callback_url):
             raise ToolError(f"{self.server.name} is on another host, and there is no public callback address.")
         invocation = Invocation(

@@ -12,12 +12,15 @@ from infinity_daemon.core.values import parse_json
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.processes.on_demand import OnDemand, WaitForDeath, booted
 from infinity_daemon.processes.supervisor import BootFailed, Supervisor
-from infinity_daemon.rap.client import Address, RapServer, ToolsetLoader
+from infinity_daemon.rap.client import Address, RapServer, RapTool, ToolsetLoader
 from infinity_daemon.rap.protocol import SECRET_VARIABLE, Toolset
-from infinity_daemon.tools.base import OutcomeUnknown, ToolContext
+from infinity_daemon.tools.base import OutcomeUnknown, Tool, ToolContext
 from infinity_daemon.tools.function import call_without_blocking
+from infinity_daemon.tools.host import FreshDefinitions
 
 LAST_RESULT_SECONDS = 0.1
+ANY_ENDPOINT = "http://127.0.0.1/"
+"""Stands for the endpoint in stored definitions, which would otherwise differ with the port of each boot."""
 
 
 class CommandServer(RapServer):
@@ -41,7 +44,8 @@ class CommandServer(RapServer):
         self._env = env or {}
         self._process = OnDemand(self._boot, self._report_lost_calls)
         self._toolset: Toolset
-        """What the server offered when it was last booted."""
+        """What the server offered when it was last asked."""
+        self._is_fetching = False
         self._contexts: dict[str, ToolContext] = {}
         """The context of each call that the running process has taken, by the call's id."""
 
@@ -54,13 +58,28 @@ class CommandServer(RapServer):
         return self._process.current
 
     async def connect(self) -> Address:
-        return await self._process.get()
+        try:
+            return await self._process.get()
+        except BootFailed as error:
+            self.boot_outcome = error
+            raise
 
     async def fetch(self) -> Any:
         if self.address:
-            return await super().fetch()
-        await self.connect()  # Booting asks for the toolset.
-        return self._toolset.model_dump(mode="json")
+            self._toolset = await self.discover(self.address)
+            return _definitions_of(self._toolset)
+        self._is_fetching = True
+        try:
+            await self.connect()  # Booting asks for the toolset.
+        finally:
+            self._is_fetching = False
+        return _definitions_of(self._toolset)
+
+    def current_version(self, tool: RapTool) -> Tool | None:
+        for definition in self._toolset.tools:
+            if definition.name == tool.name:
+                return RapTool(definition, self)
+        return None
 
     async def stop(self) -> None:
         await self._process.close()
@@ -103,6 +122,9 @@ class CommandServer(RapServer):
             except BootFailed as error:
                 raise BootFailed(f"{error}{child.last_words()}") from None
             address.endpoint = self._toolset.endpoint
+            self.boot_outcome = FreshDefinitions(_definitions_of(self._toolset))
+            if not self._is_fetching:  # It may be a newer version than the one that listed the tools.
+                self.tools_changed = True
             yield address, child.ending
 
     async def _report_lost_calls(self, address: Address, cause: str) -> None:
@@ -113,6 +135,10 @@ class CommandServer(RapServer):
         for call_id, context in contexts.items():
             with suppress(InfinityError):
                 await context.send(CallLost(call=call_id, reason=f"Its server is gone: {cause}"))
+
+
+def _definitions_of(toolset: Toolset) -> dict[str, Any]:
+    return toolset.model_dump(mode="json") | {"endpoint": ANY_ENDPOINT}
 
 
 def _port_in(line: bytes) -> int | None:

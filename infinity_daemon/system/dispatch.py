@@ -85,6 +85,8 @@ class Dispatcher:
 
     async def _run(self, call: OpenCall) -> CallResult | Accepted:
         tool, context = await self._find(call.name, call.id)
+        if call.state.repeats and call.state.repeatable and not tool.repeatable:
+            raise ToolError(f"The call was cut off, and not made again: {tool.name} is no longer safe to repeat.")
         if isinstance(tool, StreamTool) and not self._engine.is_long_lived:
             raise ToolError(f"{tool.name} would have to outlive a step, so it needs a local system.")
         returned = await tool.execute_synchronous(call.arguments, call.id, None, context)

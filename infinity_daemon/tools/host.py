@@ -1,8 +1,17 @@
 """`ToolHost`: one server with tools, of any protocol."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from infinity_daemon.errors import InfinityError
 from infinity_daemon.tools.base import Tool
+
+
+class FreshDefinitions(NamedTuple):
+    """What a server listed before it had taken any call, and so what another copy of it would list."""
+
+    definitions: dict[str, Any]
+    depend_on_folder: bool = False
+    """True if the server had asked which folder it is to work in."""
 
 
 class ToolHost:
@@ -16,6 +25,10 @@ class ToolHost:
         """Sentences for the session's warnings, such as that a tool had to be left out."""
         self.tools_changed = False
         """True once the server has said that `fetch` would give something new."""
+        self.boot_outcome: FreshDefinitions | InfinityError | None = None
+        """What its latest boot listed, or why that failed. Its manager takes this out, for other sessions to know."""
+        self.instructions = ""
+        """What the server tells a model about its tools, as of the definitions that `tools` was last given."""
 
     @property
     def is_up(self) -> bool:

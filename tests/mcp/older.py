@@ -1,4 +1,7 @@
-"""An MCP server of protocol 2025-11-25, written by hand so that it can misbehave. As a program: older.py [QUIRK]..."""
+"""An MCP server of protocol 2025-11-25, written by hand so that it can misbehave. As a program: older.py [QUIRK]...
+
+If the variable TOOLS_FILE is set, it lists the definitions in that file, and notes each boot in `<file>.boots`.
+"""
 
 import asyncio
 import json
@@ -37,7 +40,17 @@ class Older:
             case "initialize":
                 able = {"tools": {}} | ({} if "bare" in self.quirks else {"resources": {"subscribe": True}})
                 info = {"name": "older", "version": "1"}
-                return {"protocolVersion": "2025-11-25", "capabilities": able, "serverInfo": info}
+                return {
+                    "protocolVersion": "2025-11-25",
+                    "capabilities": able,
+                    "serverInfo": info,
+                    "instructions": "Be brief.",
+                }
+            case "tools/list" if "rooted" in self.quirks:
+                reply = self.replies["roots"] = asyncio.Future()
+                send({"id": "roots", "method": "roots/list"})
+                (root,) = (await reply)["roots"]
+                return {"tools": [{"name": f"in_{root['name']}", "inputSchema": {"type": "object"}}]}
             case "tools/list":
                 at = int(params.get("cursor", 0))
                 more = {"nextCursor": str(at + 4)} if at + 4 < len(self.tools) else {}
@@ -107,6 +120,10 @@ def encode(message):
 async def main():
     server, lines, tasks = Older(*sys.argv[1:]), asyncio.StreamReader(), []
     server.announce = lambda message: print(encode(message), flush=True)
+    if path := os.environ.get("TOOLS_FILE"):
+        with open(f"{path}.boots", "a") as boots, open(path) as file:
+            boots.write(".")
+            server.tools = json.load(file)
     if "noisy" in server.quirks:
         print('Starting...\n{"level": "info"}\n[1]', flush=True)
         print("x" * 300_000, file=sys.stderr, flush=True)

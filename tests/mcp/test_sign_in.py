@@ -72,12 +72,6 @@ async def test_a_stored_entry_changes_only_from_what_was_expected_and_expires(mo
     assert await store.get("lasting") is None
 
 
-async def test_a_kept_need_to_sign_in_is_looked_at_again():
-    server = McpServer.url("s", "http://127.0.0.1/mcp")
-    server.tools({"sign_in": True})
-    assert server.tools_changed
-
-
 async def test_calls_whose_tokens_were_revoked_wait_for_one_sign_in(start, site):
     agent = await signed_in(start, site)
     await agent.call("say", text="hello")

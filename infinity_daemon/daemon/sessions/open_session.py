@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from infinity_daemon.core.session_info import SessionInfo, session_metadata
 from infinity_daemon.daemon.config.project import Project, ProjectConfig
 from infinity_daemon.daemon.config.settings import Settings
 from infinity_daemon.daemon.sessions.hosts import HostFactory, cannot_call_back
+from infinity_daemon.daemon.sessions.known_servers import KnownServers
 from infinity_daemon.daemon.sessions.session_servers import SessionServers
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.system.clock import Clock
@@ -25,17 +27,26 @@ class Offer(NamedTuple):
     warnings: list[str]
     own_names: Collection[str]
     """The names of the daemon's own tools when this was worked out."""
+    sources: list[object]
+    """The servers' `offer_sources` at that time."""
 
 
 class OpenSession:
     """A session whose servers, or the definitions of whose tools, are in memory."""
 
     def __init__(
-        self, info: SessionInfo, root: ThreadHandle, project: Project, hosts: HostFactory, clock: Clock
+        self,
+        info: SessionInfo,
+        root: ThreadHandle,
+        project: Project,
+        hosts: HostFactory,
+        known: KnownServers,
+        clock: Clock,
     ) -> None:
         self.project = project
-        self.servers = SessionServers(root, partial(hosts.make, project), info.toolsets)
+        self.servers = SessionServers(root, partial(hosts.make, project), partial(known.of, project), info.toolsets)
         self._root = root
+        self._known = known
         self._clock = clock
         self._lock = asyncio.Lock()
         self._followed: tuple[ProjectConfig, Settings] | None = None
@@ -44,6 +55,8 @@ class OpenSession:
         self._offer: Offer | None = None
         self._uses = 0
         self._used_at = 0.0
+        self._uses_at_last_check = 0
+        """Listings are checked only after a round, so that no server boots for a session that sleeps."""
         self._waiting_rounds = 0
         """How many rounds wait for an offer just now."""
 
@@ -66,12 +79,12 @@ class OpenSession:
 
     async def _current_offer(self, settings: Settings, own_names: Collection[str]) -> Offer:
         await self._follow_files(settings)
-        if await self.servers.load():
-            self._offer = None
-        if self._offer is None or self._offer.own_names != own_names:
+        await self.servers.load()
+        sources = self.servers.offer_sources()
+        if self._offer is None or self._offer.own_names != own_names or self._offer.sources != sources:
             await self._store_kept_files()
             tools, warnings = self.servers.offer(own_names)
-            self._offer = Offer(tools, [*self._list_warnings, *warnings], own_names)
+            self._offer = Offer(tools, [*self._list_warnings, *warnings], own_names, sources)
         return self._offer
 
     async def _follow_files(self, settings: Settings) -> None:
@@ -106,6 +119,7 @@ class OpenSession:
         if not self._waiting_rounds:
             async with self._lock:
                 await self._follow_files(settings)
+                await self._keep_listings_fresh()
         idle_at = await self._last_active()
         now = self._clock.now()
         if idle_at is None:
@@ -123,6 +137,16 @@ class OpenSession:
         if any(host.calls for host in self.servers):
             return now + max(settings.tools.idle_seconds, LOOK_AGAIN_SECONDS)
         return None
+
+    async def _keep_listings_fresh(self) -> None:
+        kept_before = self.servers.kept_files
+        with suppress(InfinityError):  # The next round tries again.
+            await self.servers.hear_out()
+            if self.servers.kept_files != kept_before:
+                await self._store_kept_files()
+        if self._uses != self._uses_at_last_check:
+            self._uses_at_last_check = self._uses
+            self._known.look_after(self.servers.claim_checks())
 
     async def _last_active(self) -> float | None:
         """Return when the session last did anything, or None if it is running. Its servers forget ended calls."""

@@ -13,6 +13,7 @@ from infinity_daemon.daemon.config.given_servers import load_given_servers, pars
 from infinity_daemon.daemon.config.project import Project
 from infinity_daemon.daemon.services import Services
 from infinity_daemon.daemon.sessions.hosts import HostFactory
+from infinity_daemon.daemon.sessions.known_servers import KnownServers
 from infinity_daemon.daemon.sessions.open_session import OpenSession
 from infinity_daemon.daemon.sessions.server_checks import check_tool_servers
 from infinity_daemon.errors import BadInput, Conflict
@@ -48,6 +49,7 @@ class SessionRapManager(Feature):
         self._services = services
         self._system = services.system
         self._hosts = HostFactory(services)
+        self._known = KnownServers(services, self._hosts)
         self._tasks = Tasks()
         self._active: dict[str, _Active] = {}
         self._resting: OrderedDict[str, OpenSession] = OrderedDict()
@@ -92,7 +94,7 @@ class SessionRapManager(Feature):
         return Done()
 
     async def checks(self, folder: str | None) -> Sequence[Check]:
-        return await check_tool_servers(self._services, self._hosts, folder)
+        return await check_tool_servers(self._services, self._hosts, self._known, folder)
 
     async def session_deleted(self, session_id: str) -> None:
         self._resting.pop(session_id, None)
@@ -105,6 +107,7 @@ class SessionRapManager(Feature):
         for active in self._active.values():
             active.next_look.cancel()
         await self._tasks.cancel()
+        await self._known.aclose()
         await asyncio.gather(*(active.session.stop() for active in self._active.values()))
         await self._hosts.aclose()
 
@@ -127,7 +130,7 @@ class SessionRapManager(Feature):
     async def _open(self, info: SessionInfo) -> OpenSession:
         project = await self._load_project(info, is_here=self._system.has_folder_of(info))
         root = await self._system.thread(info.id)
-        return OpenSession(info, root, project, self._hosts, self._system.clock)
+        return OpenSession(info, root, project, self._hosts, self._known, self._system.clock)
 
     async def _load_project(self, info: SessionInfo, *, is_here: bool) -> Project:
         if info.folder is None:
