@@ -41,7 +41,7 @@ async def until(probe, seconds=30):
 
 def tool_server(*arguments, **more):
     """A rap.json entry that boots tests/tool_server.py."""
-    command = shlex.join([sys.executable, "-B", str(Path(__file__).with_name("tool_server.py")), *arguments])
+    command = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("tool_server.py")), *arguments])
     return {"type": "toolset_command", "command": command, **more}
 
 

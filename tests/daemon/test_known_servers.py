@@ -5,10 +5,12 @@ import json
 import sys
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from infinity_daemon.daemon.sessions.listings import VALUES_NAME
 from tests.mcp import older
+from tests.mcp.older_site import Site
 from tests.model_server import Call
 from tests.world import tool_server, until
 
@@ -210,6 +212,31 @@ async def test_tools_that_a_call_has_added_stay_with_that_session(world, model, 
     _, tools = await new_session(world)
     assert "s__private" not in tools
     assert "s__private" in (await session.ask("again")).tools
+
+
+async def test_a_sign_in_in_one_session_gives_the_others_the_tools_with_no_request(world, model):
+    site = Site()
+    site.guarded = ["GET", "server/discover", "initialize", "tools/list", "tools/call"]
+    await site.start()
+    try:
+        world.use({"type": "http_mcp_server", "name": "s", "url": f"{site.origin}/mcp"})
+        first, _ = await new_session(world)
+        other, tools = await new_session(world)
+        assert "s__sign_in" in tools
+        assert "needs you to sign in" in await other.warnings()
+
+        model.queue(Call("s__sign_in"))
+        await first.say("sign in")
+        (prompt,) = (await first.becomes("needs_input"))["prompts"]
+        async with aiohttp.ClientSession() as browser, browser.get(prompt["url"]):
+            await first.becomes("idle")
+        requests_before = len(site.requests)
+        assert "s__say" in (await other.ask("again")).tools
+        assert await other.warnings() == ""
+        assert len(site.requests) == requests_before
+    finally:
+        await world.stop()
+        await site.stop()
 
 
 async def test_a_listing_has_the_instructions_and_no_secret_and_is_replaced_if_damaged(world, server):

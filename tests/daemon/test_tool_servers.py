@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import aiohttp
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 from infinity_daemon.daemon.config import trust
+from infinity_daemon.daemon.sessions.listings import VALUES_NAME
 from tests.model_server import Call
 from tests.world import tool_server, until
 
@@ -136,25 +138,23 @@ async def test_an_edit_lets_calls_in_flight_finish_and_a_typo_changes_nothing(wo
     await until(lambda: not psutil.pid_exists(old))
 
 
-@pytest.mark.parametrize(
-    ("entry", "words"),
-    [
-        ({"type": "toolset_command", "command": "echo no licence >&2; exit 3"}, ["status 3", "no licence"]),
-        ({"type": "toolset_command", "command": "x ${NOT_SET_ANYWHERE}"}, ["NOT_SET_ANYWHERE is not set"]),
-        ({"type": "mcp_server", "name": "gone", "command": ["no-such-program"]}, ["gone", "not found"]),
-        ({"type": "toolset_server", "server_url": "http://tools.invalid"}, ["callbacks.public_url"]),
-        ({"type": "carrier_pigeon"}, ["type is unknown"]),
-        (tool_server("twice", "twice"), ["invalid", "defines twice twice"]),
-        (tool_server("about"), ["about is left out", "each define it"]),
-        (tool_server("sleep"), ["sleep", "built-in"]),
-    ],
-)
-async def test_one_bad_server_is_named_and_the_rest_work(world, entry, words):
-    world.use(entry, tool_server())
+async def test_each_bad_server_is_named_and_the_rest_work(world):
+    faults = [
+        ({"type": "toolset_command", "command": "echo no licence >&2; exit 3"}, "status 3.*no licence"),
+        ({"type": "toolset_command", "command": "x ${NOT_SET_ANYWHERE}"}, "NOT_SET_ANYWHERE is not set"),
+        ({"type": "mcp_server", "name": "gone", "command": ["no-such-program"]}, "gone.*not found"),
+        ({"type": "toolset_server", "server_url": "http://tools.invalid"}, "callbacks.public_url"),
+        ({"type": "carrier_pigeon"}, "type is unknown"),
+        (tool_server("twice", "twice"), "invalid.*defines twice twice"),
+        (tool_server("about"), "about is left out.*each define it"),
+        (tool_server("sleep"), "sleep.*built-in"),
+    ]
+    world.use(*(entry for entry, _ in faults), tool_server())
     session = await world.session()
     assert "echo" in (await session.ask("hello")).tools
-    warnings = await session.warnings()
-    assert all(word in warnings for word in words), warnings
+    warnings = (await session.info())["warnings"]
+    for _, pattern in faults:
+        assert any(re.search(pattern, warning, re.DOTALL) for warning in warnings), (pattern, warnings)
 
 
 async def test_agents_md_joins_the_prompt_unless_it_links_out_of_the_project(world, tmp_path):
@@ -253,6 +253,9 @@ async def test_definitions_that_the_first_release_kept_are_used_without_a_boot(w
     session = await world.session()
     await session.ask("hello")
     root = await world.daemon.system.thread(session.id)
+    listings = world.daemon.system.values(VALUES_NAME)
+    for key in await listings.items():
+        await listings.delete(key)
     await root.set_metadata(toolsets={"all": "0123456789abcdef", **(await root.metadata())["toolsets"]})
     await world.restart()
     assert "echo" in (await session.ask("again")).tools

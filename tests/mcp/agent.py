@@ -13,7 +13,9 @@ from infinity_daemon.tools.permissions import Permissions
 
 
 def program(name, *quirks, **options):
-    return McpServer.command("s", [sys.executable, str(Path(__file__).with_name(f"{name}.py")), *quirks], **options)
+    flags = ["-S"] if name == "older" else []  # It needs no package, and starts sooner without them.
+    script = str(Path(__file__).with_name(f"{name}.py"))
+    return McpServer.command("s", [sys.executable, *flags, script, *quirks], **options)
 
 
 async def until(look):

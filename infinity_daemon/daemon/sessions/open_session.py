@@ -104,9 +104,12 @@ class OpenSession:
         self._offer = None
 
     async def _store_kept_files(self) -> None:
+        kept_files = self.servers.kept_files
+        if not any(kept_files.values()):  # A session that has only shared listings is spared the commit.
+            kept_files = {}
         stored = await self._root.session()
-        if stored.toolsets != self.servers.kept_files:
-            await self._root.set_metadata(**session_metadata(toolsets=self.servers.kept_files or None))
+        if stored.toolsets != kept_files:
+            await self._root.set_metadata(**session_metadata(toolsets=kept_files or None))
 
     # Between rounds
 
