@@ -15,8 +15,12 @@ from tests.mcp.older import TOOLS
 OLDER = pytest.mark.parametrize("kind", ["stdio", "http", "sse"])
 
 
-def test_making_a_server_does_not_load_the_sdk():
-    code = "import sys, infinity_daemon.mcp.host as h; h.McpServer.url('a', 'b'); sys.exit('mcp' in sys.modules)"
+def test_offering_known_tools_does_not_load_the_sdk():
+    known = {"tools": [{"name": "t"}], "greeting": "probe", "resources": True, "subscribe": True}
+    code = (
+        "import sys; from infinity_daemon.daemon.sessions.hosts import McpServer; "
+        f"McpServer.url('a', 'b').tools({known}); sys.exit('mcp' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -92,21 +96,18 @@ async def test_a_silent_server_runs_out_of_time_and_one_that_is_starting_can_be_
     assert not supervisor.children
 
 
-@pytest.mark.parametrize(
-    ("rest", "expected"),
-    [
+async def test_an_odd_answer_ends_its_call_and_nothing_else(start):
+    odd_answers = [
         ('"result": {"content": [{"type": "text", "text": "a\\ud83d \xff"}]}', "a\ufffd \ufffd"),
         ('"result": 7', "not valid MCP"),
         ('"result": {"content": "words"}', "not valid MCP"),
         ('"result": {"deep": ' + "[" * 100 + "]" * 100 + "}", "nested more than"),
         ('"error": {"code": -32602, "message": "No such city"}', "s answered with an error: No such city"),
-    ],
-    ids=["bad text", "no object", "no list", "too deep", "error"],
-)
-async def test_an_odd_answer_ends_its_call_and_nothing_else(start, rest, expected):
+    ]
     agent = await start(program("older"))
-    assert expected in (await agent.call("print", line='{"jsonrpc": "2.0", "id": ID, ' + rest + "}")).text
-    assert "print" in await agent.heard()
+    for rest, expected in odd_answers:
+        assert expected in (await agent.call("print", line='{"jsonrpc": "2.0", "id": ID, ' + rest + "}")).text
+    assert (await agent.heard()).count("print") == len(odd_answers)
 
 
 async def test_a_message_over_the_limit_stops_the_server_rather_than_hang_its_call(start, monkeypatch):

@@ -39,15 +39,18 @@ async def everything(start, tmp_path):
     return await start(installed("everything", "stdio", cwd=str(tmp_path)))
 
 
-async def test_an_image_arrives(everything):
+async def test_images_structured_results_links_the_root_resources_and_their_changes_arrive(everything, tmp_path):
     assert [image.media_type for image in (await everything.call("get-tiny-image")).images] == ["image/png"]
-
-
-async def test_structured_results_links_resources_and_the_root_arrive(everything, tmp_path):
     assert "temperature" in json.loads((await everything.call("get-structured-content", location="Chicago")).text)
     assert "[Link to a resource: demo://" in (await everything.call("get-resource-links", count=1)).text
     assert "Resource 1: This is a plaintext" in (await everything.call("get-resource-reference")).text
     assert tmp_path.as_uri() in (await everything.call("get-roots-list")).text
+
+    uri = (await everything.call("list_resources")).text.partition(" | ")[0]
+    start = (await everything.call("read_resource", uri=uri)).text[:50]
+    await everything.call("subscribe_resource", uri=uri)
+    await everything.call("toggle-subscriber-updates")
+    assert start in (await everything.event(f"{uri} has changed")).text
 
 
 async def test_a_long_call_shows_progress_until_it_ends(everything):
@@ -66,11 +69,3 @@ async def test_a_form_with_every_kind_of_field_is_filled_in(everything):
         await everything.answer(said)
     text = (await everything.result()).text
     assert all(value in text for value in ("Quince", '"integer": 7', "3.14", "Ross", "Bass", "hero-1", "pet-2"))
-
-
-async def test_a_listed_resource_is_read_and_followed(everything):
-    uri = (await everything.call("list_resources")).text.partition(" | ")[0]
-    start = (await everything.call("read_resource", uri=uri)).text[:50]
-    await everything.call("subscribe_resource", uri=uri)
-    await everything.call("toggle-subscriber-updates")
-    assert start in (await everything.event(f"{uri} has changed")).text

@@ -52,7 +52,11 @@ async def test_each_thread_is_told_for_itself_and_a_child_for_what_it_inherited(
 
 async def test_the_daemon_tells_of_an_idle_stop_and_of_its_own_restart(world, model, clock):
     world.use(
-        {"type": "mcp_server", "name": "s", "command": [sys.executable, str(Path(__file__).with_name("older.py"))]}
+        {
+            "type": "mcp_server",
+            "name": "s",
+            "command": [sys.executable, "-S", str(Path(__file__).with_name("older.py"))],
+        }
     )
     session = await world.session()
 
