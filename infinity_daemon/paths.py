@@ -63,6 +63,16 @@ class Paths(NamedTuple):
         return f"{self.config}/jobs"
 
     @property
+    def instructions(self) -> str:
+        """The user's instructions for every session."""
+        return f"{self.config}/AGENTS.md"
+
+    @property
+    def memory(self) -> str:
+        """The folder of what agents remember."""
+        return f"{self.config}/memory"
+
+    @property
     def trusted(self) -> str:
         """The folder that has a file for each trusted project."""
         return f"{self.config}/trusted"

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from infinity_daemon.client.asking import NeedsInput, OnPrompt, ReplyWaiter
 from infinity_daemon.client.resources.daemon import DaemonResource
 from infinity_daemon.client.resources.jobs import JobsResource
+from infinity_daemon.client.resources.memory import MemoryResource
 from infinity_daemon.client.resources.sessions import SessionsResource
 from infinity_daemon.client.resources.threads import ThreadsResource
 from infinity_daemon.client.types import Image, Prompt, Selection, Session
@@ -15,6 +16,7 @@ from infinity_daemon.errors import BadInput, NotFound
 class Client(
     DaemonResource,
     JobsResource,
+    MemoryResource,
     SessionsResource,
     ThreadsResource,
 ):

@@ -270,6 +270,23 @@ class Message(TypedDict, total=False):
     keep_from: int
 
 
+class MemoryEntry(TypedDict):
+    """One thing that agents remember. One that was written by hand may have no date and no source."""
+
+    text: str
+    date: str | None
+    source: str | None
+
+
+class MemoryStatus(TypedDict):
+    path: str
+    index: str
+    limit: int
+    entries: list[MemoryEntry]
+    files: list[str]
+    problems: list[str]
+
+
 class Piece(TypedDict):
     """The next piece of a reply, or of its reasoning."""
 

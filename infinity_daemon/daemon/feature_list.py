@@ -8,6 +8,7 @@ from infinity_daemon.features.history.feature import HistorySearch
 from infinity_daemon.features.instructions.feature import Instructions
 from infinity_daemon.features.jobs.checks.observing import Observer
 from infinity_daemon.features.jobs.feature import Jobs
+from infinity_daemon.features.memory.feature import Memory
 from infinity_daemon.features.notifications.feature import Notifications
 from infinity_daemon.features.titles.feature import Titles
 from infinity_daemon.features.watches.feature import Watches
@@ -40,7 +41,8 @@ def daemon_features(services: Services) -> list[Feature]:
         jobs,
         bundled(Webhooks(system, jobs.desk, services.read_variable)),
         BundledWorkspace(services, tool_servers),
-        Instructions(system),
+        Instructions(system, services.paths.instructions),
+        Memory(system, services.paths.memory),
         # These two stay last. An outside tool gives way to any other of its name, and the upkeep must see everything.
         tool_servers,
         SessionUpkeep(system),

@@ -41,6 +41,12 @@ def read_text(path: str) -> str:
         raise Unreadable(f"{path} cannot be read: {error.strerror}.") from None
 
 
+def refuse_binary(text: str, name: str) -> None:
+    """Raise BadInput if a text has NUL characters. UTF-16 without a byte order mark can pass for UTF-8."""
+    if "\0" in text:
+        raise BadInput(f"{name} is not UTF-8 text: it has NUL bytes, as UTF-16 does. Save it as UTF-8.")
+
+
 def paste_hint(text: str) -> str:
     """Return advice to follow a syntax error, on what a web page or a word processor may have put into the text."""
     return "".join(hint for pattern, hint in PASTE_HINTS.items() if re.search(pattern, text))

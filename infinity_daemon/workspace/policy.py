@@ -17,7 +17,7 @@ APPROVED_PATH = "approved_path"
 OUTSIDE = "is outside the session's folder"
 PRIVATE = "is private to the daemon"
 SECRET = "may hold keys or credentials"
-EXECUTABLE = "can make programs run"
+EXECUTABLE = "can make programs run, or steer other sessions"
 
 
 def folded(path: str) -> str:

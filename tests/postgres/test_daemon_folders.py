@@ -103,3 +103,20 @@ async def test_a_run_on_a_worker_waits_while_the_jobs_folder_is_missing(owner, w
 
     await until(names_the_cause)
     assert len(model.requests) == 3
+
+
+async def test_a_worker_knows_the_memory_and_the_daemon_writes_it(owner, worker, model):
+    model.queue(Call("remember", text="Sam likes tea."))
+    await (await owner.session()).ask("note")
+    session = await owner.session()
+    await owner.stop()
+
+    await worker.start()
+    from_afar = Session(worker, session.id)
+    assert "Sam likes tea." in (await from_afar.ask("chat")).last
+    model.queue(Call("remember", text="Sam has a cat."))
+    await from_afar.say("note")
+    await says_that_it_waits(from_afar)
+    await owner.start()
+    await from_afar.becomes("idle")
+    assert "Sam has a cat." in (owner.home / "memory/MEMORY.md").read_text()

@@ -4,10 +4,8 @@ import json
 import os
 from pathlib import Path
 
-import click
-
 from infinity_daemon.client import Client
-from infinity_daemon.errors import BadInput
+from infinity_daemon.frontends.cli.editor import open_editor
 from infinity_daemon.frontends.cli.finding import current_folder
 from infinity_daemon.frontends.wording import short_path
 
@@ -61,9 +59,4 @@ def problem_with(client: Client, path: str) -> str | None:
 
 
 def _open_editor(path: str) -> None:
-    if not (os.isatty(0) or os.environ.get("VISUAL") or os.environ.get("EDITOR")):
-        raise BadInput(f"There is no terminal for an editor. The job's file is {path}.")
-    try:
-        click.edit(filename=path)
-    except click.ClickException as error:
-        raise BadInput(f"{error.format_message()}. Set EDITOR to an editor that works.") from None
+    open_editor(path, f"The job's file is {path}.")

@@ -24,6 +24,8 @@ MODULES_BY_COMMAND = {
     "answer": "answer",
     # Standing jobs
     "jobs": "jobs",
+    # What agents know
+    "memory": "memory",
     # Reading
     "ls": "read",
     "show": "read",

@@ -1,0 +1,1 @@
+"""What agents remember across sessions, as a folder of Markdown that the user can edit."""
