@@ -37,7 +37,7 @@ async def test_a_healthy_daemon_has_no_fault_spends_nothing_and_leaves_no_server
     assert [check for check in checks.values() if not check.ok] == []
     assert checks.keys() == {
         *("settings", "permissions", "disk", "stores", "default model", "provider test"),
-        *("tool server kit", "sandbox", "callback port"),
+        *("tool server kit", "sandbox", "memory", "callback port"),
     }
     assert checks["tool server kit"].detail == "It offers 5 tools."
     assert model.requests == world.processes == []

@@ -23,7 +23,7 @@ _BULLET = re.compile(r"\s*(?:[-*+•◦▪‣·\u2013\u2014]|\d{1,4}[.)])(?:\s+|
 _STAMP = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)(?: \((?P<source>[^()]*)\))?: ")
 _LAYOUT = re.compile(r"#{1,6}(\s.*)?|[-*_= ]*|```.*|<!--.*-->")
 """A line that is no entry: a heading, a blank line, a rule, a fence or a comment."""
-_NOTE_LINK = re.compile(r"\[more\]\((?P<name>note-[a-z0-9-]+\.md)\)$")
+_NOTE_LINK = re.compile(r"\[more\]\((?P<name>note-[a-z0-9-]*[0-9a-f]{8}\.md)\)$")
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,7 +43,7 @@ class _ChangingTool(Tool):
 
 class Remember(_ChangingTool):
     name = "remember"
-    description = "Save one lasting fact or preference for all later sessions. No secrets."
+    description = "Save a lasting fact or preference for later sessions. No secrets."
     repeatable = True
 
     async def approval_in(self, thread_id: str, args: Arguments) -> Approval | None:
@@ -60,7 +60,7 @@ class Remember(_ChangingTool):
 
 class Forget(_ChangingTool):
     name = "forget"
-    description = "Remove the one memory that holds this text."
+    description = "Remove the memory that holds this text."
     repeatable = False  # Once its entry has gone, the text may fit another.
 
     async def execute_synchronous(self, args: Arguments, id: str, call_id: str | None, context: ToolContext) -> str:
