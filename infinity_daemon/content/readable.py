@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from infinity_daemon.errors import BadInput
 
-ContentKind = Literal["page", "feed", "json", "text", "binary"]
+ContentKind = Literal["page", "feed", "json", "document", "text", "binary"]
 
 
 class UnreadableContent(BadInput):

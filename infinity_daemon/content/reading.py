@@ -3,6 +3,7 @@
 import hashlib
 import re
 
+from infinity_daemon.content.documents import document_kind, document_text
 from infinity_daemon.content.parsing import Syntax, parse
 from infinity_daemon.content.readable import Readable, UnreadableContent
 from infinity_daemon.net.charsets import decode_document
@@ -20,11 +21,13 @@ _JSON_START = re.compile(r"""\s*+(?:\{\s*+["}]|\[\s*+(?:[\[\]{"\d-]|true|false|n
 
 
 async def read_content(data: bytes, media_type: str = "", charset: str | None = None, url: str = "") -> Readable:
-    """Return a page as Markdown, a feed as its items, JSON in one layout, other text as it is, and else a digest.
+    """Return a page as Markdown, a feed as its items, JSON in one layout, and a document or a text as its text.
 
-    `media_type` and `charset` are the parts of a Content-Type, and relative links start from `url`. Parsers run in a
-    child process. Raises UnreadableContent, or Unavailable if no child can be started.
+    Anything else gives a digest. `media_type` and `charset` are the parts of a Content-Type, and relative links start
+    from `url`. Parsers run in a child process. Raises UnreadableContent, or Unavailable if no child can be started.
     """
+    if document_kind(data):
+        return Readable("document", await document_text(data))
     text = decode_document(data, charset)
     if "\0" in text[:SNIFFED_CHARACTERS] or (media_type.startswith(BINARY_TYPES) and not media_type.endswith("+xml")):
         return Readable("binary", f"Binary data of {len(data):,} bytes, SHA-256 {hashlib.sha256(data).hexdigest()}")

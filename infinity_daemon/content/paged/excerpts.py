@@ -1,0 +1,84 @@
+"""A document's pages as a model is shown them: some with `excerpt_of`, or all with `whole_text_of`."""
+
+import hashlib
+from typing import NamedTuple
+
+from infinity_daemon.content.paged.base import Page, check_text_length
+from infinity_daemon.content.paged.opening import Source, open_document
+from infinity_daemon.content.readable import UnreadableContent
+
+EXCERPT_CHARACTERS = 23_000
+"""With its last line, an excerpt is about as long as any other result. Only a single page makes a longer one."""
+
+
+class Excerpt(NamedTuple):
+    pages: str
+    """The text of each page, under its mark."""
+    scans: tuple[bytes, ...]
+    """The scanned pages among them, as JPEGs."""
+    place: str
+    """Which pages these are, such as "Pages 1 to 3 of 9."."""
+    next_page: int | None
+    """None if the document ends here."""
+
+    def text(self, way_to_read_on: str) -> str:
+        """Return the pages, and a last line that says where they stand, and how to get the next if there is one."""
+        last_line = f"[{self.place}]"
+        if self.next_page:
+            last_line = f"[{self.place} Read on with {way_to_read_on}.]"
+        return f"{self.pages}\n\n{last_line}".lstrip()
+
+
+def excerpt_of(source: Source, first_page: int, max_pages: int | None, max_scans: int) -> Excerpt:
+    with open_document(source) as document:
+        count = document.page_count
+        if first_page > count:
+            raise UnreadableContent(f"The document ends with {document.unit} {count}. Use a smaller offset.")
+        texts: list[str] = []
+        scans: list[bytes] = []
+        length = len(document.contents)
+        for number in range(first_page, count + 1)[:max_pages]:
+            page = document.page(number)
+            text = _marked(page, "is a scan or a drawing, so it is given as an image")
+            length += len(text) + 2
+            if texts and length > EXCERPT_CHARACTERS:
+                break
+            if page.is_scan:
+                if len(scans) == max_scans:
+                    break
+                scans.append(document.picture(number))
+            texts.append(text)
+        last_page = first_page + len(texts) - 1
+        place = _place(document.unit, first_page, last_page, count)
+        if last_page == count:
+            return Excerpt("\n\n".join(texts), tuple(scans), place, None)
+        return Excerpt("\n\n".join(texts), tuple(scans), f"{place} {document.contents}".strip(), last_page + 1)
+
+
+def whole_text_of(data: bytes) -> str:
+    texts = []
+    length = 0
+    has_unread_pages = False
+    with open_document(data) as document:
+        for page in document.sections():
+            texts.append(_marked(page, "is a scan or a drawing, which is not read"))
+            length += len(texts[-1])
+            check_text_length(length)
+            has_unread_pages = has_unread_pages or page.is_scan
+    if has_unread_pages:  # Otherwise two different scans would have the same text.
+        texts.append(f"[The file's SHA-256 is {hashlib.sha256(data).hexdigest()}.]")
+    return "\n\n".join(texts)
+
+
+def _marked(page: Page, about_a_scan: str) -> str:
+    if page.is_scan:
+        return f"[{page.label} {about_a_scan}.]\n{page.text}".rstrip()
+    return f"[{page.label}]\n{page.text or '[No text.]'}"
+
+
+def _place(unit: str, first_page: int, last_page: int, count: int) -> str:
+    if last_page < first_page:
+        return f"No {unit} of {count} is shown."
+    if last_page == first_page:
+        return f"{unit.capitalize()} {first_page} of {count}."
+    return f"{unit.capitalize()}s {first_page} to {last_page} of {count}."
