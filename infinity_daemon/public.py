@@ -1,5 +1,6 @@
 """The names that `infinity_daemon` exports."""
 
+from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.core import inputs
 from infinity_daemon.core.inputs import InputMessage, ToolResult, UserMessage
 from infinity_daemon.core.messages import Call, Entry, ModelMessage
@@ -107,6 +108,7 @@ __all__ = [
     "AgentSystemBuilder",
     "AnthropicProvider",
     "Approval",
+    "Attachment",
     "BadInput",
     "BedrockProvider",
     "BlobStore",

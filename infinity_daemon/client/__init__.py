@@ -6,5 +6,6 @@ Front ends also share `starting`, which starts the daemon, and `activity` and `f
 from infinity_daemon.client.api import Client
 from infinity_daemon.client.asking import NeedsInput
 from infinity_daemon.client.wire import Disconnected, NotRunning
+from infinity_daemon.content.attachment import Attachment
 
-__all__ = ["Client", "Disconnected", "NeedsInput", "NotRunning"]
+__all__ = ["Attachment", "Client", "Disconnected", "NeedsInput", "NotRunning"]

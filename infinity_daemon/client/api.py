@@ -9,6 +9,7 @@ from infinity_daemon.client.resources.jobs import JobsResource
 from infinity_daemon.client.resources.sessions import SessionsResource
 from infinity_daemon.client.resources.threads import ThreadsResource
 from infinity_daemon.client.types import Image, Prompt, Selection, Session
+from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.errors import BadInput, NotFound
 
 
@@ -31,14 +32,22 @@ class Client(
         session = self.session(session_name)
         return session, session["id"] + dot + child_numbers
 
-    def ask(self, thread: str, text: str, *, images: Sequence[Image] = (), on_prompt: OnPrompt | None = None) -> str:
+    def ask(
+        self,
+        thread: str,
+        text: str,
+        *,
+        images: Sequence[Image] = (),
+        attachments: Sequence[Attachment] = (),
+        on_prompt: OnPrompt | None = None,
+    ) -> str:
         """Send a message, and return the first reply after it that makes no call.
 
         Raises NoAnswer if the thread fails, pauses or is stopped first. If the reply has to wait for a prompt,
         `on_prompt` answers it. Without that, NeedsInput is raised, and `answer_and_wait` goes on from there.
         """
         session, thread_id = self.find_thread(thread)
-        message_id = self.send(thread_id, text, images=images)
+        message_id = self.send(thread_id, text, images=images, attachments=attachments)
         return self._wait_for_reply(ReplyWaiter.after_message(session, thread_id, message_id), on_prompt)
 
     def answer_and_wait(

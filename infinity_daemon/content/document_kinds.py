@@ -39,9 +39,11 @@ def document_kind_of_file(file: BinaryIO) -> str | None:
     return None
 
 
-def has_document_name(name: str) -> bool:
-    """Return whether a file is named as a document. That only serves to explain why it cannot be read."""
-    return bool(_DOCUMENT_NAME.search(name))
+def misnamed_document(name: str) -> str | None:
+    """Return what is wrong with a file that is neither text nor a document, if its name is that of a document."""
+    if not _DOCUMENT_NAME.search(name):
+        return None
+    return f"{name} is damaged, or is not the document that its name says. It has to be saved or downloaded again."
 
 
 def _zip_directory(file: BinaryIO) -> bytes:

@@ -7,9 +7,10 @@ from infinity_daemon.content.document_kinds import document_kind
 from infinity_daemon.content.paged.excerpts import Excerpt, excerpt_of, whole_text_of
 from infinity_daemon.content.paged.opening import FileOnDisk, Source
 from infinity_daemon.content.readable import UnreadableContent
+from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.processes.isolated import IsolatedFailure, run_isolated
 
-__all__ = ["Excerpt", "FileOnDisk", "document_kind", "document_text", "read_pages"]
+__all__ = ["FileOnDisk", "document_kind", "document_text", "pages_result", "read_pages"]
 
 T = TypeVar("T")
 MAX_SCANS = 5
@@ -29,6 +30,11 @@ async def read_pages(
 ) -> Excerpt:
     """Return as many whole pages as one result holds, counted from 1. Raises as `document_text` does."""
     return await _in_child(excerpt_of, source, first_page, max_pages, max_scans)
+
+
+def pages_result(excerpt: Excerpt, way_to_read_on: str) -> ToolResult:
+    """Return pages as a tool gives them. `way_to_read_on` names what gets the next page, such as "offset=4"."""
+    return ToolResult(text=f"{excerpt.pages}\n\n{excerpt.last_line(way_to_read_on)}", images=excerpt.images)
 
 
 async def _in_child(function: Callable[..., T], *args: object) -> T:

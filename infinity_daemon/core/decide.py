@@ -139,7 +139,14 @@ def _take_input(d: Decision, content: i.Input, input_id: str | None) -> None:
 
 
 def _take_user_message(d: Decision, content: i.UserMessage, input_id: str | None) -> None:
-    message = User(text=content.text, at=d.now, id=input_id, images=content.images, output_schema=content.output_schema)
+    message = User(
+        text=content.text,
+        at=d.now,
+        id=input_id,
+        images=content.images,
+        output_schema=content.output_schema,
+        files=content.files,
+    )
     if d.thread.is_closed:
         # It was acknowledged while the thread was open, so it is kept as if it had come just before the close.
         d.record(message)

@@ -7,7 +7,7 @@ from typing import Any
 from infinity_daemon.core import children
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.messages import Assistant, Briefing, Bulletin, Event, Message, Output, Summary
+from infinity_daemon.core.messages import Assistant, Briefing, Bulletin, Event, Message, Output, Summary, User
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import Usage
@@ -80,6 +80,8 @@ class Fork:
                 self.files.update(image.file for image in record.images)
                 if isinstance(record, Output) and record.file:
                     self.files.add(record.file)
+                if isinstance(record, User):
+                    self.files.update(record.files)
                 return record
         return record.model_copy(update=changes)
 

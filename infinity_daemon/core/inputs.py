@@ -34,6 +34,8 @@ class UserMessage(Value):
     interrupt: bool = False
     output_schema: Json = None
     """A JSON Schema that the final answer is to fit."""
+    files: tuple[Text, ...] = ()
+    """The session's files that have all of its long attachments. The system sets it."""
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:

@@ -41,6 +41,8 @@ class User(Value):
     id: str | None = None
     images: tuple[Image, ...] = ()
     output_schema: dict[str, Any] | None = None
+    files: tuple[str, ...] = ()
+    """The session's files that have all of its long attachments."""
 
 
 class Assistant(Value):

@@ -1,7 +1,6 @@
 """Numbers, times, paths, waits and quotations as a person would write them, for every front end."""
 
 import os
-import re
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -48,13 +47,6 @@ def short_path(path: str) -> str:
     if path == home or path.startswith(f"{home}/"):
         return "~" + path.removeprefix(home)
     return path
-
-
-def fenced(text: str, language: str = "") -> str:
-    """Return text as a Markdown code block that nothing in it can end."""
-    longest_run = max(map(len, re.findall("`+", text)), default=0)
-    fence = "`" * max(longest_run + 1, 3)
-    return "\n".join([fence + language, text.removesuffix("\n"), fence])
 
 
 def describe_waits(waits: Iterable[Wait], now: float) -> str:

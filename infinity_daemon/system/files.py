@@ -2,6 +2,8 @@
 
 import base64
 
+from infinity_daemon.content.documents import document_kind, pages_result, read_pages
+from infinity_daemon.content.readable import UnreadableContent
 from infinity_daemon.core.context import Context
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.inputs import CallEvent, CallResult, Input, InputMessage, Later, ToolResult, UserMessage
@@ -10,7 +12,7 @@ from infinity_daemon.core.values import Image, shorten
 from infinity_daemon.errors import BadInput, NotFound
 from infinity_daemon.stores.base import BlobStore
 from infinity_daemon.system.images import fit_image
-from infinity_daemon.tools.base import Tool, ToolContext
+from infinity_daemon.tools.base import Tool, ToolContext, ToolError
 from infinity_daemon.tools.function import tool
 
 LONGEST_RESULT = 50_000
@@ -59,7 +61,7 @@ async def _store_result(store: BlobStore, session_id: str, result: ToolResult) -
     if len(text) > LONGEST_RESULT:
         file = await store.put_file(session_id, text.encode())
         end_of_start = SHOWN_CHARACTERS * 2 // 3
-        text = shorten(text, SHOWN_CHARACTERS, f' To read on: read_result(file="{file}", offset={end_of_start})')
+        text = shorten(text, SHOWN_CHARACTERS, f" To read on: {way_to_read_on(file, end_of_start)}")
     text += "".join(f"\n[An image is left out: {problem}.]" for problem in problems)
     return result.model_copy(update={"text": text, "file": file, "images": images})
 
@@ -101,15 +103,29 @@ async def load_images(store: BlobStore, thread_id: str, context: Context) -> Non
         context.unloaded = [other for other in context.unloaded if other is not message]
 
 
+def way_to_read_on(file: str, offset: int | None) -> str:
+    """Return the call that reads on in one of the session's files."""
+    return f'read_result(file="{file}", offset={offset})'
+
+
 def read_result_tool(store: BlobStore) -> Tool:
     @tool(read_only=True)
-    async def read_result(file: str, offset: int, context: ToolContext) -> str:
-        """Read on in a long result that was cut short, from that character offset."""
-        text = (await store.get_file(session_of(context.thread_id), file)).decode(errors="replace")
-        start = max(offset, 0)
-        end = start + SHOWN_CHARACTERS
-        if end >= len(text):
-            return text[start:]
-        return f"{text[start:end]}\n\n[Read on from offset {end} of {len(text)}.]"
+    async def read_result(file: str, offset: int, context: ToolContext) -> ToolResult:
+        """Read on in a result or attachment that was cut short, from that character or page."""
+        data = await store.get_file(session_of(context.thread_id), file)
+        if not document_kind(data):
+            return ToolResult(text=_part_of_text(data.decode(errors="replace"), max(offset, 0)))
+        try:
+            excerpt = await read_pages(data, first_page=max(offset, 1))
+        except UnreadableContent as error:
+            raise ToolError(str(error)) from None
+        return pages_result(excerpt, way_to_read_on(file, excerpt.next_page))
 
     return read_result
+
+
+def _part_of_text(text: str, start: int) -> str:
+    end = start + SHOWN_CHARACTERS
+    if end >= len(text):
+        return text[start:]
+    return f"{text[start:end]}\n\n[Read on from offset {end} of {len(text)}.]"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 
+from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.core import inputs
 from infinity_daemon.core.ids import is_thread_id, lineage, session_of, thread_of_prompt
 from infinity_daemon.core.job_status import JobView
@@ -20,6 +21,7 @@ from infinity_daemon.core.thread import OpenCall, Thread
 from infinity_daemon.core.values import Image, as_bad_input, explain
 from infinity_daemon.errors import BadInput, Conflict, NoAnswer, NotFound
 from infinity_daemon.system.asking import NeedsInput, ReplyWaiter
+from infinity_daemon.system.attaching import Draft
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.event_reader import EventReader, ThreadEvent
 from infinity_daemon.system.job_handle import JobHandle
@@ -53,16 +55,35 @@ class ThreadHandle:
     # Talking
 
     async def send(
-        self, text: str, *, id: str | None = None, interrupt: bool = False, images: Sequence[Image] = ()
+        self,
+        text: str,
+        *,
+        id: str | None = None,
+        interrupt: bool = False,
+        images: Sequence[Image] = (),
+        attachments: Sequence[Attachment] = (),
     ) -> None:
         """Return once the message is stored. One with an `id` that the thread has seen is ignored."""
-        await self._send_message(id, text=text, interrupt=interrupt, images=images)
+        await self._send_message(id, text=text, interrupt=interrupt, images=images, attachments=attachments)
 
     @overload
-    async def ask(self, text: str, *, images: Sequence[Image] = (), on_prompt: OnPrompt | None = None) -> str: ...
+    async def ask(
+        self,
+        text: str,
+        *,
+        images: Sequence[Image] = (),
+        attachments: Sequence[Attachment] = (),
+        on_prompt: OnPrompt | None = None,
+    ) -> str: ...
     @overload
     async def ask(
-        self, text: str, *, output: type[T], images: Sequence[Image] = (), on_prompt: OnPrompt | None = None
+        self,
+        text: str,
+        *,
+        output: type[T],
+        images: Sequence[Image] = (),
+        attachments: Sequence[Attachment] = (),
+        on_prompt: OnPrompt | None = None,
     ) -> T: ...
     async def ask(
         self,
@@ -70,6 +91,7 @@ class ThreadHandle:
         *,
         output: type[T] | None = None,
         images: Sequence[Image] = (),
+        attachments: Sequence[Attachment] = (),
         on_prompt: OnPrompt | None = None,
     ) -> T | str:
         """Send a message, and return the first reply after it that makes no call.
@@ -79,15 +101,18 @@ class ThreadHandle:
         `on_prompt` answers it. Without that, NeedsInput is raised, and `answer_and_wait` goes on from there.
         """
         if output is None:
-            return await self._ask(on_prompt, text=text, images=images)
+            return await self._ask(on_prompt, text=text, images=images, attachments=attachments)
         adapter = TypeAdapter(output)
         for _ in range(TRIES_AT_A_TYPED_ANSWER):
-            reply = await self._ask(on_prompt, text=text, images=images, output_schema=adapter.json_schema())
+            reply = await self._ask(
+                on_prompt, text=text, images=images, attachments=attachments, output_schema=adapter.json_schema()
+            )
             try:
                 return adapter.validate_json(_json_in(reply))
             except ValidationError as error:
                 text = f"That answer does not fit the schema: {explain(error)}"
                 images = ()
+                attachments = ()
         raise NoAnswer(f"Thread {self.id} was asked {TRIES_AT_A_TYPED_ANSWER} times. {text}")
 
     async def answer(self, prompt_id: str, selected: Selection) -> None:
@@ -294,7 +319,13 @@ class ThreadHandle:
     async def _post(self, content: inputs.Input, id: str | None = None) -> None:
         await self._engine.sender.send(inputs.InputMessage(thread_id=self.id, content=content, id=id))
 
-    async def _send_message(self, id: str | None, **fields: Any) -> None:
+    async def _send_message(self, id: str | None, *, attachments: Sequence[Attachment], **fields: Any) -> None:
+        if attachments:
+            draft = Draft(
+                self._engine.dependencies.conversations, session_of(self.id), fields["text"], fields["images"]
+            )
+            await draft.attach(attachments)
+            fields |= {"text": draft.text, "images": draft.images, "files": draft.files}
         with as_bad_input("That message cannot be sent"):
             await self._post(inputs.UserMessage(**fields), id)
 

@@ -6,13 +6,14 @@ from typing import Annotated
 
 from pydantic import Field
 
+from infinity_daemon.content.documents import FileOnDisk
 from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.tools.base import Tool, ToolContext, ToolError
 from infinity_daemon.tools.function import Function, FunctionTool, call_without_blocking, tool
 from infinity_daemon.workspace import searching
 from infinity_daemon.workspace.diffs import diff_display
 from infinity_daemon.workspace.policy import APPROVED_PATH
-from infinity_daemon.workspace.reading import Page, read_page
+from infinity_daemon.workspace.reading import Page, read_document, read_page
 from infinity_daemon.workspace.work_folder import WorkFolder
 from infinity_daemon.workspace.writing import Change, plan_edit, plan_write
 
@@ -44,14 +45,17 @@ class FileTools:
         self,
         call: ToolContext,
         path: str,
-        offset: Annotated[int, Field(ge=0, description="First line")] = 1,
-        limit: Annotated[int, Field(ge=1, description="Most lines")] = 2000,
+        offset: Annotated[int, Field(ge=0, description="First line or page")] = 1,
+        limit: Annotated[int, Field(ge=1, description="Most lines or pages")] = 2000,
         column: Annotated[int, Field(ge=0)] = 1,
         approved_path: str = "",
     ) -> ToolResult:
-        """Read a file."""
+        """Read a file: text, image, PDF, Word, Excel or PowerPoint."""
+        first = max(offset, 1)
         async with self._folder.reading(path, approved_path) as (_, target):
-            page: Page = await call_without_blocking(read_page, target, max(offset, 1), max(column, 1), limit)
+            page: Page | FileOnDisk = await call_without_blocking(read_page, target, first, max(column, 1), limit)
+        if isinstance(page, FileOnDisk):
+            return await read_document(target, page, first, limit)
         if page.version:
             await self._folder.seen.remember(call.thread_id, target.real, page.version)
         return page.result

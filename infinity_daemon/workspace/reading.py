@@ -1,4 +1,4 @@
-"""`read_page`: a page of text, or an image."""
+"""`read_page`: a page of text, or an image. `read_document`: some pages of a PDF or an Office file."""
 
 import base64
 import io
@@ -6,6 +6,9 @@ import os
 import re
 from typing import BinaryIO, NamedTuple, TextIO
 
+from infinity_daemon.content.document_kinds import document_kind_of_file, misnamed_document
+from infinity_daemon.content.documents import FileOnDisk, pages_result, read_pages
+from infinity_daemon.content.readable import UnreadableContent
 from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.core.values import Image
 from infinity_daemon.tools.base import ToolError
@@ -33,9 +36,12 @@ class Page(NamedTuple):
     """The version of the whole file, if it is one that the tools could change."""
 
 
-def read_page(target: CheckedPath, first_line: int, column: int, max_lines: int) -> Page:
-    """Read an image, or as much text as one result holds. This blocks."""
+def read_page(target: CheckedPath, first_line: int, column: int, max_lines: int) -> Page | FileOnDisk:
+    """Read an image, or as much text as one result holds. A document is left for `read_document`. This blocks."""
     with target.open() as file:
+        if document_kind_of_file(file):
+            return FileOnDisk.of(target.real, file)
+        file.seek(0)
         size = os.fstat(file.fileno()).st_size
         start = file.read(SNIFF_BYTES)
         file.seek(0)
@@ -43,7 +49,8 @@ def read_page(target: CheckedPath, first_line: int, column: int, max_lines: int)
         if signature:
             return Page(_read_image(target, file, size, f"image/{signature.lastgroup}"))
         if b"\0" in start:
-            raise ToolError(f"{target.shown} is a binary file of {size} bytes. Only UTF-8 text and images can be read.")
+            problem = f"{target.shown} is a binary file of {size} bytes. Only text, images and documents can be read."
+            raise ToolError(misnamed_document(target.shown) or problem)
 
         # The version is taken before the page, so that an edit in between counts as unseen.
         version = None
@@ -54,6 +61,15 @@ def read_page(target: CheckedPath, first_line: int, column: int, max_lines: int)
         if start:
             text = _read_text(target, file, first_line, column, max_lines)
     return Page(ToolResult(text=text), version)
+
+
+async def read_document(target: CheckedPath, file: FileOnDisk, first_page: int, max_pages: int) -> ToolResult:
+    """Read as many pages as one result holds."""
+    try:
+        excerpt = await read_pages(file, first_page, max_pages)
+    except UnreadableContent as error:
+        raise ToolError(f"Cannot read {target.shown}. {error}") from None
+    return pages_result(excerpt, f"offset={excerpt.next_page}")
 
 
 def _read_image(target: CheckedPath, file: BinaryIO, size: int, media_type: str) -> ToolResult:
@@ -75,6 +91,8 @@ def _read_text(target: CheckedPath, file: BinaryIO, first_line: int, column: int
     page = _cut_page(ahead, first_line, column, max_lines)
     undecoded = _UNDECODED_BYTE.search(page)
     if undecoded:
+        if problem := misnamed_document(target.shown):
+            raise ToolError(problem)
         raise not_utf8(target.shown, line=first_line + page.count("\n", 0, undecoded.start()))
     return page
 

@@ -1,5 +1,6 @@
 """The requests that talk to one thread. A session's id names its root thread."""
 
+import base64
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import cast
 from infinity_daemon.client.resources.base import Resource, request_line, without_none
 from infinity_daemon.client.types import Event, Image, Message, Selection
 from infinity_daemon.client.wire import Disconnected, NotRunning, stream_events
+from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.errors import Unavailable
 
 PATIENCE_SECONDS = 30
@@ -18,10 +20,26 @@ RECONNECT_SECONDS = 0.2
 
 class ThreadsResource(Resource):
     def send(
-        self, thread: str, text: str, *, id: str | None = None, interrupt: bool = False, images: Sequence[Image] = ()
+        self,
+        thread: str,
+        text: str,
+        *,
+        id: str | None = None,
+        interrupt: bool = False,
+        images: Sequence[Image] = (),
+        attachments: Sequence[Attachment] = (),
     ) -> str:
         """Send a message, and return its id once it is on disk. With an `id` of your own, a repeat is harmless."""
-        body = without_none({"text": text, "id": id, "interrupt": interrupt, "images": list(images) or None})
+        files = [{"name": file.name, "data": base64.b64encode(file.data).decode()} for file in attachments]
+        body = without_none(
+            {
+                "text": text,
+                "id": id,
+                "interrupt": interrupt,
+                "images": list(images) or None,
+                "attachments": files or None,
+            }
+        )
         return str(self._request("POST /v1/threads/{id}/messages", id=thread, body=body)["id"])
 
     def answer(self, prompt: str, selected: Selection) -> None:

@@ -1,11 +1,13 @@
 """A document's pages as a model is shown them: some with `excerpt_of`, or all with `whole_text_of`."""
 
+import base64
 import hashlib
 from typing import NamedTuple
 
 from infinity_daemon.content.paged.base import Page, check_text_length
 from infinity_daemon.content.paged.opening import Source, open_document
 from infinity_daemon.content.readable import UnreadableContent
+from infinity_daemon.core.values import Image
 
 EXCERPT_CHARACTERS = 23_000
 """With its last line, an excerpt is about as long as any other result. Only a single page makes a longer one."""
@@ -14,19 +16,18 @@ EXCERPT_CHARACTERS = 23_000
 class Excerpt(NamedTuple):
     pages: str
     """The text of each page, under its mark."""
-    scans: tuple[bytes, ...]
-    """The scanned pages among them, as JPEGs."""
+    images: tuple[Image, ...]
+    """The scanned pages among them."""
     place: str
     """Which pages these are, such as "Pages 1 to 3 of 9."."""
     next_page: int | None
     """None if the document ends here."""
 
-    def text(self, way_to_read_on: str) -> str:
-        """Return the pages, and a last line that says where they stand, and how to get the next if there is one."""
-        last_line = f"[{self.place}]"
-        if self.next_page:
-            last_line = f"[{self.place} Read on with {way_to_read_on}.]"
-        return f"{self.pages}\n\n{last_line}".lstrip()
+    def last_line(self, way_to_read_on: str) -> str:
+        """Return the line that says where these pages stand, and how to get the next if there is one."""
+        if self.next_page is None:
+            return f"[{self.place}]"
+        return f"[{self.place} Read on with {way_to_read_on}.]"
 
 
 def excerpt_of(source: Source, first_page: int, max_pages: int | None, max_scans: int) -> Excerpt:
@@ -35,18 +36,18 @@ def excerpt_of(source: Source, first_page: int, max_pages: int | None, max_scans
         if first_page > count:
             raise UnreadableContent(f"The document ends with {document.unit} {count}. Use a smaller offset.")
         texts: list[str] = []
-        scans: list[bytes] = []
+        scans: list[Image] = []
         length = len(document.contents)
         for number in range(first_page, count + 1)[:max_pages]:
             page = document.page(number)
-            text = _marked(page, "is a scan or a drawing, so it is given as an image")
+            text = _marked(page, "is scanned or drawn. It is given as an image, for a model that can see")
             length += len(text) + 2
             if texts and length > EXCERPT_CHARACTERS:
                 break
             if page.is_scan:
                 if len(scans) == max_scans:
                     break
-                scans.append(document.picture(number))
+                scans.append(Image(media_type="image/jpeg", data=base64.b64encode(document.picture(number)).decode()))
             texts.append(text)
         last_page = first_page + len(texts) - 1
         place = _place(document.unit, first_page, last_page, count)
@@ -61,7 +62,7 @@ def whole_text_of(data: bytes) -> str:
     has_unread_pages = False
     with open_document(data) as document:
         for page in document.sections():
-            texts.append(_marked(page, "is a scan or a drawing, which is not read"))
+            texts.append(_marked(page, "is scanned or drawn, and its picture is not read"))
             length += len(texts[-1])
             check_text_length(length)
             has_unread_pages = has_unread_pages or page.is_scan

@@ -1,12 +1,15 @@
 """The bodies and queries of the socket API, as docs/api.md describes them."""
 
+import base64
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictInt
 
+from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.core.messages import Call, Entry
 from infinity_daemon.core.status import URGENCY, Prompt, SessionStatus, Status, ThreadStatus
 from infinity_daemon.core.values import Frozen, Image, Usage, Value
+from infinity_daemon.errors import BadInput
 from infinity_daemon.system.features import Check
 
 Seq = Annotated[int, Field(ge=0, lt=2**62)]
@@ -30,11 +33,24 @@ class Upload(Frozen):
     data: str
 
 
+class AttachedFile(Frozen):
+    name: str
+    data: str
+    """Its bytes, in base64."""
+
+    def decoded(self) -> Attachment:
+        try:
+            return Attachment(self.name, base64.b64decode("".join(self.data.split()), validate=True))
+        except ValueError:
+            raise BadInput(f"The data of the attachment {self.name[:100]} is not base64.") from None
+
+
 class NewMessage(Frozen):
     text: str
     id: str | None = None
     interrupt: bool = False
     images: tuple[Upload, ...] = ()
+    attachments: tuple[AttachedFile, ...] = ()
 
     def uploads(self) -> list[Image]:
         return [Image(media_type=image.media_type, data=image.data) for image in self.images]

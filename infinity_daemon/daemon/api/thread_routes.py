@@ -27,7 +27,10 @@ class ThreadRoutes:
     async def send_message(self, id: str, body: schemas.NewMessage) -> schemas.Identified:
         thread = await find_thread(self._system, id)
         message_id = new_id() if body.id is None else body.id
-        await thread.send(body.text, id=message_id, interrupt=body.interrupt, images=body.uploads())
+        attachments = [file.decoded() for file in body.attachments]
+        await thread.send(
+            body.text, id=message_id, interrupt=body.interrupt, images=body.uploads(), attachments=attachments
+        )
         return schemas.Identified(id=message_id)
 
     @route("POST /v1/threads/{id}/interrupt")

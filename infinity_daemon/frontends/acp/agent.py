@@ -133,8 +133,7 @@ class Agent:
         open_session = self._open_sessions.get(session_id)
         if open_session is None:
             raise NotFound(f"Session {session_id} is not open in this editor. Load it first.")
-        text, images = message_of(prompt)
-        return schema.PromptResponse(stop_reason=await open_session.run_turn(text, images))
+        return schema.PromptResponse(stop_reason=await open_session.run_turn(message_of(prompt)))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         open_session = self._open_sessions.get(session_id)

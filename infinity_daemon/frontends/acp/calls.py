@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from acp import schema
 
 from infinity_daemon.client.types import Call, Message
-from infinity_daemon.frontends.wording import fenced
+from infinity_daemon.content.plain_text import fenced
 
 TITLE_CHARACTERS = 200
 Content = (

@@ -5,14 +5,15 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from acp import schema
 
 from infinity_daemon.client.types import Image
+from infinity_daemon.content.attachment import Attachment
+from infinity_daemon.content.document_kinds import document_kind
 from infinity_daemon.errors import BadInput
-from infinity_daemon.frontends.wording import fenced
 
 MAX_CHECKED_CHARACTERS = 16 * 2**20
 
@@ -26,10 +27,16 @@ Block = (
 Server = schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer | schema.McpServerStdio
 
 
-def message_of(blocks: Sequence[Block]) -> tuple[str, list[Image]]:
-    """Return a prompt's text and images. A resource is named where it stands, and its text follows the message."""
+class EditorMessage(NamedTuple):
+    text: str
+    images: list[Image]
+    attachments: list[Attachment]
+
+
+def message_of(blocks: Sequence[Block]) -> EditorMessage:
+    """Return a prompt as a message. A resource is named where it stands, and is attached if it has come along."""
     words = ""
-    files: list[str] = []
+    attachments: list[Attachment] = []
     images: list[Image] = []
     for block in blocks:
         piece = ""
@@ -45,19 +52,17 @@ def message_of(blocks: Sequence[Block]) -> tuple[str, list[Image]]:
                 media_type = resource.mime_type or ""
                 if isinstance(resource, schema.TextResourceContents):
                     _check_decoded_whole(resource)
-                    files.append(f"Contents of {piece}:\n{fenced(resource.text)}")
+                    attachments.append(Attachment(piece, resource.text.encode(errors="replace")))
                 elif media_type.startswith("image/"):
                     images.append(Image(media_type=media_type, data=resource.blob))
-                elif media_type.startswith("text/"):
-                    files.append(f"Contents of {piece}:\n{fenced(_decode_blob(resource.blob, piece))}")
-                elif not resource.uri.startswith("file:"):
-                    raise BadInput(f"{piece} is neither UTF-8 text nor an image. Save it, and name the file instead.")
+                else:
+                    attachments += _attachments_in(resource, piece)
             case _:
                 raise BadInput("Audio cannot be sent. Send text, images or files.")
         if words[-1:].strip() and piece[:1].strip():
             words += " "  # Neither side of the join has white space.
         words += piece
-    return "\n\n".join(filter(None, [words, *files])), images
+    return EditorMessage(words, images, attachments)
 
 
 def _check_decoded_whole(resource: schema.TextResourceContents) -> None:
@@ -72,21 +77,20 @@ def _check_decoded_whole(resource: schema.TextResourceContents) -> None:
         try:
             file.read(MAX_CHECKED_CHARACTERS)
         except UnicodeDecodeError:
-            raise _not_utf8(path) from None
+            raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8, and attach it again.") from None
 
 
-def _decode_blob(blob: str, name: str) -> str:
+def _attachments_in(resource: schema.BlobResourceContents, name: str) -> list[Attachment]:
+    """Return a document or a text as an attachment. Any other local file goes only by its path."""
     try:
-        text = base64.b64decode(blob).decode("utf-8-sig")
+        data = base64.b64decode(resource.blob)
     except ValueError:
-        raise _not_utf8(name) from None
-    if "\0" in text:  # UTF-16 without a byte order mark can pass for UTF-8.
-        raise _not_utf8(name)
-    return text
-
-
-def _not_utf8(name: str) -> BadInput:
-    return BadInput(f"{name} is not UTF-8 text. Save it as UTF-8, and attach it again.")
+        raise BadInput(f"The editor has sent {name} in broken base64. Attach it again.") from None
+    if document_kind(data) or (resource.mime_type or "").startswith("text/"):
+        return [Attachment(name, data)]
+    if not resource.uri.startswith("file:"):
+        raise BadInput(f"{name} is not UTF-8 text, a document or an image. Save it, and name the file instead.")
+    return []
 
 
 def _place(uri: str) -> str:

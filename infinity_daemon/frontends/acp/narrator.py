@@ -7,9 +7,9 @@ from typing import NamedTuple
 from acp import schema
 
 from infinity_daemon.client.types import Event, Message, Session
+from infinity_daemon.content.plain_text import fenced
 from infinity_daemon.frontends.acp.calls import as_title, call_start, images_of, result_fields
 from infinity_daemon.frontends.job_messages import is_notice, notice_title, trigger_said_back
-from infinity_daemon.frontends.wording import fenced
 
 Update = (
     schema.UserMessageChunk

@@ -19,12 +19,14 @@ from acp import schema
 
 from infinity_daemon.client import NotRunning
 from infinity_daemon.client.activity import is_busy, session_waits
-from infinity_daemon.client.types import Event, Image, Message, Session
+from infinity_daemon.client.types import Event, Message, Session
+from infinity_daemon.content.plain_text import fenced
 from infinity_daemon.errors import Conflict, InfinityError, NoAnswer
 from infinity_daemon.frontends.acp.daemon import DaemonClient
+from infinity_daemon.frontends.acp.inputs import EditorMessage
 from infinity_daemon.frontends.acp.narrator import Narrator, Update
 from infinity_daemon.frontends.acp.questions import Questions
-from infinity_daemon.frontends.wording import describe_waits, fenced
+from infinity_daemon.frontends.wording import describe_waits
 
 logger = logging.getLogger(__name__)
 REPLAYED_MESSAGES = 1_000
@@ -97,7 +99,7 @@ class OpenSession:
             await self._remark(f"*Older messages are left out. See `infinity show {self._id}`.*")
         await self._next_status(until_turn_ends=False)
 
-    async def run_turn(self, text: str, images: Sequence[Image]) -> schema.StopReason:
+    async def run_turn(self, message: EditorMessage) -> schema.StopReason:
         """Send the user's message, and return once the session is no longer busy or the turn is cancelled."""
         if self._turn_cancelled and not self._turn_cancelled.done():
             raise Conflict("This session is busy with your last prompt. Wait for its end, or cancel it.")
@@ -105,7 +107,7 @@ class OpenSession:
         self._turn_cancelled = cancelled
         try:
             async with self._turn_lock:
-                await self._send_message(text, images)
+                await self._send_message(message)
                 self._questions.ask_again()
                 last_status = self._next_status(until_turn_ends=True)
                 endings: list[asyncio.Future[Any]] = [last_status, cancelled]
@@ -152,14 +154,19 @@ class OpenSession:
 
     # A turn
 
-    async def _send_message(self, text: str, images: Sequence[Image]) -> None:
+    async def _send_message(self, message: EditorMessage) -> None:
         self._narrator.user_spoke()
         prompt_id = self._questions.prompt_awaiting_message
-        if prompt_id and not images and await self._questions.answer(prompt_id, text):
+        has_files = message.images or message.attachments
+        if prompt_id and not has_files and await self._questions.answer(prompt_id, message.text):
             return
         message_id = secrets.token_hex(12)
         self._narrator.editor_message_ids.add(message_id)
-        await self._daemon.request(lambda client: client.send(self._id, text, id=message_id, images=images))
+        await self._daemon.request(
+            lambda client: client.send(
+                self._id, message.text, id=message_id, images=message.images, attachments=message.attachments
+            )
+        )
 
     async def _interrupt(self) -> None:
         await self._daemon.request(lambda client: client.interrupt(self._id))

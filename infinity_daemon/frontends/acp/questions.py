@@ -14,11 +14,11 @@ from acp import RequestError, schema
 from pydantic import ValidationError
 
 from infinity_daemon.client.types import Prompt, Session
+from infinity_daemon.content.plain_text import fenced
 from infinity_daemon.errors import InfinityError, NotFound
 from infinity_daemon.frontends.acp.calls import as_title, plain_text
 from infinity_daemon.frontends.acp.daemon import DaemonClient
 from infinity_daemon.frontends.acp.narrator import Narrator, Update
-from infinity_daemon.frontends.wording import fenced
 
 ANSWER_FIELD = "answer"
 TEXT_FORM = schema.ElicitationSchema(

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from infinity_daemon.client import Client
 from infinity_daemon.client.types import Message, Session
+from infinity_daemon.content.plain_text import fenced
 from infinity_daemon.frontends.cli.finding import newest_messages
 from infinity_daemon.frontends.cli.terminal import escape
 from infinity_daemon.frontends.cli.tool_output import display_of
 from infinity_daemon.frontends.cli.transcript import SPEAKERS_BY_ROLE
 from infinity_daemon.frontends.job_messages import is_notice, notice_title
-from infinity_daemon.frontends.wording import fenced
 
 
 def markdown_export(client: Client, session: Session) -> Iterator[bytes]:

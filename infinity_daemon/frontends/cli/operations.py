@@ -16,7 +16,7 @@ def start_session(
     """Make a session, send it its first message, and return its id. If the message is refused, no session is left."""
     session_id = client.create_session(folder, model)["id"]
     try:
-        client.send(session_id, message.text, id=message_id, images=message.images)
+        client.send(session_id, message.text, id=message_id, images=message.images, attachments=message.attachments)
     except Disconnected:
         raise  # The message may have been stored.
     except InfinityError:

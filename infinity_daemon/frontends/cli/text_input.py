@@ -5,6 +5,7 @@ import select
 import sys
 from collections.abc import Sequence
 
+from infinity_daemon.content.plain_text import decode_text
 from infinity_daemon.errors import BadInput
 from infinity_daemon.frontends.cli.terminal import stderr
 
@@ -25,17 +26,6 @@ def typed_text(text: str) -> str:
         return os.fsencode(text).decode()
     except UnicodeError:
         raise BadInput("What was typed is not UTF-8. Set the terminal, or save the script, to use UTF-8.") from None
-
-
-def decode_text(data: bytes, name: str, cure: str) -> str:
-    """Return the text of a file or a pipe. Raises BadInput, with its `name` and the `cure`, unless it is UTF-8."""
-    if b"\0" in data:  # UTF-16 without a byte order mark can pass for UTF-8.
-        raise BadInput(f"{name} is not UTF-8 text: it has NUL bytes, as UTF-16 and binary data do. {cure}")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{name}, line {line}: this is not UTF-8. {cure}") from None
 
 
 def _piped_text() -> str:

@@ -83,7 +83,7 @@ async def _attach(chat: Chat, text: str) -> None:
         raise BadInput("Name the file: /attach FILE. Tab completes it.")
     for path in map(os.path.expanduser, _paths_in(text)):
         if os.path.exists(path) and not os.path.isfile(path):
-            raise BadInput(f"{path} is not a regular file. Name an image or a text file.")
+            raise BadInput(f"{path} is not a regular file. Name an image, a document or a text file.")
         chat.attachments.append(read_attachment(path))
 
 
@@ -196,7 +196,7 @@ async def _quit(chat: Chat, _: str) -> None:
 
 
 SLASH_COMMANDS = {
-    "attach": SlashCommand(_attach, "FILE", "add an image or a text file to the next message"),
+    "attach": SlashCommand(_attach, "FILE", "add an image, a document or a text file to the next message"),
     "model": SlashCommand(_model, "[NAME]", "list the models, or change to one"),
     "compact": SlashCommand(_compact, "", "summarise older messages", in_order=False),
     "threads": SlashCommand(_threads, "[NUMBER]", "list the threads, or open one"),

@@ -10,8 +10,9 @@ from infinity_daemon.client import Client, Disconnected, NotRunning
 from infinity_daemon.client.following import follow_events
 from infinity_daemon.client.resources.threads import RECONNECT_SECONDS
 from infinity_daemon.client.types import Event, Prompt, Selection, Session
+from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.errors import InfinityError
-from infinity_daemon.frontends.cli.attachments import Attachment, OutgoingMessage, compose
+from infinity_daemon.frontends.cli.attachments import OutgoingMessage, compose
 from infinity_daemon.frontends.cli.chat.questions import prompt_topic
 from infinity_daemon.frontends.cli.chat.scrollback import Scrollback
 from infinity_daemon.frontends.cli.chat.thread_view import ThreadView
@@ -140,7 +141,12 @@ class Chat:
                     await self._start_session(message, message_id)
                 else:
                     await asyncio.to_thread(
-                        self.client.send, thread_id, message.text, id=message_id, images=message.images
+                        self.client.send,
+                        thread_id,
+                        message.text,
+                        id=message_id,
+                        images=message.images,
+                        attachments=message.attachments,
                     )
                 return
             await asyncio.sleep(RECONNECT_SECONDS)

@@ -24,7 +24,7 @@ attach_option = click.option(
     type=click.Path(),
     multiple=True,
     metavar="FILE",
-    help="Add an image or a text file; may be repeated.",
+    help="Add an image, a document or a text file; may be repeated.",
 )
 
 
@@ -103,7 +103,7 @@ def _go_on_with(client: Client, session_id: str, model: str | None, message: Out
     if message.is_empty:
         return _seq_before_latest_turn(client, session_id)
     after = latest_seq(client, session_id)
-    client.send(session_id, message.text, images=message.images)
+    client.send(session_id, message.text, images=message.images, attachments=message.attachments)
     return after
 
 
@@ -145,7 +145,14 @@ def send(
         raise click.UsageError("Give the message as TEXT, or pipe it in.")
     client = connect_or_start()
     session, thread_id = client.find_thread(name)
-    message_id = client.send(thread_id, message.text, id=message_id, interrupt=interrupt, images=message.images)
+    message_id = client.send(
+        thread_id,
+        message.text,
+        id=message_id,
+        interrupt=interrupt,
+        images=message.images,
+        attachments=message.attachments,
+    )
     if as_json:
         stdout.json({"id": message_id, "thread_id": thread_id})
     elif stderr.is_terminal:

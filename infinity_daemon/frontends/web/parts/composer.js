@@ -4,17 +4,22 @@ import { attempt, html, useEffect, useRef, useState } from "../ui.js";
 import { IMAGE_TYPES } from "./output.js";
 
 const LARGEST_IMAGE_BYTES = 20 * 2 ** 20;
-const LARGEST_TEXT_BYTES = 2 ** 18;
+const LARGEST_ATTACHMENT_BYTES = 16 * 2 ** 20;
+/** How a PDF and the two containers of Office begin. The daemon decides whether a file really is a document. */
+const DOCUMENT_START = /%PDF-|^PK\x03\x04|^\xd0\xcf\x11\xe0/;
 /** Unsent messages, by place. One keeps its id until it is changed, so that sending it again is harmless. */
 const drafts = new Map();
 const blank = () => ({ text: "", files: [], id: crypto.randomUUID() });
 
-/** The text of a UTF-8 file. `file.text()` would put U+FFFD in place of what another encoding has. */
-async function readText(file) {
+/** Refuses at once a file that can be neither a document nor UTF-8 text, rather than when the message is sent. */
+async function checkReadable(file) {
   const bytes = new Uint8Array(await file.arrayBuffer());
-  if (bytes.includes(0)) throw new Error(`${file.name} is neither UTF-8 text nor a PNG, JPEG, GIF or WebP image.`);
+  if (DOCUMENT_START.test(String.fromCharCode(...bytes.subarray(0, 1024)))) return;
+  if (bytes.includes(0)) {
+    throw new Error(`${file.name} is neither UTF-8 text, nor a document, nor a PNG, JPEG, GIF or WebP image.`);
+  }
   try {
-    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+    new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch {
     throw new Error(`${file.name} is not UTF-8 text. Save it as UTF-8, and attach it again.`);
   }
@@ -22,26 +27,23 @@ async function readText(file) {
 
 async function read(file) {
   const isImage = IMAGE_TYPES.includes(file.type);
-  if (file.size > (isImage ? LARGEST_IMAGE_BYTES : LARGEST_TEXT_BYTES)) {
+  if (file.size > (isImage ? LARGEST_IMAGE_BYTES : LARGEST_ATTACHMENT_BYTES)) {
     throw new Error(
       `${file.name} is too large to attach. Put it in the session's folder, and name it in your message.`,
     );
   }
-  if (!isImage) return { name: file.name, text: await readText(file) };
+  if (!isImage) await checkReadable(file);
   const reader = new FileReader();
   await new Promise((onload, onerror) => Object.assign(reader, { onload, onerror }).readAsDataURL(file));
-  return { name: file.name, url: reader.result, image: { media_type: file.type, data: reader.result.split(",")[1] } };
-}
-
-/** A code block that nothing in `text` can end. */
-function fenced(text) {
-  const fence = "`".repeat((text.match(/`+/g) ?? []).reduce((most, run) => Math.max(most, run.length + 1), 3));
-  return [fence, text.replace(/\n$/, ""), fence].join("\n");
+  const data = reader.result.split(",")[1] ?? "";
+  if (!isImage) return { name: file.name, attachment: { name: file.name, data } };
+  return { name: file.name, url: reader.result, image: { media_type: file.type, data } };
 }
 
 function messageOf({ id, text, files }) {
-  const quoted = files.filter((file) => !file.image).map((file) => `Contents of ${file.name}:\n${fenced(file.text)}`);
-  return { id, text: [text, ...quoted].join("\n\n").trim(), images: files.flatMap((file) => file.image ?? []) };
+  const images = files.flatMap((file) => file.image ?? []);
+  const attachments = files.flatMap((file) => file.attachment ?? []);
+  return { id, text: text.trim(), images, attachments };
 }
 
 /** `interrupt` is given while there is something to interrupt. */
