@@ -30,6 +30,10 @@ class Document(Protocol):
     def contents(self) -> str:
         """A line that helps to choose a page, or nothing."""
 
+    @property
+    def omissions(self) -> str:
+        """Sentences on what it has that its text lacks, or nothing."""
+
     def page(self, number: int) -> Page:
         """Return one page, counted from 1."""
 

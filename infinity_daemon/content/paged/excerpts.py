@@ -18,16 +18,16 @@ class Excerpt(NamedTuple):
     """The text of each page, under its mark."""
     images: tuple[Image, ...]
     """The scanned pages among them."""
-    place: str
-    """Which pages these are, such as "Pages 1 to 3 of 9."."""
+    remarks: str
+    """Which pages these are, as in "Pages 1 to 3 of 9", and what else their reader should know."""
     next_page: int | None
     """None if the document ends here."""
 
     def last_line(self, way_to_read_on: str) -> str:
         """Return the line that says where these pages stand, and how to get the next if there is one."""
         if self.next_page is None:
-            return f"[{self.place}]"
-        return f"[{self.place} Read on with {way_to_read_on}.]"
+            return f"[{self.remarks}]"
+        return f"[{self.remarks} Read on with {way_to_read_on}.]"
 
 
 def excerpt_of(source: Source, first_page: int, max_pages: int | None, max_scans: int) -> Excerpt:
@@ -50,10 +50,12 @@ def excerpt_of(source: Source, first_page: int, max_pages: int | None, max_scans
                 scans.append(Image(media_type="image/jpeg", data=base64.b64encode(document.picture(number)).decode()))
             texts.append(text)
         last_page = first_page + len(texts) - 1
-        place = _place(document.unit, first_page, last_page, count)
-        if last_page == count:
-            return Excerpt("\n\n".join(texts), tuple(scans), place, None)
-        return Excerpt("\n\n".join(texts), tuple(scans), f"{place} {document.contents}".strip(), last_page + 1)
+        remarks = [_place(document.unit, first_page, last_page, count), document.omissions]
+        next_page = None
+        if last_page < count:
+            next_page = last_page + 1
+            remarks.append(document.contents)
+        return Excerpt("\n\n".join(texts), tuple(scans), " ".join(filter(None, remarks)), next_page)
 
 
 def whole_text_of(data: bytes) -> str:
@@ -66,6 +68,8 @@ def whole_text_of(data: bytes) -> str:
             length += len(texts[-1])
             check_text_length(length)
             has_unread_pages = has_unread_pages or page.is_scan
+        if document.omissions:
+            texts.append(f"[{document.omissions}]")
     if has_unread_pages:  # Otherwise two different scans would have the same text.
         texts.append(f"[The file's SHA-256 is {hashlib.sha256(data).hexdigest()}.]")
     return "\n\n".join(texts)

@@ -3,11 +3,12 @@
 import io
 import re
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import anydoc
 
+from infinity_daemon.content.paged.omissions import omissions_in
 from infinity_daemon.content.paged.base import DAMAGED, ENCRYPTED, Page, check_text_length
 from infinity_daemon.content.paged.slides import SLIDE_MARK, with_slide_marks
 from infinity_daemon.content.paged.splitting import split_text
@@ -25,6 +26,7 @@ class OfficeDocument:
     pages: list[Page]
     whole_sections: list[Page]
     contents: str = ""
+    omissions: str = ""
 
     @property
     def page_count(self) -> int:
@@ -42,8 +44,14 @@ class OfficeDocument:
 
 @lru_cache(maxsize=1)  # All of a file is converted for any part of it, and the next call often reads on.
 def read_office_document(data: bytes) -> OfficeDocument:
-    if data.startswith(b"PK"):
-        _check_unpacked_size(data)
+    if not data.startswith(b"PK"):
+        return _convert(data)
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        _check_unpacked_size(archive)
+        return replace(_convert(data), omissions=omissions_in(archive))
+
+
+def _convert(data: bytes) -> OfficeDocument:
     match anydoc.format_from_bytes(data):
         case "pptx":
             return _read_slides(data)
@@ -53,23 +61,23 @@ def read_office_document(data: bytes) -> OfficeDocument:
             return _read_running_text(data)
 
 
-def _check_unpacked_size(data: bytes) -> None:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        size = sum(entry.file_size for entry in archive.infolist())
-    if size > MAX_UNPACKED_BYTES:
+def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
+    if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
         raise UnreadableContent(
             f"The document is too large: it unpacks to over {MAX_UNPACKED_BYTES // 2**20} MiB, as a zip bomb does."
         )
 
 
 def _markdown_of(data: bytes) -> str:
+    # An encrypted file does not show its format, and the reader of any format then says that it is encrypted.
+    file_format = anydoc.format_from_bytes(data) or "docx"
     try:
-        markdown = anydoc.to_markdown_bytes(data, ocr="reject")  # The other choice uploads the document.
+        markdown = anydoc.to_markdown_bytes(data, file_format, ocr="reject")  # The other choice uploads the document.
     except anydoc.EncryptedError:
         raise UnreadableContent(ENCRYPTED) from None
     except anydoc.ResourceLimitError as error:
         raise UnreadableContent(
-            f"The document is too large once unpacked, as a zip bomb is: it passes the reader's limit {error.limit}."
+            f"The document is too large once unpacked, or is a zip bomb: it passes the reader's limit {error.limit}."
         ) from None
     except anydoc.ConvertError:
         raise UnreadableContent(DAMAGED) from None
@@ -85,6 +93,8 @@ def _read_running_text(data: bytes) -> OfficeDocument:
 
 def _read_slides(data: bytes) -> OfficeDocument:
     marked = with_slide_marks(data)
+    if not marked.slide_count:
+        raise UnreadableContent("The presentation has no slides.")
     _, *texts = _markdown_of(marked.data).split(SLIDE_MARK)
     if len(texts) != marked.slide_count:  # The converter passes over a slide that it cannot parse.
         raise UnreadableContent(DAMAGED)

@@ -22,6 +22,7 @@ _CLEANING = str.maketrans({"\ufffe": "-", "\x02": "-", "\r": None, "\0": None})
 class Pdf:
     unit = "page"
     contents = ""
+    omissions = ""
 
     def __init__(self, file: BinaryIO) -> None:
         try:
