@@ -28,6 +28,7 @@ from scripts.benchmarks import (
     ageing,
     chart,
     commands,
+    documents,
     jobs,
     listing,
     postgres,
@@ -55,6 +56,7 @@ MEASUREMENTS = {
         *(tools.boot, tools.calls, tools.search, tools.drop),
         *(streams.clients, providers.providers, commands.crowd, commands.chat),
         listing.listing,
+        documents.pdf,
         *(wide.routes, sizes.sizes, wide.flat),
         *(postgres.postgres, postgres.workers, postgres.share, rows.rows),
     )

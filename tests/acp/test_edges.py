@@ -16,6 +16,7 @@ from infinity_daemon.frontends.acp.inputs import message_of, server_list
 from infinity_daemon.frontends.acp.narrator import Narrator
 from infinity_daemon.frontends.acp.questions import Questions
 from infinity_daemon.frontends.cli.commands.acp import acp
+from tests.documents.making import docx
 
 SESSION = {"id": "s", "cwd": "/project", "model": "test/one"}
 
@@ -92,17 +93,23 @@ def test_a_file_that_the_editor_read_in_the_wrong_encoding_is_refused(tmp_path):
     path.write_bytes("café".encode("cp1252"))
     with pytest.raises(BadInput, match=r"old prices\.ini is not UTF-8"):
         message_of(embedded(path, text="caf\ufffd"))
-    assert "café" in message_of(embedded(path, text="café"))[0]
+    assert message_of(embedded(path, text="café")).attachments[0].plain_text() == "café"
     path.write_bytes("caf\ufffd".encode())
-    assert "caf\ufffd" in message_of(embedded(path, text="caf\ufffd"))[0]
+    assert message_of(embedded(path, text="caf\ufffd")).attachments[0].plain_text() == "caf\ufffd"
+
+
+def test_an_embedded_document_is_attached_whatever_its_type_is_said_to_be(tmp_path):
+    document = docx("Quince")
+    message = message_of(embedded(tmp_path / "a", blob=base64.b64encode(document).decode()))
+    assert message.attachments == [(str(tmp_path / "a"), document)]
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_text_that_comes_as_bytes_must_be_utf8(tmp_path, encoding):
     def send(encoding):
         blob = base64.b64encode("café".encode(encoding)).decode()
-        return message_of(embedded(tmp_path / "a.txt", blob=blob, mime_type="text/plain"))[0]
+        return message_of(embedded(tmp_path / "a.txt", blob=blob, mime_type="text/plain")).attachments[0].plain_text()
 
-    assert "```\ncafé\n```" in send("utf-8-sig")
+    assert send("utf-8-sig") == "café"
     with pytest.raises(BadInput, match="is not UTF-8"):
         send(encoding)

@@ -11,6 +11,7 @@ from infinity_daemon.features.jobs.checks import events, observation
 from infinity_daemon.features.jobs.checks.observation import CheckFailed
 from infinity_daemon.processes.isolated import IsolatedFailure
 from tests.checks.conftest import rss
+from tests.documents.making import SCAN, pdf
 
 
 def shop(price, token):
@@ -21,6 +22,13 @@ def shop(price, token):
 
 async def too_slow(*args, **options):
     raise IsolatedFailure("it takes over 30 seconds")
+
+
+async def test_a_pdf_is_compared_by_its_text_unless_it_is_a_scan():
+    first = await read_content(pdf("Quinces: 12", "Figs: 3"), "application/pdf")
+    assert first.text == "[Page 1]\nQuinces: 12\n\n[Page 2]\nFigs: 3"
+    assert await read_content(pdf("Quinces: 12", "Figs: 3", trailer="/ID [<02> <02>]")) == first
+    assert await read_content(pdf(SCAN)) != await read_content(pdf(SCAN).replace(b"00FF", b"FF00"))
 
 
 async def test_a_page_has_news_only_when_its_readable_text_changes(watcher):

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.cli.conftest import NAME_FORM
+from tests.documents.making import pdf
 from tests.model_server import Call, Cut, Fail, Stall
 
 
@@ -197,15 +198,16 @@ async def test_a_run_outlasts_a_crash_of_the_daemon(infinity, model):
     assert run.err.count("← echo") == 1
 
 
-async def test_images_and_text_files_are_attached_and_other_files_refused(infinity, model):
+async def test_images_documents_and_text_files_are_attached_and_other_files_refused(infinity, model):
     Image.new("RGB", (4, 4)).save(infinity.project / "dot.png")
-    files = {"notes.md": b"```\nhi\n", "blob.bin": b"\x00\x01", "broken.png": b"not a picture"}
+    files = {"notes.md": b"```\nhi\n", "blob.bin": b"\x00\x01", "broken.png": b"not a picture", "a.pdf": pdf("Fig")}
     for name, data in files.items():
         (infinity.project / name).write_bytes(data)
-    await infinity.ok("run", "look", "--attach", "dot.png", "--attach", "notes.md")
+    await infinity.ok("run", "look", "--attach", "dot.png", "--attach", "notes.md", "--attach", "a.pdf")
     turn = model.requests[0].turns[0]
     assert turn.images == 1
     assert "look\n\nAttached file notes.md:\n````\n```\nhi\n````" in turn.text
+    assert "Attached file a.pdf:\n```\n[Page 1]\nFig" in turn.text
     for name in ("blob.bin", "broken.png", "nothing", "."):
         refused = await infinity("run", "look", "--attach", name)
         assert (refused.code, refused.err.count("\n")) == (1, 1)

@@ -11,6 +11,7 @@ from yarl import URL
 
 from infinity_daemon.core.messages import Assistant, User
 from infinity_daemon.core.records import Commit
+from tests.documents.making import docx
 from tests.model_server import Call, Raw, Stall
 from tests.world import tool_server, until
 
@@ -38,13 +39,15 @@ async def test_create_attach_stream_interrupt_switch_model_and_fork(world, model
     Image.new("RGB", (8, 8), "red").save(png := io.BytesIO(), "PNG")
     await page.get_by_label("Folder").fill(str(world.project))
     files = {"dot.png": ("image/png", png.getvalue()), "notes.txt": ("text/plain", b"some notes")}
+    files["letter.docx"] = ("", docx("Dear Medlar"))
     await page.set_input_files("[type=file]", [{"name": n, "mimeType": t, "buffer": b} for n, (t, b) in files.items()])
-    await expect(page.locator(".chip")).to_have_count(2)
+    await expect(page.locator(".chip")).to_have_count(3)
     await say(page, "What is this?")
     await expect(page.locator(".draft strong")).to_have_text("Looking")
     await expect(page.locator(".message.user img")).to_have_js_property("naturalWidth", 8)
     assert model.requests[0].turns[-1].images == 1
     assert "some notes" in model.requests[0].last
+    assert "Dear Medlar" in model.requests[0].last
     await button(page, "Interrupt").click()
     await expect(page.locator(".bar .status")).to_have_text("Idle")
 

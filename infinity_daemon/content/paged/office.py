@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import anydoc
 
-from infinity_daemon.content.paged.omissions import omissions_in
 from infinity_daemon.content.paged.base import DAMAGED, ENCRYPTED, Page, check_text_length
+from infinity_daemon.content.paged.omissions import omissions_in
 from infinity_daemon.content.paged.slides import SLIDE_MARK, with_slide_marks
 from infinity_daemon.content.paged.splitting import split_text
 from infinity_daemon.content.readable import UnreadableContent
