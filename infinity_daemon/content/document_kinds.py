@@ -8,11 +8,12 @@ MAX_DOCUMENT_BYTES = 256 * 2**20
 HEADER_BYTES = 1024
 PIECE_BYTES = 2**20
 
-_DOCUMENT_NAME = re.compile(r"\.(?:pdf|(?:doc|xls|ppt)[xm]?|od[tsp])$", re.IGNORECASE)
-_PDF_AT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*%PDF-\d")
-_PDF_END = re.compile(rb"startxref\s+\d+\s+%%EOF[\s\0]*$")
-_OPEN_DOCUMENT = re.compile(rb"mimetypeapplication/vnd\.oasis\.opendocument\.(?:text|spreadsheet|presentation)")
-_OFFICE_PART = re.compile(rb"word/document|xl/workbook|ppt/presentation")
+# These are compiled at their first use, since every start of the command line imports this module.
+_DOCUMENT_NAME = r"(?i)\.(?:pdf|(?:doc|xls|ppt)[xm]?|od[tsp])$"
+_PDF_AT_START = rb"(?:\xef\xbb\xbf)?\s*%PDF-\d"
+_PDF_END = rb"startxref\s+\d+\s+%%EOF[\s\0]*$"
+_OPEN_DOCUMENT = rb"mimetypeapplication/vnd\.oasis\.opendocument\.(?:text|spreadsheet|presentation)"
+_OFFICE_PART = rb"word/document|xl/workbook|ppt/presentation"
 _COMPOUND_FILE_START = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _OFFICE_STREAMS = ("WordDocument", "Workbook", "PowerPoint Document", "EncryptedPackage")
 
@@ -27,21 +28,21 @@ def document_kind_of_file(file: BinaryIO) -> str | None:
     file.seek(0)
     header = file.read(HEADER_BYTES)
     if header.startswith(b"PK\x03\x04"):
-        is_office = _OPEN_DOCUMENT.search(header) or _OFFICE_PART.search(_zip_directory(file))
+        is_office = re.search(_OPEN_DOCUMENT, header) or re.search(_OFFICE_PART, _zip_directory(file))
         return "Office" if is_office else None
     if header.startswith(_COMPOUND_FILE_START):
         return "Office" if _has_office_stream(file) else None
-    if _PDF_AT_START.match(header):
+    if re.match(_PDF_AT_START, header):
         return "PDF"
     # Some programs write other bytes ahead of the header. A text that only mentions it does not end as a PDF does.
-    if b"%PDF-" in header and _PDF_END.search(_end_of(file, HEADER_BYTES)):
+    if b"%PDF-" in header and re.search(_PDF_END, _end_of(file, HEADER_BYTES)):
         return "PDF"
     return None
 
 
 def misnamed_document(name: str) -> str | None:
     """Return what is wrong with a file that is neither text nor a document, if its name is that of a document."""
-    if not _DOCUMENT_NAME.search(name):
+    if not re.search(_DOCUMENT_NAME, name):
         return None
     return f"{name} is damaged, or is not the document that its name says. It has to be saved or downloaded again."
 

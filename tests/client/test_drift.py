@@ -15,7 +15,7 @@ from typing import Any, Literal, NotRequired, TypedDict, Union, get_args, get_or
 import pytest
 from aiohttp import web
 
-from infinity_daemon.client import Client, types
+from infinity_daemon.client import Attachment, Client, types
 from infinity_daemon.client.resources.base import Resource
 from infinity_daemon.core.values import Value
 from infinity_daemon.errors import BadInput
@@ -54,6 +54,8 @@ async def requests(world):
 
     def call(method):
         arguments = {name: "x" for name in inspect.signature(method).parameters if not name.startswith("on_")}
+        if "attachments" in arguments:
+            arguments["attachments"] = [Attachment("x", b"x")]
         with suppress(BadInput):
             next(method(**arguments))  # A generator makes its request only now. Any other method has raised.
 

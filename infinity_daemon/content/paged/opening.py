@@ -1,6 +1,8 @@
 """`open_document`: a `Document` from bytes or from a file."""
 
+import ctypes
 import io
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -41,7 +43,7 @@ def open_document(source: Source) -> Iterator[Document]:
             if kind == "PDF":
                 from infinity_daemon.content.paged.pdf import Pdf
 
-                with closing(Pdf(file)) as pdf:
+                with closing(Pdf(source if isinstance(source, bytes) else _mapped(file))) as pdf:
                     yield pdf
             elif kind == "Office":
                 from infinity_daemon.content.paged.office import read_office_document
@@ -53,6 +55,12 @@ def open_document(source: Source) -> Iterator[Document]:
         raise
     except Exception:  # What a parser raises on strange input is not documented, and may not be picklable.
         raise UnreadableContent(DAMAGED) from None
+
+
+def _mapped(file: BinaryIO) -> "ctypes.Array[ctypes.c_char]":
+    """Return a file as memory. From a file object, PDFium would fetch every 512 bytes with a call into Python."""
+    memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    return (ctypes.c_char * len(memory)).from_buffer(memory)
 
 
 def _open_source(source: Source) -> BinaryIO:

@@ -1,9 +1,9 @@
 """`Pdf`: a PDF whose pages are parsed only when they are asked for."""
 
+import ctypes
 import io
 from collections.abc import Iterable
 from contextlib import closing
-from typing import BinaryIO
 
 import pypdfium2
 
@@ -24,9 +24,9 @@ class Pdf:
     contents = ""
     omissions = ""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, content: "bytes | ctypes.Array[ctypes.c_char]") -> None:
         try:
-            self._pdf = pypdfium2.PdfDocument(file)
+            self._pdf = pypdfium2.PdfDocument(content)
         except pypdfium2.PdfiumError as error:
             raise UnreadableContent(ENCRYPTED if error.err_code in _ENCRYPTION_ERRORS else DAMAGED) from None
         self._pdf.init_forms()
