@@ -235,6 +235,7 @@ class Call(TypedDict):
     id: str
     name: str
     arguments: dict[str, Any]
+    via: NotRequired[str | None]
 
 
 class Image(TypedDict):

@@ -29,6 +29,7 @@ from scripts.benchmarks import (
     chart,
     cold_start,
     commands,
+    documents,
     jobs,
     listing,
     postgres,
@@ -57,6 +58,7 @@ MEASUREMENTS = {
         *(tools.boot, tools.calls, tools.search, tools.drop, tool_servers.known),
         *(streams.clients, providers.providers, commands.crowd, commands.chat, cold_start.cold_start),
         listing.listing,
+        documents.pdf,
         *(wide.routes, sizes.sizes, wide.flat),
         *(postgres.postgres, postgres.workers, postgres.share, rows.rows),
     )
