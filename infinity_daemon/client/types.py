@@ -235,7 +235,7 @@ class Call(TypedDict):
     id: str
     name: str
     arguments: dict[str, Any]
-    via: NotRequired[str | None]
+    via: NotRequired[str]
 
 
 class Image(TypedDict):

@@ -15,7 +15,7 @@ def not_utf8(shown_path: str, line: int) -> ToolError:
     )
 
 
-def decode_text(content: bytes, shown_path: str) -> str:
+def decode_for_editing(content: bytes, shown_path: str) -> str:
     """Return a file's text, with any byte order mark. Raises ToolError unless it is UTF-8 that may be changed."""
     if len(content) > MAX_TEXT_BYTES:
         raise ToolError(f"{shown_path} is over {MAX_TEXT_BYTES // 2**20} MiB. Change it with a command.")

@@ -6,7 +6,7 @@ from infinity_daemon.tools.base import ToolError
 from infinity_daemon.workspace.access import CheckedPath
 from infinity_daemon.workspace.replacing import StoredFile, check_replaceable, load_file
 from infinity_daemon.workspace.seen_versions import version_of
-from infinity_daemon.workspace.text import MAX_TEXT_BYTES, count_places, decode_text, in_format_of, replace_part
+from infinity_daemon.workspace.text import MAX_TEXT_BYTES, count_places, decode_for_editing, in_format_of, replace_part
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,7 +58,7 @@ def _text_to_replace(target: CheckedPath, old: StoredFile | None, content: str) 
         return ""
     if old.content == content.encode():
         return content  # A repeat must succeed even if what it wrote has NUL characters.
-    return decode_text(old.content, target.shown)
+    return decode_for_editing(old.content, target.shown)
 
 
 def plan_edit(
@@ -66,7 +66,7 @@ def plan_edit(
 ) -> Change:
     """Work out the change that replaces a part of a file. Raises ToolError if it must not be made."""
     old = load_file(target)
-    old_text = decode_text(old.content, target.shown)
+    old_text = decode_for_editing(old.content, target.shown)
     check_replaceable(target, old)
     _check_unchanged(target, old, seen_version)
 

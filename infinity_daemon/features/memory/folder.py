@@ -25,7 +25,7 @@ from infinity_daemon.tools.base import ToolError
 from infinity_daemon.user_files.reading import UserFile, file_version, read_text, refuse_binary
 from infinity_daemon.workspace.access import CheckedPath
 from infinity_daemon.workspace.replacing import StoredFile, check_replaceable, load_file, replace_file
-from infinity_daemon.workspace.text import BOM, decode_text, in_format_of
+from infinity_daemon.workspace.text import BOM, decode_for_editing, in_format_of
 
 T = TypeVar("T")
 INDEX_NAME = "MEMORY.md"
@@ -217,7 +217,7 @@ def _load_for_change(target: CheckedPath) -> tuple[StoredFile | None, str]:
     try:
         stored = load_file(target)
         check_replaceable(target, stored)
-        return stored, decode_text(stored.content, target.shown)
+        return stored, decode_for_editing(stored.content, target.shown)
     except FileNotFoundError:
         return None, ""
     except ToolError as error:

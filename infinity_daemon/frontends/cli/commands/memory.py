@@ -5,12 +5,13 @@ import os
 import click
 
 from infinity_daemon.client.types import MemoryEntry, MemoryStatus
+from infinity_daemon.content.plain_text import decode_text
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.frontends.cli.commands.options import json_option
 from infinity_daemon.frontends.cli.connecting import connect_or_start
 from infinity_daemon.frontends.cli.editor import open_editor
 from infinity_daemon.frontends.cli.terminal import Line, dim_line, stderr, stdout, warn
-from infinity_daemon.frontends.cli.text_input import decode_text, message_text, typed_text
+from infinity_daemon.frontends.cli.text_input import message_text, typed_text
 from infinity_daemon.frontends.wording import short_path
 
 
