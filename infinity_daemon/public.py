@@ -23,6 +23,7 @@ from infinity_daemon.features.history.feature import HistorySearch
 from infinity_daemon.features.instructions.feature import Instructions
 from infinity_daemon.features.jobs.feature import Jobs
 from infinity_daemon.features.jobs.schemas import JobChanges
+from infinity_daemon.features.web.feature import Web
 from infinity_daemon.features.workspace.feature import Workspace
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
@@ -201,6 +202,7 @@ __all__ = [
     "UserMessage",
     "Values",
     "View",
+    "Web",
     "WorkIndex",
     "Workspace",
     "add_routes",

@@ -11,6 +11,7 @@ from infinity_daemon.features.jobs.feature import Jobs
 from infinity_daemon.features.notifications.feature import Notifications
 from infinity_daemon.features.titles.feature import Titles
 from infinity_daemon.features.watches.feature import Watches
+from infinity_daemon.features.web.feature import Web
 from infinity_daemon.features.webhooks.feature import Webhooks
 from infinity_daemon.system.features import Feature
 
@@ -40,6 +41,7 @@ def daemon_features(services: Services) -> list[Feature]:
         jobs,
         bundled(Webhooks(system, jobs.desk, services.read_variable)),
         BundledWorkspace(services, tool_servers),
+        bundled(Web(system, f"{services.paths.config}/AGENTS.md")),
         Instructions(system),
         # These two stay last. An outside tool gives way to any other of its name, and the upkeep must see everything.
         tool_servers,

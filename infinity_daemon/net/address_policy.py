@@ -32,6 +32,14 @@ class Reach:
 
     includes_private: bool
     is_public: Callable[[str], bool] = is_public
+    only_at: tuple[str, int | None] | None = None
+    """The one host that may be private, if not any, with its port unless that is the scheme's own."""
+
+    def toward(self, host: str, port: int | None) -> "Reach":
+        """Return the reach of a request to this host."""
+        if self.only_at in (None, (host, port)):
+            return self
+        return replace(self, includes_private=False)
 
     def refuses(self, addresses: Collection[str]) -> bool:
         """Return whether a host with these IP addresses is out of reach."""
@@ -45,4 +53,4 @@ class Reach:
 
 PUBLIC_ONLY = Reach(includes_private=False)
 ANY_ADDRESS = Reach(includes_private=True)
-"""For a URL that the user has written or approved."""
+"""For a URL that the user has written or approved for a check."""

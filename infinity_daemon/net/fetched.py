@@ -10,6 +10,14 @@ class FetchFailed(InfinityError):
     """A URL gave no content. The message is whole sentences, and names only the host, since a URL may hold a key."""
 
 
+class PrivateAddress(FetchFailed):
+    """A URL, or its redirect, leads to a private address that is out of reach. Nothing was sent there."""
+
+    def __init__(self, host: str, url: str) -> None:
+        super().__init__(f"It leads to {host}, a private address. Only a URL that the user has given may name one.")
+        self.url = url
+
+
 class Validators(Value):
     """What lets a server answer that its content is the same as last time, without sending it."""
 
@@ -27,3 +35,4 @@ class Fetched(NamedTuple):
     """Such as "text/html", or empty if the server names none."""
     charset: str | None
     validators: Validators | None
+    was_redirected: bool

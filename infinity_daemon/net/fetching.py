@@ -4,16 +4,18 @@ import asyncio
 import os
 import socket
 import ssl
+from collections.abc import Callable
 from contextlib import aclosing
 from email.utils import parsedate_to_datetime
 from functools import cache
+from http.cookiejar import DefaultCookiePolicy
 
 import httpx2
 
 from infinity_daemon.core.values import clip
 from infinity_daemon.errors import BadInput
 from infinity_daemon.net.address_policy import Reach
-from infinity_daemon.net.fetched import Fetched, FetchFailed, Validators
+from infinity_daemon.net.fetched import Fetched, FetchFailed, PrivateAddress, Validators
 from infinity_daemon.net.guarded_transport import GuardedTransport, OutOfReach
 from infinity_daemon.net.proxies import proxy_for
 from infinity_daemon.version import __version__
@@ -25,10 +27,18 @@ HIGHEST_PORT = 65_535
 USER_AGENT = f"infinity/{__version__}"
 
 
-async def fetch(url: str, reach: Reach, validators: Validators | None = None) -> Fetched | None:
+async def fetch(
+    url: str,
+    reach: Reach,
+    validators: Validators | None = None,
+    *,
+    check_redirect: Callable[[str], None] = lambda url: None,
+    sends_cookies: bool = True,
+) -> Fetched | None:
     """Return a URL's content, or None if the server says that it is still the one which `validators` came with.
 
-    Cookies last through the redirects, and nothing is kept or left open afterwards. Raises FetchFailed.
+    `check_redirect` gets each redirect's URL before its host is looked up, and raises to refuse it. Cookies last at
+    most through the redirects, and nothing is kept or left open afterwards. Raises FetchFailed.
     """
     try:
         async with asyncio.timeout(FETCH_SECONDS):
@@ -37,7 +47,9 @@ async def fetch(url: str, reach: Reach, validators: Validators | None = None) ->
             async with httpx2.AsyncClient(
                 transport=transport, headers=headers, timeout=None, trust_env=False
             ) as client:
-                return await _follow_redirects(client, client.build_request("GET", url), validators)
+                if not sends_cookies:
+                    client.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=()))
+                return await _follow_redirects(client, client.build_request("GET", url), validators, check_redirect)
     except TimeoutError:
         raise FetchFailed(f"The whole answer has not come within {FETCH_SECONDS:g} seconds.") from None
     except (httpx2.InvalidURL, ValueError):
@@ -54,27 +66,30 @@ def _certificates() -> ssl.SSLContext:
 
 
 async def _follow_redirects(
-    client: httpx2.AsyncClient, request: httpx2.Request, validators: Validators | None
+    client: httpx2.AsyncClient,
+    request: httpx2.Request,
+    validators: Validators | None,
+    check_redirect: Callable[[str], None],
 ) -> Fetched | None:
     # The client could follow them itself, but it would read each one's body, however large.
-    for _ in range(MAX_REDIRECTS + 1):
+    for redirects in range(MAX_REDIRECTS + 1):
         host = clip(request.url.host, 200)
         if request.url.scheme not in ("http", "https"):
             raise FetchFailed("It leads to an address that is neither http:// nor https://.")
         if not 0 <= (request.url.port or 0) <= HIGHEST_PORT:
             raise FetchFailed(f"It leads to port {request.url.port}, which no host can have.")
+        if redirects:
+            check_redirect(_without_credentials(request.url))
         is_conditional = _set_conditions(request, validators)
         try:
             async with aclosing(await client.send(request, stream=True)) as response:
                 if response.status_code == httpx2.codes.NOT_MODIFIED and is_conditional:
                     return None
                 if response.next_request is None:
-                    return await _content_of(response, host)
+                    return await _content_of(response, host, was_redirected=redirects > 0)
                 request = response.next_request
         except OutOfReach:
-            raise FetchFailed(
-                f"It leads to {host}, a private address. Only a URL that the user has given may name one."
-            ) from None
+            raise PrivateAddress(host, _without_credentials(request.url)) from None
         except httpx2.DecodingError:
             raise FetchFailed(f"The compressed answer of {host} is damaged.") from None
         except httpx2.HTTPError as error:
@@ -96,7 +111,7 @@ def _set_conditions(request: httpx2.Request, validators: Validators | None) -> b
     return True
 
 
-async def _content_of(response: httpx2.Response, host: str) -> Fetched:
+async def _content_of(response: httpx2.Response, host: str, *, was_redirected: bool) -> Fetched:
     if not response.is_success:
         status = f"{response.status_code} {httpx2.codes.get_reason_phrase(response.status_code)}".strip()
         raise FetchFailed(f"{host} answers with status {status}.")
@@ -111,6 +126,7 @@ async def _content_of(response: httpx2.Response, host: str) -> Fetched:
         media_type=response.headers.get("Content-Type", "").partition(";")[0].strip().lower(),
         charset=response.charset_encoding,
         validators=_validators_of(response),
+        was_redirected=was_redirected,
     )
 
 

@@ -28,10 +28,12 @@ class GuardedTransport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         """Raises OutOfReach, and BadInput for a proxy that cannot be used."""
+        host = request.url.raw_host.decode()
+        self._reach = self._reach.toward(host, request.url.port)
         proxy = proxy_for(str(request.url))
         if proxy or not self._reach.includes_private:
             # A proxy makes the connection itself, so this is all that can be known of where it leads.
-            self._admit(await _addresses_of(request.url.raw_host.decode()))
+            self._admit(await addresses_of(host))
         request.extensions = {**request.extensions, "trace": None if proxy else self._judge_connection}
         transport = httpx2.AsyncHTTPTransport(verify=self._certificates, proxy=proxy)
         self._transports.push_async_callback(transport.aclose)
@@ -57,7 +59,7 @@ class GuardedTransport(httpx2.AsyncBaseTransport):
         await self._transports.aclose()
 
 
-async def _addresses_of(host: str) -> list[str]:
+async def addresses_of(host: str) -> list[str]:
     """Return a host's IP addresses, or none if its name is not known here. A proxy may still know it."""
     try:
         async with asyncio.timeout(LOOKUP_SECONDS):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, suppress
 from typing import Any, NamedTuple, Self
 
@@ -307,7 +307,7 @@ class System(ABC):
         """Return the ids of all threads that a session has stored, closed ones too, parents first."""
         return await self._store.threads(session_id)
 
-    async def threads_mentioning(self, session_id: str, words: str) -> AsyncIterator[str]:
+    async def threads_mentioning(self, session_id: str, words: str) -> AsyncGenerator[str]:
         """Yield the ids of a session's threads that may have all these words in a message, the last made first."""
         newest_first = sorted(await self._store.threads(session_id), key=tree_order, reverse=True)
         for start in range(0, len(newest_first), SCANNED_AT_ONCE):

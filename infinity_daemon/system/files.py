@@ -11,6 +11,7 @@ from infinity_daemon.errors import BadInput, NotFound
 from infinity_daemon.stores.base import BlobStore
 from infinity_daemon.system.images import fit_image
 from infinity_daemon.tools.base import Tool, ToolContext
+from infinity_daemon.tools.fencing import part_of
 from infinity_daemon.tools.function import tool
 
 LONGEST_RESULT = 50_000
@@ -108,8 +109,9 @@ def read_result_tool(store: BlobStore) -> Tool:
         text = (await store.get_file(session_of(context.thread_id), file)).decode(errors="replace")
         start = max(offset, 0)
         end = start + SHOWN_CHARACTERS
+        part = part_of(text, start, end)
         if end >= len(text):
-            return text[start:]
-        return f"{text[start:end]}\n\n[Read on from offset {end} of {len(text)}.]"
+            return part
+        return f"{part}\n\n[Read on from offset {end} of {len(text)}.]"
 
     return read_result

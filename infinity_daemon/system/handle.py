@@ -23,9 +23,10 @@ from infinity_daemon.system.asking import NeedsInput, ReplyWaiter
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.event_reader import EventReader, ThreadEvent
 from infinity_daemon.system.job_handle import JobHandle
-from infinity_daemon.system.paging import pages
+from infinity_daemon.system.paging import in_pages, pages
 from infinity_daemon.system.toolbox import BuiltinTool, prepare
 from infinity_daemon.tools.base import ToolError, addressed, new_id
+from infinity_daemon.tools.config import ThreadConfig
 
 T = TypeVar("T")
 Selection = int | str | None
@@ -133,6 +134,13 @@ class ThreadHandle:
         """Return its own messages, oldest first, compacted ones too: all, or the newest `limit` before that `seq`."""
         return await self._engine.threads.history(self.id, limit, before)
 
+    async def history_after(self, seq: int) -> AsyncIterator[list[Entry]]:
+        """Yield its own messages after that `seq`, oldest first, a page at a time."""
+        threads = self._engine.threads
+        thread = await threads.state(self.id)
+        for first, last in in_pages(thread.messages.stretches(max(thread.base, seq) + 1, thread.seq)):
+            yield await threads.entries(self.id, first, last)
+
     async def commits(self, latest_records: int | None = None) -> AsyncIterator[Commit]:
         """Yield its own log, oldest first: all of it, or enough to hold that many of its latest records."""
         threads = self._engine.threads
@@ -190,6 +198,10 @@ class ThreadHandle:
             if (await self._engine.threads.state(thread_id)).follows_event:
                 return True
         return False
+
+    async def config(self) -> ThreadConfig:
+        """Return what the thread has to work with just now, such as its rules."""
+        return await self._engine.config_of(self.id)
 
     async def tool_names(self) -> list[str]:
         """Return the names of the tools that the thread has, as rules name them."""

@@ -99,7 +99,7 @@ class Planner(NamedTuple):
         if approval.arguments is not None:
             arguments = clean(approval.arguments)
             plan = plan._replace(arguments=arguments)
-        grant = call.name if approval.subject is None else clean(f"{call.name}({approval.subject})")
+        grant = call.name if approval.subject is None else clean(f"{call.name}({approval.scope or approval.subject})")
         root = await self.engine.threads.state(session_of(self.thread_id))
         if grant in root.grants or await self._rules_allow((tool.name, call.name), approval):
             return plan

@@ -106,6 +106,8 @@ class Approval:
     """What the call runs with once it is allowed, if not the arguments that the model gave."""
     accepts_stars: Callable[[list[Span]], bool] | None = field(default=None, compare=False)
     """The tool's veto of a rule that matches. It gets the stretches of the subject that the rule's stars stand for."""
+    scope: str | None = None
+    """What a grant for the session covers, if that is more than the subject, such as the site of an address."""
 
 
 class Tool:

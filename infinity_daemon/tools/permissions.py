@@ -9,6 +9,7 @@ from infinity_daemon.errors import BadInput
 from infinity_daemon.tools.base import Approval, Span
 
 _RULE = re.compile(r"(?P<tool>[^()]+?)\s*(?:\((?P<subject>.+)\))?", re.DOTALL)
+_SITE = re.compile(r"^(?:[^/]*://)?[^/]*")
 
 # In a command, a star stands for further arguments only. These characters could run, chain, substitute or redirect
 # something else, so no star matches them.
@@ -92,7 +93,10 @@ def _parse_rule(text: str) -> _Rule:
     found = _RULE.fullmatch(text.strip())
     if found is None:
         raise BadInput(f"{text!r} is not a rule. Write a tool's name, or a name and a pattern: run_command(git log*)")
-    return _Rule(found["tool"], found["subject"])
+    subject = found["subject"]
+    if subject and found["tool"] == "fetch_url":  # An address is matched with its scheme and host in lower case.
+        subject = _SITE.sub(lambda site: site[0].lower(), subject)
+    return _Rule(found["tool"], subject)
 
 
 def _covers(pattern: str, approval: Approval) -> bool:

@@ -46,7 +46,7 @@ async def test_a_name_that_turns_private_after_its_lookup_is_sent_nothing(site, 
     async def unknown(host):
         return []
 
-    monkeypatch.setattr(guarded_transport, "_addresses_of", unknown)
+    monkeypatch.setattr(guarded_transport, "addresses_of", unknown)
     with pytest.raises(FetchFailed, match="a private address"):
         await fetch(site.url, PUBLIC_ONLY)
     assert site.requests == []
@@ -62,7 +62,7 @@ async def test_a_password_follows_a_redirect_within_its_site_and_is_not_returned
     site.redirect("/", "/moved")
     site.serve("Here.", "Text/Plain; charset=latin1", path="/moved")
     fetched = await fetch(site.url.replace("//", "//me:dummy@"), ANY_ADDRESS)
-    assert fetched == (f"{site.url}/moved", b"Here.", "text/plain", "latin1", None)
+    assert fetched == (f"{site.url}/moved", b"Here.", "text/plain", "latin1", None, True)
     assert site.requests[-1].headers["Authorization"] == "Basic bWU6ZHVtbXk="
 
 
