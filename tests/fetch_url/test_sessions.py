@@ -9,6 +9,7 @@ from PIL import Image
 from infinity_daemon import inputs
 from infinity_daemon.testing import calls
 from tests.checks.conftest import rss
+from tests.documents.making import pdf
 from tests.system.world import CHILD
 
 SHOP = "http://shop.test"
@@ -168,6 +169,11 @@ async def test_no_cookie_is_sent(world, site):
     site.serve("Hello.", "text/plain", path="/next")
     await world.fetch(SHOP, f"Read {SHOP}")
     assert [request.headers.get("Cookie") for request in site.requests] == [None, None]
+
+
+async def test_a_pdf_is_read_whatever_it_is_labelled(world, site):
+    site.serve(pdf("Pears", "Quinces"), "application/octet-stream")
+    assert "Quinces" in FENCED.search(await world.fetch(SHOP, f"Read {SHOP}"))[2]
 
 
 async def test_an_image_is_shown(world, site):
