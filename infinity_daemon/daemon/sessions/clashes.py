@@ -10,6 +10,7 @@ from infinity_daemon.tools.schema import alias
 BUNDLED_TOOLS = (
     *("read_file", "list_files", "grep", "write_file", "edit_file", "run_command"),
     *("watch_files", "schedule", "create_webhook", "list_jobs", "change_job", "update_notes"),
+    "fetch_url",
 )
 """The tools that `tools.bundled` switches on and off."""
 
