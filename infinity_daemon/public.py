@@ -25,6 +25,7 @@ from infinity_daemon.features.instructions.feature import Instructions
 from infinity_daemon.features.jobs.feature import Jobs
 from infinity_daemon.features.jobs.schemas import JobChanges
 from infinity_daemon.features.memory.feature import Memory
+from infinity_daemon.features.web.feature import Web
 from infinity_daemon.features.workspace.feature import Workspace
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
@@ -205,6 +206,7 @@ __all__ = [
     "UserMessage",
     "Values",
     "View",
+    "Web",
     "WorkIndex",
     "Workspace",
     "add_routes",

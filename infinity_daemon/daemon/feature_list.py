@@ -12,6 +12,7 @@ from infinity_daemon.features.memory.feature import Memory
 from infinity_daemon.features.notifications.feature import Notifications
 from infinity_daemon.features.titles.feature import Titles
 from infinity_daemon.features.watches.feature import Watches
+from infinity_daemon.features.web.feature import Web
 from infinity_daemon.features.webhooks.feature import Webhooks
 from infinity_daemon.system.features import Feature
 
@@ -41,6 +42,7 @@ def daemon_features(services: Services) -> list[Feature]:
         jobs,
         bundled(Webhooks(system, jobs.desk, services.read_variable)),
         BundledWorkspace(services, tool_servers),
+        bundled(Web(system, services.paths.instructions)),
         Instructions(system, services.paths.instructions),
         Memory(system, services.paths.memory),
         # These two stay last. An outside tool gives way to any other of its name, and the upkeep must see everything.
