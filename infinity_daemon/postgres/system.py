@@ -214,9 +214,14 @@ class PostgresAgentSystem(System):
     async def _share_folder(self, session_id: str) -> SessionInfo:
         session = await self._engine.session_of(session_id)
         if session.folder and self.has_folder_of(session):
-            facts = {feature.name: await feature.read_local(session.folder) for feature in self.features}
-            await self._folders.share(session, facts)
             await self.tie_if_needed(session_id)
+            facts = {}
+            for feature in self.features:
+                try:
+                    facts[feature.name] = await feature.read_local(session.folder)
+                except Exception:  # What it shared before stays, and the other features' facts are shared all the same.
+                    logger.exception("The feature %s could not read the folder %s", feature.name, session.folder)
+            await self._folders.share(session, facts)
         return session
 
     async def tie(self, session_id: str) -> None:

@@ -366,7 +366,8 @@ class System(ABC):
 
     async def prune(self, before: float, session_id: str | None = None, *, only_runs: bool = False) -> int:
         """Delete the event threads that closed before that time, in one session or in all. Returns how many went."""
-        pruner = Pruner(self._store, self._dependencies.states, self._engine.threads, before, only_runs=only_runs)
+        states = self._dependencies.states
+        pruner = Pruner(self._store, states, self._engine.threads, before, self.clock.now(), only_runs=only_runs)
         return await (pruner.prune_all() if session_id is None else pruner.prune_session(session_id))
 
     async def delete(self, session_id: str) -> None:

@@ -63,7 +63,7 @@ def _perform(function: Callable[[], Any], outcome: asyncio.Future[Any], inbox: S
 def _settle(outcome: asyncio.Future[Any], result: Any, failure: BaseException | None) -> None:
     if outcome.cancelled():
         return
-    if failure:
+    if failure is not None:
         outcome.set_exception(failure)
     else:
         outcome.set_result(result)

@@ -49,7 +49,7 @@ async def fill(system: System, count: int, folder: str) -> None:
 
 
 async def _home_with(bench: Bench, model_url: str, count: int) -> Path:
-    home = make_home(bench, model_url, bundled=True)
+    home = make_home(bench, model_url)
     data = Path(Paths.under(home).data)
     disk = SetUpDisk()
     with disk.unsynced():

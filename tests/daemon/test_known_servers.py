@@ -146,6 +146,20 @@ async def test_an_upgrade_is_noticed_after_a_reply_and_never_for_a_session_that_
     assert server.boots == 2
 
 
+async def test_no_second_copy_boots_while_a_round_may_call_the_server(world, model, server, clock):
+    await learn_the_tools(world)
+    await clock.advance(hours=7)
+    model.queue(Stall("thinking"))
+    session = await world.session("hello")
+    await until(lambda: len(model.requests) == 2)
+    for _ in range(5):
+        await clock.advance(2)
+    assert server.boots == 1
+    await world.ok("POST", f"/threads/{session.id}/interrupt")
+    await let_a_check_run(world, clock)
+    assert server.boots == 2
+
+
 @both_protocols
 async def test_a_call_is_held_against_what_the_server_lists_once_it_has_booted(world, model, server):
     text = {"type": "string"}

@@ -308,6 +308,21 @@ async def test_an_incident_ends_when_the_change_that_a_run_failed_on_is_gone(wor
     assert await world.job_state() == "waiting"
 
 
+async def test_a_run_from_when_the_clock_was_ahead_spares_no_later_one_its_pruning(world):
+    await world.put(every="1h")
+    world.clock.jump(days=365)
+    await world.jobs.run("news")
+    await world.settle()
+    world.clock.jump(days=-365)
+    await world.jobs.pause("news")
+    await world.clock.advance(hours=1)
+    await world.jobs.run("news")
+    await world.clock.advance(hours=1)
+    latest = (await world.runs())[0].thread_id
+    await world.system.prune(world.clock.now())
+    assert latest not in await world.system.thread_ids("job-news")
+
+
 async def test_the_runs_of_a_job_that_has_ended_are_pruned_too(world):
     job = await world.from_conversation(every="1d", task="Read.")
     await world.clock.advance(days=2)

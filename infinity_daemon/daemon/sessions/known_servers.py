@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
+from weakref import WeakSet
 
 from infinity_daemon.daemon.config.project import Project
 from infinity_daemon.daemon.config.server_entry import ServerEntry
@@ -52,6 +53,8 @@ class KnownServer:
         self._installation = installation
         self._make_host = make_host
         self.key = self._for_this_folder.key
+        self.copy_key = key
+        """What all copies of the server have in common, in whichever folder they work."""
         self.fetching = self._for_any_folder.fetching
 
     @property
@@ -132,6 +135,12 @@ class KnownServer:
         await self._listings.write(slot, replace(listing, problem=problem, checked_at=self._clock.now()))
 
 
+class ServerUser(Protocol):
+    @property
+    def servers_in_use(self) -> list[str]:
+        """The `copy_key` of each server that it has up, or may call at any moment."""
+
+
 class KnownServers:
     """Gives out a `KnownServer` for each entry, and runs their checks, one at a time. No round waits for one."""
 
@@ -142,7 +151,8 @@ class KnownServers:
         self._listings = Listings(self._system.values(VALUES_NAME), self._system.clock)
         self._tasks = Tasks()
         self._one_check = asyncio.Lock()
-        self._keys_to_check: set[str] = set()
+        self._checks: dict[str, asyncio.Task[None]] = {}
+        self._users: WeakSet[ServerUser] = WeakSet()
         self._prune_at = 0.0
 
     def of(self, project: Project, entry: ServerEntry) -> KnownServer | None:
@@ -169,23 +179,36 @@ class KnownServers:
             make_host=partial(self._hosts.make, project, entry),
         )
 
+    def note_user(self, user: ServerUser) -> None:
+        self._users.add(user)
+
+    async def make_way(self, keys: Iterable[str]) -> None:
+        """End the checks of servers that a round may call. Many a server cannot run twice, as it locks a file."""
+        checks = [self._checks[key] for key in keys if key in self._checks]
+        for check in checks:
+            if not check.cancelling():
+                check.cancel()
+        if checks:
+            await asyncio.wait(checks)
+
     def look_after(self, due: Iterable[KnownServer]) -> None:
         """Start the checks of these servers, and now and then the deletion of listings that nobody uses."""
         for server in due:
-            if server.key not in self._keys_to_check:
-                self._keys_to_check.add(server.key)
-                self._tasks.start(self._check(server))
+            if server.copy_key not in self._checks:
+                check = self._checks[server.copy_key] = self._tasks.start(self._check(server))
+                check.add_done_callback(partial(self._forget_check, server.copy_key))
         now = self._system.clock.now()
         if now >= self._prune_at:
             self._prune_at = now + PRUNE_SECONDS
             self._tasks.start(self._listings.prune())
 
     async def _check(self, server: KnownServer) -> None:
-        try:
-            async with self._one_check:
+        async with self._one_check:
+            if not any(server.copy_key in user.servers_in_use for user in self._users):
                 await server.check()
-        finally:
-            self._keys_to_check.discard(server.key)
+
+    def _forget_check(self, key: str, check: asyncio.Task[None]) -> None:
+        del self._checks[key]
 
     async def aclose(self) -> None:
         await self._tasks.cancel()

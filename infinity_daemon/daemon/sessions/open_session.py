@@ -59,6 +59,12 @@ class OpenSession:
         """Listings are checked only after a round, so that no server boots for a session that sleeps."""
         self._waiting_rounds = 0
         """How many rounds wait for an offer just now."""
+        self._is_running = False
+        known.note_user(self)
+
+    @property
+    def servers_in_use(self) -> list[str]:
+        return self.servers.copy_keys(only_up=not self._is_running)
 
     @property
     def has_servers_up(self) -> bool:
@@ -71,6 +77,7 @@ class OpenSession:
         self._uses += 1
         self._used_at = self._clock.now()
         self._waiting_rounds += 1
+        self._is_running = True
         try:
             async with self._lock:
                 return await self._current_offer(settings, own_names)
@@ -79,6 +86,7 @@ class OpenSession:
 
     async def _current_offer(self, settings: Settings, own_names: Collection[str]) -> Offer:
         await self._follow_files(settings)
+        await self._known.make_way(self.servers.copy_keys())
         await self.servers.load()
         sources = self.servers.offer_sources()
         if self._offer is None or self._offer.own_names != own_names or self._offer.sources != sources:
@@ -128,6 +136,8 @@ class OpenSession:
         if idle_at is None:
             await self.servers.stop_unneeded(idle=False)
             return now + LOOK_AGAIN_SECONDS
+        if self._uses == uses and not self._waiting_rounds:
+            self._start_checks()
         if had_servers_up:
             idle_at += settings.tools.idle_seconds
 
@@ -147,6 +157,9 @@ class OpenSession:
             await self.servers.hear_out()
             if self.servers.kept_files != kept_before:
                 await self._store_kept_files()
+
+    def _start_checks(self) -> None:
+        self._is_running = False
         if self._uses != self._uses_at_last_check:
             self._uses_at_last_check = self._uses
             self._known.look_after(self.servers.claim_checks())

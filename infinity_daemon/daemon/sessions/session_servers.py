@@ -74,6 +74,10 @@ class SessionServers:
             await server.hear_out()
         self._update_kept_files()
 
+    def copy_keys(self, *, only_up: bool = False) -> list[str]:
+        servers = [server for server in self._current.values() if server.host.is_up or not only_up]
+        return [server.known.copy_key for server in servers if server.known]
+
     def claim_checks(self) -> list[KnownServer]:
         """Return the servers whose shared listings should be checked now."""
         return list(filter(None, (server.claim_check() for server in self._current.values())))

@@ -220,7 +220,7 @@ class FileSearch:
         return stale
 
     async def _index_sessions(self, session_ids: list[str]) -> bool:
-        """Store what these sessions' logs say now. Returns False if one is locked, and is left for the next time."""
+        """Store what these sessions' logs say now. Returns False if one cannot be read, and is left for later."""
         async with self._writing:
             bookmarks = await self._run(partial(self._database.bookmarks, session_ids))
             readings = [self._read(session_id, bookmarks.get(session_id, Bookmark())) for session_id in session_ids]
@@ -231,7 +231,7 @@ class FileSearch:
             for session_id, result in zip(session_ids, results, strict=True):
                 if isinstance(result, NotFound):
                     gone.append(session_id)
-                elif isinstance(result, Locked):
+                elif isinstance(result, Locked | Unavailable):
                     locked.append(session_id)
                 elif isinstance(result, BaseException):
                     raise result

@@ -20,6 +20,7 @@ class Pruner:
     states: StateStore
     threads: Threads
     before: float
+    now: float
     _: KW_ONLY
     only_runs: bool
     """True to spare the threads that are not a job's runs, and so have left no summary."""
@@ -51,7 +52,8 @@ class Pruner:
             elif parent_id in too_young:
                 too_young.add(thread_id)
             elif parent_id and (thread := await self._ended_thread(thread_id, parent_id)):
-                if thread.created >= self.before:
+                # One that began while the clock was wrong says nothing of those after it.
+                if self.before <= thread.created <= self.now:
                     too_young.update((thread_id, parent_id))
                 elif (thread.is_run if self.only_runs else thread.handles_event) and thread.updated < self.before:
                     doomed[thread_id] = None
