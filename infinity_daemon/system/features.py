@@ -107,6 +107,13 @@ class Feature:
         """Return the files that it runs without consent, which a session must therefore ask to change."""
         return ()
 
+    async def readable_paths(self, session_id: str) -> Collection[str]:
+        """Return the real paths outside its folder that a session may read unasked, with all that lies below them.
+
+        A link that leads out of them still needs consent, and so does a private or secret file in them.
+        """
+        return ()
+
     # What is owed to it. Each comes again after an exception or a crash, until a call has returned.
 
     @property

@@ -67,12 +67,16 @@ class Boundary:
     """A session's folder, less the paths in it that need consent.
 
     `protected` names the files that configured commands run, with `*` for any name, and `hidden` the daemon's
-    own. The places that need consent in every session are listed in `sensitive`.
+    own. `readable` are real paths outside the folder that may be read all the same. The places that need consent in
+    every session are listed in `sensitive`.
 
     Making one touches no file. Using one does, and so belongs off the event loop.
     """
 
-    def __init__(self, folder: str, protected: Collection[str] = (), hidden: Collection[str] = ()) -> None:
+    def __init__(
+        self, folder: str, protected: Collection[str] = (), hidden: Collection[str] = (), readable: Collection[str] = ()
+    ) -> None:
+        self.readable = readable
         self._given_folder = folder
         self._protected = protected
         self._hidden = hidden
@@ -143,10 +147,15 @@ class PathJudge:
             by_name = self._find_guard(os.path.normpath(given_path))
             if by_name:
                 verdict = Verdict(real_path, by_name.objection, guarded_path=real_path)
-        if not within(real_path, self._boundary.folder):
+        if not self._is_in_bounds(real_path):
             guarded_path = verdict.guarded_path if verdict else None
             return Verdict(real_path, OUTSIDE, guarded_path)
         return verdict or Verdict(real_path)
+
+    def _is_in_bounds(self, real_path: str) -> bool:
+        if within(real_path, self._boundary.folder):
+            return True
+        return not self._is_writing and any(within(real_path, path) for path in self._boundary.readable)
 
     def contains_hidden(self, real_path: str) -> bool:
         """Return whether a private or secret path lies below this one, so that a walk from here could reach it."""

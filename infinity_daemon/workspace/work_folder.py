@@ -43,14 +43,23 @@ class WorkspaceServices:
     """Returns the variables that a command inherits."""
 
 
+async def _no_paths() -> Collection[str]:
+    return ()
+
+
 class WorkFolder:
-    """One session's use of one folder. `find_protected` returns the files that configured commands run just now."""
+    """One session's use of one folder.
+
+    `find_protected` returns the files that configured commands run just now, and `find_readable` what may be read
+    outside the folder.
+    """
 
     def __init__(
         self,
         path: str,
         services: WorkspaceServices,
         find_protected: Callable[[], Awaitable[Collection[str]]],
+        find_readable: Callable[[], Awaitable[Collection[str]]] = _no_paths,
         *,
         is_sandboxed: bool,
     ) -> None:
@@ -59,15 +68,15 @@ class WorkFolder:
         self._path = path
         self._services = services
         self._find_protected = find_protected
+        self._find_readable = find_readable
         self._room_for_reads = asyncio.Semaphore(MAX_READS_AT_ONCE)
         self._one_write_at_a_time = asyncio.Lock()  # The calls of one reply run at once, and often change one file.
 
     async def boundary(self, *, writing: bool) -> Boundary:
         """Return the boundary for one call. Protected files are free to read, so a read need not find them."""
-        protected: Collection[str] = ()
         if writing:
-            protected = await self._find_protected()
-        return Boundary(self._path, protected, self._services.hidden)
+            return Boundary(self._path, await self._find_protected(), self._services.hidden)
+        return Boundary(self._path, hidden=self._services.hidden, readable=await self._find_readable())
 
     @asynccontextmanager
     async def reading(self, path: str, approved_path: str) -> AsyncIterator[tuple[Boundary, CheckedPath]]:

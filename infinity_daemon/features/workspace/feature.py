@@ -60,6 +60,9 @@ class Workspace(Feature):
     async def _all_protected_paths(self, session_id: str) -> Collection[str]:
         return {path for feature in self._system.features for path in await feature.protected_paths(session_id)}
 
+    async def _all_readable_paths(self, session_id: str) -> Collection[str]:
+        return {path for feature in self._system.features for path in await feature.readable_paths(session_id)}
+
     async def configure(self, session: SessionInfo, thread_id: str, config: ThreadConfig) -> ThreadConfig:
         folder = self.folder_of(session, thread_id)
         if folder is None:
@@ -73,7 +76,8 @@ class Workspace(Feature):
 
     def _make_tools(self, session_id: str, path: str, is_sandboxed: bool) -> list[Tool]:
         protected_paths = partial(self._all_protected_paths, session_id)
-        folder = WorkFolder(path, self._services, protected_paths, is_sandboxed=is_sandboxed)
+        readable_paths = partial(self._all_readable_paths, session_id)
+        folder = WorkFolder(path, self._services, protected_paths, readable_paths, is_sandboxed=is_sandboxed)
         tools = [*FileTools(folder).all(), RunCommand(folder, self._commands)]
         return [AskingTool(tool, folder) for tool in tools]
 
