@@ -63,6 +63,11 @@ class Paths(NamedTuple):
         return f"{self.config}/jobs"
 
     @property
+    def skills(self) -> str:
+        """The folder that has a folder for each skill."""
+        return f"{self.config}/skills"
+
+    @property
     def trusted(self) -> str:
         """The folder that has a file for each trusted project."""
         return f"{self.config}/trusted"

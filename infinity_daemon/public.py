@@ -23,6 +23,7 @@ from infinity_daemon.features.history.feature import HistorySearch
 from infinity_daemon.features.instructions.feature import Instructions
 from infinity_daemon.features.jobs.feature import Jobs
 from infinity_daemon.features.jobs.schemas import JobChanges
+from infinity_daemon.features.skills.feature import Skills
 from infinity_daemon.features.workspace.feature import Workspace
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
@@ -175,6 +176,7 @@ __all__ = [
     "SessionPart",
     "SessionStatus",
     "SharedProvider",
+    "Skills",
     "StateStore",
     "StaticModel",
     "StepStore",

@@ -45,6 +45,19 @@ class Models(TypedDict):
     models: list[str]
 
 
+class Skill(TypedDict):
+    name: str
+    description: str
+    file: str
+
+
+class SkillList(TypedDict):
+    skills: list[Skill]
+    shadowed: list[Skill]
+    """Those that give way to a different skill of the same name."""
+    problems: list[str]
+
+
 class Usage(TypedDict):
     """Tokens and their cost in US dollars. The two cache counts are parts of `input_tokens`."""
 

@@ -63,6 +63,8 @@ class JobSettings(Value):
     allow: tuple[Text, ...] = ()
     deny: tuple[Text, ...] = ()
     cost_per_day: float | None = None
+    skills: tuple[Text, ...] = ()
+    """The names of the skills that each run has loaded from its start."""
 
     @property
     def is_fresh(self) -> bool:

@@ -1,5 +1,6 @@
 """The daemon's features. To add one, add a line to `daemon_features`."""
 
+from infinity_daemon.daemon.config.trust import TrustedSkillFiles
 from infinity_daemon.daemon.services import Services
 from infinity_daemon.daemon.sessions.bundled import BundledWorkspace
 from infinity_daemon.daemon.sessions.rap_manager import SessionRapManager
@@ -9,6 +10,8 @@ from infinity_daemon.features.instructions.feature import Instructions
 from infinity_daemon.features.jobs.checks.observing import Observer
 from infinity_daemon.features.jobs.feature import Jobs
 from infinity_daemon.features.notifications.feature import Notifications
+from infinity_daemon.features.skills.feature import Skills
+from infinity_daemon.features.skills.shelf import user_shelves
 from infinity_daemon.features.titles.feature import Titles
 from infinity_daemon.features.watches.feature import Watches
 from infinity_daemon.features.webhooks.feature import Webhooks
@@ -41,6 +44,7 @@ def daemon_features(services: Services) -> list[Feature]:
         bundled(Webhooks(system, jobs.desk, services.read_variable)),
         BundledWorkspace(services, tool_servers),
         Instructions(system),
+        Skills(system, *user_shelves(services.paths.skills), trusted=TrustedSkillFiles(services.paths).digests),
         # These two stay last. An outside tool gives way to any other of its name, and the upkeep must see everything.
         tool_servers,
         SessionUpkeep(system),

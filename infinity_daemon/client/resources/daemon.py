@@ -3,7 +3,16 @@
 from typing import Any, cast
 
 from infinity_daemon.client.resources.base import Folder, Resource, absolute
-from infinity_daemon.client.types import Check, Console, DaemonStatus, Health, Models, StoreReport, UsageReport
+from infinity_daemon.client.types import (
+    Check,
+    Console,
+    DaemonStatus,
+    Health,
+    Models,
+    SkillList,
+    StoreReport,
+    UsageReport,
+)
 
 
 class DaemonResource(Resource):
@@ -22,6 +31,10 @@ class DaemonResource(Resource):
     def models(self) -> Models:
         """Return the names of the models that are set up."""
         return cast(Models, self._request("GET /v1/models"))
+
+    def skills(self, cwd: Folder | None = None) -> SkillList:
+        """Return the user's skills, and with `cwd` that project's too."""
+        return cast(SkillList, self._request("GET /v1/skills", query={"cwd": absolute(cwd)}))
 
     def usage(self, days: int | None = None) -> UsageReport:
         """Return the tokens and cost of the last `days`, by default 30."""

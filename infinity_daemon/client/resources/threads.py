@@ -44,6 +44,10 @@ class ThreadsResource(Resource):
         """Use another model from the next round, here and in the children that have none of their own."""
         self._request("PUT /v1/threads/{id}/model", id=thread, body={"model": model})
 
+    def load_skill(self, thread: str, name: str) -> None:
+        """Have a skill's instructions in the model's view from its next round."""
+        self._request("POST /v1/threads/{id}/skills", id=thread, body={"name": name})
+
     def history(self, thread: str, limit: int | None = None, before: int | None = None) -> list[Message]:
         """Return the newest `limit` messages, by default 500, whose `seq` is below `before`. The oldest comes first."""
         response = self._request("GET /v1/threads/{id}/history", id=thread, query={"limit": limit, "before": before})

@@ -92,6 +92,7 @@ class JobDefinition(Section):
     model: Filled | None = None
     inherit: bool = False
     tools: tuple[Filled, ...] | None = None
+    skills: tuple[Filled, ...] = ()
     allow: Rules = ()
     deny: Rules = ()
     cost_per_day: Annotated[float, Field(gt=0, strict=True)] | None = None

@@ -12,6 +12,7 @@ from infinity_daemon.core.session_info import session_metadata
 from infinity_daemon.errors import BadInput, Conflict, NotFound
 from infinity_daemon.features.jobs.definition import JobDefinition, ToolCall
 from infinity_daemon.features.jobs.directory import Entry, JobDirectory, slug_of
+from infinity_daemon.features.skills.feature import Skills
 from infinity_daemon.system.base import System
 from infinity_daemon.system.handle import call_id_for
 from infinity_daemon.tools.base import ToolError
@@ -137,9 +138,18 @@ class JobKeeper:
             return missing_folder(definition.real_folder)
         try:
             await self._directory.check_model(definition.model)
+            await self._check_skills(definition)
         except BadInput as error:
             return str(error)
         return await self._unknown_tool(entry, definition)
+
+    async def _check_skills(self, definition: JobDefinition) -> None:
+        if not definition.skills:
+            return None
+        for feature in self._system.features:
+            if isinstance(feature, Skills):
+                return await feature.check_job(definition.real_folder, definition.skills)
+        raise BadInput("The job names skills, and this system has none. Add the feature Skills.")
 
     async def _unknown_tool(self, entry: Entry, definition: JobDefinition) -> str | None:
         """Say which name in the job's tools and rules is no tool's. A slip there would allow or forbid nothing."""

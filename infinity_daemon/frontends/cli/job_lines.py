@@ -77,6 +77,7 @@ def job_overview(job: Job, now: float) -> list[Line]:
     fields += _text_field("Model", definition.get("model"))
     if "tools" in definition:
         fields += _text_field("Tools", ", ".join(definition["tools"]) or "only those that every run has")
+    fields += _text_field("Skills", ", ".join(definition.get("skills", ())))
     fields += _text_field("Allow", "\n".join(definition.get("allow", ())))
     fields += _text_field("Deny", "\n".join(definition.get("deny", ())))
     if "cost_per_day" in definition:

@@ -11,12 +11,17 @@ from infinity_daemon.frontends.cli.finding import latest_seq
 
 
 def start_session(
-    client: Client, folder: str, model: str | None, message: OutgoingMessage, message_id: str | None = None
+    client: Client,
+    folder: str,
+    model: str | None,
+    message: OutgoingMessage,
+    message_id: str | None = None,
+    skill: str | None = None,
 ) -> str:
     """Make a session, send it its first message, and return its id. If the message is refused, no session is left."""
     session_id = client.create_session(folder, model)["id"]
     try:
-        client.send(session_id, message.text, id=message_id, images=message.images)
+        send_message(client, session_id, message, message_id, skill)
     except Disconnected:
         raise  # The message may have been stored.
     except InfinityError:
@@ -24,6 +29,15 @@ def start_session(
             client.delete_session(session_id)
         raise
     return session_id
+
+
+def send_message(
+    client: Client, thread_id: str, message: OutgoingMessage, message_id: str | None, skill: str | None
+) -> None:
+    """Send a message, after loading the skill that it asks for, if any."""
+    if skill:
+        client.load_skill(thread_id, skill)
+    client.send(thread_id, message.text, id=message_id, images=message.images)
 
 
 def compact_and_wait(client: Client, thread_id: str) -> Message | None:

@@ -1,6 +1,6 @@
 """`SlashCompleter`: completes the chat's commands and their arguments."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
@@ -15,15 +15,18 @@ TITLE_WIDTH = 60
 
 
 class SlashCompleter(Completer):
-    """A completer that asks the daemon for models and sessions, and so must run on a thread."""
+    """A completer that asks the daemon for skills, models and sessions, and so must run on a thread."""
 
-    def __init__(self, socket: str) -> None:
+    def __init__(self, socket: str, skills: Callable[[], dict[str, str]]) -> None:
+        self._skills = skills
         self._client = Client(socket, timeout_seconds=COMPLETION_SECONDS)
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         command, space, argument = document.text_before_cursor.partition(" ")
         if command.startswith("/") and not space:
             descriptions = {f"/{name}": slash_command.description for name, slash_command in SLASH_COMMANDS.items()}
+            for name, description in self._skills().items():
+                descriptions.setdefault(f"/{name}", clip(description, TITLE_WIDTH))
             return _completions(command, descriptions)
         if command == "/attach":
             return PathCompleter(expanduser=True).get_completions(Document(argument), complete_event)

@@ -10,7 +10,7 @@ from infinity_daemon.errors import BadInput, InfinityError
 from infinity_daemon.frontends.cli.chat.completer import SlashCompleter
 from infinity_daemon.frontends.cli.chat.markdown import wrap
 from infinity_daemon.frontends.cli.chat.screen import Frame, Handlers, Screen
-from infinity_daemon.frontends.cli.chat.slash import parse_slash_command
+from infinity_daemon.frontends.cli.chat.slash import parse_slash_command, skill_asked_for
 from infinity_daemon.frontends.cli.chat.state import Chat
 from infinity_daemon.frontends.cli.prompts import parse_answer
 from infinity_daemon.frontends.cli.terminal import Line, clip, dim_line, display_width
@@ -34,7 +34,8 @@ class Controller:
             move_selection=self._move_selection,
             is_choosing=self._is_choosing,
         )
-        self._screen = Screen(handlers, self.chat.scrollback, history_path, SlashCompleter(client.socket))
+        completer = SlashCompleter(client.socket, self.chat.skills)
+        self._screen = Screen(handlers, self.chat.scrollback, history_path, completer)
 
     async def run(self, thread_id: str | None) -> None:
         """Open a thread, or with None a new session, and return once the user has left."""
@@ -70,8 +71,9 @@ class Controller:
         prompt = self.chat.view.questions.awaiting_answer
         try:
             text = typed_text(text)
-            slash_command = parse_slash_command(text, may_be_answer=prompt is not None)
-            if slash_command:
+            if skill := skill_asked_for(text, self.chat):
+                self._send(text, skill)
+            elif slash_command := parse_slash_command(text, may_be_answer=prompt is not None):
                 command, argument = slash_command
                 self._screen.clear_input(keep_in_history=True)
                 self.chat.start(partial(command.run, self.chat, argument), in_order=command.in_order)
@@ -79,10 +81,13 @@ class Controller:
                 self._answer(prompt, text)
                 self._screen.clear_input(keep_in_history=False)  # An answer may be a secret.
             elif text.strip() or self.chat.attachments:
-                self._screen.clear_input(keep_in_history=True)
-                self.chat.send(text, on_refused=partial(self._screen.restore_input, text))
+                self._send(text)
         except BadInput as error:
             self._show_hint(str(error))
+
+    def _send(self, text: str, skill: str | None = None) -> None:
+        self._screen.clear_input(keep_in_history=True)
+        self.chat.send(text, on_refused=partial(self._screen.restore_input, text), skill=skill)
 
     def _answer(self, prompt: Prompt, text: str) -> None:
         selected = parse_answer(prompt, text)

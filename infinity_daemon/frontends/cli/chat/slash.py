@@ -44,6 +44,14 @@ class SlashCommand(NamedTuple):
     """True if it waits until the messages before it are sent."""
 
 
+def skill_asked_for(text: str, chat: Chat) -> str | None:
+    """Return the name of the skill that a text starts with, as in `/review the last commit`. A command's name wins."""
+    match = re.match(r"/([\w-]+)(\s|$)", text)
+    if match is None or match[1] in SLASH_COMMANDS or match[1] not in chat.skills():
+        return None
+    return match[1]
+
+
 def parse_slash_command(text: str, may_be_answer: bool) -> tuple[SlashCommand, str] | None:
     """Return the command in a text and its argument, or None for other text, such as one that starts with a path.
 
@@ -180,6 +188,7 @@ async def _help(chat: Chat, _: str) -> None:
     descriptions = {
         f"/{name} {command.argument}".strip(): command.description for name, command in SLASH_COMMANDS.items()
     }
+    descriptions["/SKILL [MESSAGE]"] = "use a skill; Tab lists them"
     descriptions |= KEY_DESCRIPTIONS
     lines: list[Line] = []
     if chat.scrollback.width >= NARROWEST_HELP_TABLE:

@@ -16,7 +16,7 @@ from infinity_daemon.frontends.cli.chat.questions import prompt_topic
 from infinity_daemon.frontends.cli.chat.scrollback import Scrollback
 from infinity_daemon.frontends.cli.chat.thread_view import ThreadView
 from infinity_daemon.frontends.cli.finding import newest_messages
-from infinity_daemon.frontends.cli.operations import start_session
+from infinity_daemon.frontends.cli.operations import send_message, start_session
 from infinity_daemon.frontends.cli.prompts import describe_answer
 from infinity_daemon.frontends.cli.terminal import Line, clip, dim_line, error_line
 from infinity_daemon.frontends.wording import short_path
@@ -25,6 +25,7 @@ RECAP_MESSAGES = 20
 LEAVING_SECONDS = 10
 """How long what the user has entered gets to reach the daemon, once they leave."""
 UNSENT_MESSAGE_WIDTH = 60
+SKILLS_SECONDS = 2
 
 Action = Callable[[], Awaitable[object]]
 """Something that the user has asked for. It runs in the background, so that typing goes on."""
@@ -51,6 +52,7 @@ class Chat:
         self.view = ThreadView(self.scrollback)
         self.leave = leave
         self._folder = folder
+        self._skills: dict[str, str] = {}
         self._tasks = tasks
         self._redraw = redraw
         self._actions: set[asyncio.Task[None]] = set()
@@ -62,6 +64,15 @@ class Chat:
         """The model of the open session, or the one that a new session will have."""
         session = self.view.progress.session
         return session["model"] if session else self.new_session_model
+
+    def skills(self) -> dict[str, str]:
+        """Return the description of each skill that the session has, by name. This asks the daemon, and blocks."""
+        session = self.view.progress.session
+        client = Client(self.client.socket, timeout_seconds=SKILLS_SECONDS)
+        with suppress(InfinityError):  # While the daemon is away, the last answer will do.
+            listing = client.skills(session["cwd"] if session else self._folder)
+            self._skills = {skill["name"]: skill["description"] for skill in listing["skills"]}
+        return self._skills
 
     def remark(self, *lines: Line) -> None:
         """Write lines of our own into the scrollback."""
@@ -114,7 +125,7 @@ class Chat:
 
     # Talking
 
-    def send(self, typed: str, on_refused: Callable[[], None]) -> None:
+    def send(self, typed: str, on_refused: Callable[[], None], skill: str | None = None) -> None:
         """Send a message with the attachments, in the background. If it is refused, those are kept for the next."""
         message_id = secrets.token_hex(12)
         self.view.progress.queued_messages[message_id] = typed
@@ -123,7 +134,7 @@ class Chat:
             attachments = self.attachments
             self.attachments = []
             try:
-                await self._send_until_stored(compose(typed, attachments), message_id)
+                await self._send_until_stored(compose(typed, attachments), message_id, skill)
             except InfinityError:
                 self.view.progress.queued_messages.pop(message_id, None)
                 self.attachments = attachments + self.attachments
@@ -132,22 +143,20 @@ class Chat:
 
         self.start(send)
 
-    async def _send_until_stored(self, message: OutgoingMessage, message_id: str) -> None:
+    async def _send_until_stored(self, message: OutgoingMessage, message_id: str, skill: str | None) -> None:
         thread_id = self.view.progress.thread_id
         while True:
             with suppress(NotRunning, Disconnected):  # The id makes it safe to send again.
                 if thread_id is None:
-                    await self._start_session(message, message_id)
+                    await self._start_session(message, message_id, skill)
                 else:
-                    await asyncio.to_thread(
-                        self.client.send, thread_id, message.text, id=message_id, images=message.images
-                    )
+                    await asyncio.to_thread(send_message, self.client, thread_id, message, message_id, skill)
                 return
             await asyncio.sleep(RECONNECT_SECONDS)
 
-    async def _start_session(self, message: OutgoingMessage, message_id: str) -> None:
+    async def _start_session(self, message: OutgoingMessage, message_id: str, skill: str | None) -> None:
         session_id = await asyncio.to_thread(
-            start_session, self.client, self._folder, self.new_session_model, message, message_id
+            start_session, self.client, self._folder, self.new_session_model, message, message_id, skill
         )
         self.view.progress.thread_id = session_id
         self._start_following(session_id, after=0)

@@ -28,6 +28,7 @@ MODULES_BY_COMMAND = {
     "ls": "read",
     "show": "read",
     "usage": "usage",
+    "skills": "skills",
     # Steering
     "model": "model",
     "compact": "manage",

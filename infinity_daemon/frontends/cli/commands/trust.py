@@ -1,4 +1,4 @@
-"""`infinity trust`: shows what a project would run, and allows it."""
+"""`infinity trust`: shows a project's tool servers and skills, and allows them."""
 
 import os
 
@@ -17,10 +17,10 @@ from infinity_daemon.paths import Paths
 @yes_option
 @json_option
 def trust(folder: str, yes: bool, as_json: bool) -> Exit:
-    """Allow a project's own tool servers to run.
+    """Allow a project's own tool servers and skills.
 
-    Shows what the project in DIR, or in this folder, would run, and allows that exact content. After any change to it,
-    it must be trusted again.
+    Shows what the project in DIR, or in this folder, would give agents, and allows that exact content. What changes
+    later must be trusted again.
     """
     from infinity_daemon.daemon.config.trust import grant, review
 
