@@ -46,6 +46,7 @@ class _File:
     is_told: bool = False
     paths_found: tuple[bool, ...] = ()
     """Which of the paths that it needs were there when it was last put."""
+    skills_problem: str | None = None
     retry_at: float | None = None
     retries: int = 0
     is_followed: bool = False
@@ -200,6 +201,10 @@ class JobFiles:
             is_settled = file.is_read or now - file.seen_at >= SETTLE_SECONDS or _is_old(self.path_of(name))
             if is_settled and not file.is_read:
                 self._read(name, file)
+            skills_problem = await self._keeper.problem_with_skills(file.definition) if file.definition else None
+            if skills_problem != file.skills_problem:
+                file.skills_problem = skills_problem
+                file.retry_at = 0
             has_other_paths = file.paths_found != tuple(found.get(path) for path in _paths_of(file.definition))
             if has_other_paths or (file.retry_at is not None and now >= file.retry_at):
                 await self._put(name, file)

@@ -138,18 +138,18 @@ class JobKeeper:
             return missing_folder(definition.real_folder)
         try:
             await self._directory.check_model(definition.model)
-            await self._check_skills(definition)
         except BadInput as error:
             return str(error)
-        return await self._unknown_tool(entry, definition)
+        return await self.problem_with_skills(definition) or await self._unknown_tool(entry, definition)
 
-    async def _check_skills(self, definition: JobDefinition) -> None:
+    async def problem_with_skills(self, definition: JobDefinition) -> str | None:
+        """Say why a job's runs cannot have the skills that it names, if so."""
         if not definition.skills:
             return None
         for feature in self._system.features:
             if isinstance(feature, Skills):
-                return await feature.check_job(definition.real_folder, definition.skills)
-        raise BadInput("The job names skills, and this system has none. Add the feature Skills.")
+                return await feature.problem_with_job(definition.real_folder, definition.skills)
+        return "The job names skills, and this system has none. Add the feature Skills."
 
     async def _unknown_tool(self, entry: Entry, definition: JobDefinition) -> str | None:
         """Say which name in the job's tools and rules is no tool's. A slip there would allow or forbid nothing."""

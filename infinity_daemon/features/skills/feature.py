@@ -92,9 +92,13 @@ class Skills(Feature):
 
     # What people see
 
-    async def check_job(self, folder: str, names: Iterable[str]) -> None:
-        """Raise BadInput unless a job in that folder can have these skills."""
-        _names_for_job(names, await self._source.in_folder(folder))
+    async def problem_with_job(self, folder: str, names: Iterable[str]) -> str | None:
+        """Say why a job in that folder cannot have these skills, if so."""
+        try:
+            _names_for_job(names, await self._source.in_folder(folder))
+        except BadInput as error:
+            return str(error)
+        return None
 
     def routes(self) -> Sequence[Route]:
         return routes_of(SkillRoutes(self._system, self._source))
