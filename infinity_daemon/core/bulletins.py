@@ -8,6 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from infinity_daemon.core.messages import Bulletin, ModelMessage
+from infinity_daemon.core.values import shorten
+
+CHARACTERS_PER_TOKEN_OF_WINDOW = 1.5
+"""The room for all topics together, which is a good third of the window."""
 
 
 class BulletinBoard:
@@ -50,6 +54,20 @@ class BulletinBoard:
             shown = replace(message, text=self.prefaces[into] + message.text, encoded={})
             self._shown[into] = (message, shown)
         return shown
+
+
+def fitted(topics: Mapping[str, str], window: int) -> Mapping[str, str]:
+    """Return the topics, with the longest shortened if they would crowd a model's window. No compaction could help."""
+    room = int(window * CHARACTERS_PER_TOKEN_OF_WINDOW)
+    if sum(map(len, topics.values())) <= room:
+        return topics
+    texts = dict(topics)
+    shortest_first = sorted(texts, key=lambda topic: len(topics[topic]))
+    for done, topic in enumerate(shortest_first):
+        share = room // (len(texts) - done)
+        room -= min(share, len(texts[topic]))
+        texts[topic] = shorten(texts[topic], share)
+    return texts
 
 
 def _in_words(bulletin: Bulletin, earlier_text: str) -> str:

@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from infinity_daemon.core import compaction
+from infinity_daemon.core.bulletins import fitted
 from infinity_daemon.core.context import Context, estimate
 from infinity_daemon.core.ids import parent_of, session_of
 from infinity_daemon.core.inputs import Stop
@@ -116,6 +118,7 @@ class Round:
 
     async def _use(self, model: ResolvedModel, config: ThreadConfig, turn: float) -> RoundOutcome:
         self._engine.providers[id(model.provider)] = model.provider
+        config = replace(config, topics=fitted(config.topics, model.context_window))
         next_run = await next_run_of(self._engine.threads, self._id) if config.jobs else None
         thread, context = await self._load_history()
         toolbox = self._engine.dependencies.toolbox(config, model.tools)

@@ -213,3 +213,13 @@ async def test_a_jobs_runs_have_its_skills_and_wait_while_one_is_missing(world, 
     await job_with(world, "bake", error=None)
     await clock.advance(60)
     await model.sees("KNEAD AGAIN")
+
+
+async def test_a_skill_that_is_too_long_for_a_small_model_does_not_ruin_the_session(world, model, shelf):
+    settings = world.home / "config.toml"
+    settings.write_text(settings.read_text().replace("100000", "8000"))
+    write_skill(shelf, "bread", body="Knead it. " * 3_900)
+    model.queue(Call("load_skill", name="bread"))
+    request = await (await world.session()).ask("Bake.")
+    assert request.tokens < 8_000
+    assert "characters are left out here" in request.last
