@@ -86,7 +86,7 @@ class Context:
 
     def news(self, topics: Mapping[str, str]) -> list[Bulletin]:
         """Return the bulletins that would bring the model up to date on these topics."""
-        if not topics:
+        if not topics or not self.marks:
             return []
         first_unseen = min(bisect_right(self.marks, self._replied_seq, key=_BY_SEQ), len(self.marks) - 1)
         return self._board.news(topics, into=self.marks[first_unseen].seq)
