@@ -1,5 +1,6 @@
 """The daemon's features. To add one, add a line to `daemon_features`."""
 
+from infinity_daemon.daemon.config.trust import TrustedSkillFiles
 from infinity_daemon.daemon.services import Services
 from infinity_daemon.daemon.sessions.bundled import BundledWorkspace
 from infinity_daemon.daemon.sessions.rap_manager import SessionRapManager
@@ -10,6 +11,8 @@ from infinity_daemon.features.jobs.checks.observing import Observer
 from infinity_daemon.features.jobs.feature import Jobs
 from infinity_daemon.features.memory.feature import Memory
 from infinity_daemon.features.notifications.feature import Notifications
+from infinity_daemon.features.skills.feature import Skills
+from infinity_daemon.features.skills.shelf import user_shelves
 from infinity_daemon.features.titles.feature import Titles
 from infinity_daemon.features.watches.feature import Watches
 from infinity_daemon.features.web.feature import Web
@@ -45,6 +48,7 @@ def daemon_features(services: Services) -> list[Feature]:
         bundled(Web(system, services.paths.instructions)),
         Instructions(system, services.paths.instructions),
         Memory(system, services.paths.memory),
+        Skills(system, *user_shelves(services.paths.skills), trusted=TrustedSkillFiles(services.paths).digests),
         # These two stay last. An outside tool gives way to any other of its name, and the upkeep must see everything.
         tool_servers,
         SessionUpkeep(system),

@@ -11,7 +11,7 @@ import pytest
 from infinity_daemon.daemon.sessions.listings import VALUES_NAME
 from tests.mcp import older
 from tests.mcp.older_site import Site
-from tests.model_server import Call
+from tests.model_server import Call, Stall
 from tests.world import tool_server, until
 
 both_protocols = pytest.mark.parametrize("server", ["mcp", "rap"], indirect=True)

@@ -12,6 +12,7 @@ from infinity_daemon.core.session_info import session_metadata
 from infinity_daemon.errors import BadInput, Conflict, NotFound
 from infinity_daemon.features.jobs.definition import JobDefinition, ToolCall
 from infinity_daemon.features.jobs.directory import Entry, JobDirectory, slug_of
+from infinity_daemon.features.skills.feature import Skills
 from infinity_daemon.system.base import System
 from infinity_daemon.system.handle import call_id_for
 from infinity_daemon.tools.base import ToolError
@@ -139,7 +140,16 @@ class JobKeeper:
             await self._directory.check_model(definition.model)
         except BadInput as error:
             return str(error)
-        return await self._unknown_tool(entry, definition)
+        return await self.problem_with_skills(definition) or await self._unknown_tool(entry, definition)
+
+    async def problem_with_skills(self, definition: JobDefinition) -> str | None:
+        """Say why a job's runs cannot have the skills that it names, if so."""
+        if not definition.skills:
+            return None
+        for feature in self._system.features:
+            if isinstance(feature, Skills):
+                return await feature.problem_with_job(definition.real_folder, definition.skills)
+        return "The job names skills, and this system has none. Add the feature Skills."
 
     async def _unknown_tool(self, entry: Entry, definition: JobDefinition) -> str | None:
         """Say which name in the job's tools and rules is no tool's. A slip there would allow or forbid nothing."""

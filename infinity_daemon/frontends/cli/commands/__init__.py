@@ -30,6 +30,7 @@ MODULES_BY_COMMAND = {
     "ls": "read",
     "show": "read",
     "usage": "usage",
+    "skills": "skills",
     # Steering
     "model": "model",
     "compact": "manage",
