@@ -11,6 +11,8 @@ from infinity_daemon.errors import BadInput
 
 T = TypeVar("T")
 MAX_BYTES = 2**20
+CALM_AFTER_SECONDS = 30
+CALM_SLOWDOWN = 8
 PASTE_HINTS = {
     "```": " Remove the lines with ```.",
     "[\u201c\u201d\u2018]": ' Use straight quotes, ".',
@@ -59,6 +61,15 @@ def file_version(path: str) -> object:
     except OSError as error:
         return error.errno
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def poll_pause(seconds: float, changed_at: float) -> float:
+    """Return how long to wait between looks at files that last changed then, by the monotonic clock.
+
+    Over a month, looking at files that nobody is editing would cost more than all the work of a few jobs.
+    """
+    is_calm = time.monotonic() - changed_at > CALM_AFTER_SECONDS
+    return seconds * CALM_SLOWDOWN if is_calm else seconds
 
 
 class UserFile(Generic[T]):

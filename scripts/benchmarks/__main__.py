@@ -50,12 +50,12 @@ from scripts.benchmarks.harness import Bench
 MEASUREMENTS = {
     measure.__name__: measure
     for measure in (
-        *(turns.throughput, turns.long, turns.socket, wakes.wake),
+        *(turns.throughput, turns.long, turns.socket, wakes.wake, wakes.idle),
         *(resting.ls, resting.memory, resting.sleepers, resting.timers),
         *(threads.spawn, threads.events, threads.asleep, threads.month, threads.cold),
         *(ageing.aged, ageing.prune),
         *(jobs.quiet, jobs.runs, jobs.waiting, jobs.recipes),
-        *(tools.boot, tools.calls, tools.search, tools.drop, tool_servers.known),
+        *(tools.boot, tools.calls, tools.search, tools.drop, tools.watches, tool_servers.known),
         *(streams.clients, providers.providers, commands.crowd, commands.chat, cold_start.cold_start),
         listing.listing,
         documents.pdf,

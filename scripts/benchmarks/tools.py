@@ -177,3 +177,35 @@ async def drop(bench: Bench) -> None:
     check("the files delivered, each once", sorted(delivered), sorted(names))
     bench.report("files delivered and answered", len(delivered), "", (">=", len(names)))
     bench.report("from the first write to the last answer", seconds, "s")
+
+
+async def watches(bench: Bench) -> None:
+    """A watch on 90,000 files beside an ignored file that is written all the time, and 200 watches at once."""
+    async with daemon(bench, make_home(bench, await server(bench, *SERVERS, "model"))) as ours:
+        session = Session(bench, ours.client)
+        for number in range(bench.size(90_000, 900)):
+            path = session.folder / f"{number // 300}/{number}.txt"
+            path.parent.mkdir(exist_ok=True)
+            path.touch()
+        check("the watch", (await session.ask(order("watch_files", path=".", ignore=["*.log"])))[-2]["goes_on"], True)
+        await asyncio.sleep(bench.size(5, 1))
+
+        async def write_log() -> None:
+            for number in range(bench.size(1_000, 100)):
+                (session.folder / "busy.log").write_text(str(number))
+                await asyncio.sleep(0.01)
+
+        cost = await timed(write_log(), pid=ours.pid)
+        bench.report("share of a core", 100 * cost.cpu_ms / cost.ms, "%", ("<=", 2))
+
+        sessions = [Session(bench, ours.client) for _ in range(bench.size(200, 20))]
+        for session in sessions:
+            await session.ask(order("watch_files", path="."))
+        for session in sessions:
+            (session.folder / "new.txt").touch()
+        deadline = time.perf_counter() + 60
+        waiting = sessions
+        while waiting and time.perf_counter() < deadline:
+            await asyncio.sleep(1)
+            waiting = [session for session in waiting if len(ours.client.session(session.id)["threads"]) < 2]
+        bench.report("watches that reported a new file", len(sessions) - len(waiting), "", (">=", len(sessions)))

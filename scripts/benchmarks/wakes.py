@@ -2,11 +2,13 @@
 
 import asyncio
 from functools import partial
+from pathlib import Path
 
 import psutil
 
+from infinity_daemon.paths import Paths
 from infinity_daemon.system.cache import CACHED_SECONDS
-from scripts.benchmarks.harness import Bench, Cost, alternate, cpu_seconds, memory_mb
+from scripts.benchmarks.harness import Bench, Cost, alternate, cpu_seconds, memory_mb, timed
 from scripts.benchmarks.processes import SERVERS, Daemon, Session, daemon, make_home, server
 from scripts.benchmarks.turns import PEERS, Worker, fresh, report_all, report_lead
 from scripts.benchmarks.workload import check, order, result
@@ -69,3 +71,21 @@ def _cpu_ms(ours: Daemon) -> float:
 
 def _memory_mb(ours: Daemon) -> float:
     return sum(map(memory_mb, _family(ours)))
+
+
+async def idle(bench: Bench) -> None:
+    """CPU time of a daemon whose three recipes wait, on the real clock. Over a month, that is most of its cost."""
+    home = make_home(bench, await server(bench, *SERVERS, "model"))
+    folder = bench.folder()
+    (folder / "inbox").mkdir()
+    jobs = Path(Paths.under(home).jobs)
+    jobs.mkdir()
+    triggers = {"briefing": 'schedule = "0 0 1 1 *"', "invoices": 'watch = "inbox"', "builds": "webhook = true"}
+    for name, trigger in triggers.items():
+        (jobs / f"{name}.toml").write_text(f'task = "Look."\nfolder = "{folder}"\n{trigger}')
+    async with daemon(bench, home) as ours:
+        await asyncio.sleep(bench.size(CACHED_SECONDS + 10, 2))
+        cost = await timed(asyncio.sleep(bench.size(30, 2)), pid=ours.pid)
+        check("statuses", [job["status"] for job in ours.client.jobs()["jobs"]], ["waiting"] * 3)
+    bench.report("share of a core", 100 * cost.cpu_ms / cost.ms, "%", ("<=", 0.05))
+    bench.report("CPU time in 30 days", 30 * 24 * 60 * cost.cpu_ms / cost.ms, "min")

@@ -19,7 +19,7 @@ from infinity_daemon.errors import BadInput, Unavailable
 from infinity_daemon.paths import Paths
 from infinity_daemon.stores.files.disk import Disk
 from infinity_daemon.system.base import System
-from infinity_daemon.user_files.reading import UserFile, file_version, read_text
+from infinity_daemon.user_files.reading import UserFile, file_version, poll_pause, read_text
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -100,6 +100,10 @@ class LastGoodFile(UserFile[T]):
     def has_good_version(self) -> bool:
         return self._good_text is not None
 
+    @property
+    def changed_at(self) -> float:
+        return self._version_seen_at
+
     async def check(self, system: System) -> None:
         """Read the file if need be, and tell the user once of a problem that has lasted."""
         self.get()
@@ -158,4 +162,4 @@ async def follow_files(files: Sequence[LastGoodFile[Any]], system: System) -> No
     while True:
         for file in files:
             await file.check(system)
-        await asyncio.sleep(POLL_SECONDS)
+        await asyncio.sleep(poll_pause(POLL_SECONDS, max(file.changed_at for file in files)))

@@ -16,7 +16,7 @@ from infinity_daemon.features.jobs.directory import JobDirectory, slug_of
 from infinity_daemon.features.jobs.keeper import JobKeeper, check_name
 from infinity_daemon.stores.files.disk import Disk
 from infinity_daemon.system.base import System
-from infinity_daemon.user_files.reading import Unreadable, file_version, read_text
+from infinity_daemon.user_files.reading import Unreadable, file_version, poll_pause, read_text
 from infinity_daemon.user_files.toml import parse_toml
 
 logger = logging.getLogger(__name__)
@@ -85,11 +85,14 @@ class JobFiles:
         return [self._folder, *(file.link_target for file in self._files.values() if file.link_target)]
 
     async def follow(self) -> None:
+        started_at = time.monotonic()
         while True:
             self._poll_wanted.clear()
             await self.poll()
+            seconds = POLL_SECONDS * max(1, len(self._files) / FILES_PER_POLL)
+            changed_at = max((file.seen_at for file in self._files.values()), default=started_at)
             with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS * max(1, len(self._files) / FILES_PER_POLL)):
+                async with asyncio.timeout(poll_pause(seconds, changed_at)):
                     await self._poll_wanted.wait()
 
     def put_again(self, name: str) -> None:
