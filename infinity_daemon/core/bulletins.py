@@ -4,14 +4,19 @@ Such a text cannot be part of the system prompt, since each change would cost th
 goes in front of the first message that the model has yet to answer: whole at first, and then as what has changed.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from difflib import unified_diff
+from itertools import islice
 
 from infinity_daemon.core.messages import Bulletin, ModelMessage
 from infinity_daemon.core.values import shorten
 
 CHARACTERS_PER_TOKEN_OF_WINDOW = 1.5
 """The room for all topics together, which is a good third of the window."""
+LOOK_FOR_TAG_CHARACTERS = 200
+_TAG = re.compile(r"<(?=\s*/?\s*context)", re.IGNORECASE)
 
 
 class BulletinBoard:
@@ -70,23 +75,20 @@ def fitted(topics: Mapping[str, str], window: int) -> Mapping[str, str]:
     return texts
 
 
+def as_plain_output(text: str) -> str:
+    """Return a tool's output in such a way that it cannot be taken for a bulletin."""
+    return f"The output is:\n{text}" if _TAG.search(text, 0, LOOK_FOR_TAG_CHARACTERS) else text
+
+
 def _in_words(bulletin: Bulletin, earlier_text: str) -> str:
-    topic = bulletin.topic
     if not earlier_text:
         body = bulletin.text
     elif not bulletin.text:
         body = "This is now empty. Disregard what it said."
     else:
-        changes = "\n".join(
-            ["These lines have been removed (-) and added (+):", *_changes(earlier_text, bulletin.text)]
-        )
+        lines = unified_diff(earlier_text.splitlines(), bulletin.text.splitlines(), n=1, lineterm="")
+        changes = "\n".join(["This has changed, as the diff shows:", *islice(lines, 2, None)])  # Less its file names.
         whole = f"This replaces what it said before:\n{bulletin.text}"
         body = changes if len(changes) < len(whole) / 2 else whole
-    return f'<context topic="{topic}">\n{body}\n</context>\n\n'
-
-
-def _changes(old_text: str, new_text: str) -> Iterator[str]:
-    old_lines = dict.fromkeys(old_text.splitlines())
-    new_lines = dict.fromkeys(new_text.splitlines())
-    yield from (f"- {line}" for line in old_lines if line not in new_lines)
-    yield from (f"+ {line}" for line in new_lines if line not in old_lines)
+    # No text may end the block that it is shown in, or start another.
+    return f'<context topic="{bulletin.topic}">\n{_TAG.sub("&lt;", body)}\n</context>\n\n'

@@ -101,14 +101,23 @@ def _take_from_child(d: Decision, message: ThreadMessage) -> None:
         return
     if child and child.run:
         run_records.change_run(d, child, report=clip(message.text, run_records.LONGEST_SUMMARY))
-    _report(d, message.sender, child.call if child else "", message.text)
+    _report(d, message.sender, child.call if child else "", message.text, follows_event=message.follows_event)
 
 
-def _report(d: Decision, child_id: str, call_id: str, text: str) -> None:
+def _report(d: Decision, child_id: str, call_id: str, text: str, *, follows_event: bool = False) -> None:
     job = d.thread.jobs.get(call_id)
     if job and job.is_named:
         return  # No conversation waits for it. It is kept as the run's summary.
-    d.arrive("event", Event(source="child", thread=child_id, call=call_id, tool="spawn_thread", text=text, at=d.now))
+    report = Event(
+        source="child",
+        thread=child_id,
+        call=call_id,
+        tool="spawn_thread",
+        text=text,
+        at=d.now,
+        follows_event=follows_event,
+    )
+    d.arrive("event", report)
 
 
 def has_word_from_parent(d: Decision) -> bool:
@@ -132,7 +141,7 @@ def take_ending(d: Decision, ending: Ended) -> None:
             # The event has been acknowledged, so it is kept. A report would cost a round that is likely to fail too.
             d.record(r.Queued(lane="failed", message=event))
         elif ending.report is not None and not (child.run and ending.stopped):
-            _report(d, child.id, child.call, ending.report)
+            _report(d, child.id, child.call, ending.report, follows_event=ending.follows_event)
     if child.run:
         run_records.end_run(d, child, child.run, ending)
 

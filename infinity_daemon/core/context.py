@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from infinity_daemon.core import wording
-from infinity_daemon.core.bulletins import BulletinBoard
+from infinity_daemon.core.bulletins import BulletinBoard, as_plain_output
 from infinity_daemon.core.messages import (
     EVENT_TOOL,
     Assistant,
@@ -175,7 +175,7 @@ class Context:
                 event = Event(source="result", call=result.call, tool="unknown", text=result.text, at=at)
                 self._add_event(seq, at, event)
             return
-        text = result.text if result.text.strip() else "(no output)"
+        text = as_plain_output(result.text) if result.text.strip() else "(no output)"
         if at - called_at >= SLOW_RESULT_SECONDS:
             text = f"[{moment(at)}]\n{text}"
         self._add(seq, at, ModelMessage("tool", text, result.images, call=result.call, error=result.error))

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from infinity_daemon.core import records as r
 from infinity_daemon.core.holds import HOLDS, Cause
-from infinity_daemon.core.inputs import Input, InputMessage, Question, ToolResult
+from infinity_daemon.core.inputs import Ended, Input, InputMessage, Question, ThreadMessage, ToolResult
 from infinity_daemon.core.job_values import Schedule
 from infinity_daemon.core.messages import Event, Result, User
 from infinity_daemon.core.spend import Limits
@@ -199,6 +199,8 @@ class Decision:
 
     def send(self, thread_id: str, content: Input) -> None:
         """Owe another thread an input. Its id comes from its record's number, so a repeat is harmless."""
+        if self.thread.follows_event and isinstance(content, ThreadMessage | Ended):
+            content = content.model_copy(update={"follows_event": True})
         message_id = f"{self.thread.id}#{self.thread.seq + 1}"
         self.record(r.Deliver(message=InputMessage(thread_id=thread_id, content=content, id=message_id)))
 

@@ -262,6 +262,8 @@ class ThreadMessage(Value):
     kind: Literal["note"] = "note"
     sender: str
     text: str
+    follows_event: bool = False
+    """True if an event may be behind the sender's words."""
 
 
 class UpdateNotes(Value):
@@ -294,6 +296,7 @@ class Ended(Value):
     stopped: bool = False
     last_words: str = ""
     """The start of a run's last reply."""
+    follows_event: bool = False
 
     @classmethod
     def failure(cls, child: str, error: str) -> Self:

@@ -95,6 +95,8 @@ class Event(Output):
     """A few words for it in the list of a job's runs."""
     mark: str | None = None
     """Its sender's name for the state that it tells of. A job remembers the last that a run has dealt with."""
+    follows_event: bool = False
+    """True for a child's report that an event may be behind."""
 
 
 class Summary(Value):

@@ -163,7 +163,7 @@ class Thread:
     is_unattended: bool = False
     """True if no person began the current turn, and so none is there to see it fail."""
     follows_event: bool = False
-    """True if an event, or the report of a thread that handled one, has come since the user's last message."""
+    """True if an event, or a report that one may be behind, has come since the user's last message."""
     spend: Tally = field(default_factory=Tally)
     failures: int = 0
     """The tries in a row that the provider has failed."""
@@ -384,8 +384,7 @@ class Thread:
             self._begin_turn(at, is_unattended=False)
             self.follows_event = False
         elif isinstance(message, Event):
-            is_of_subscription = message.call in self.jobs or message.call in self.calls
-            self.follows_event |= message.source == "subscription" or (message.source == "child" and is_of_subscription)
+            self.follows_event |= message.source == "subscription" or message.follows_event
             if message.source == "subscription":
                 self._begin_turn(at, is_unattended=True)
         elif call := self.calls.get(message.call):

@@ -14,6 +14,12 @@ from infinity_daemon.system.files import LONGEST_RESULT, MAX_IMAGES, SHOWN_CHARA
 MAX_ATTACHMENTS = 1_000
 LONGEST_WHOLE_TEXT = 2**18
 LONGEST_NAME = 1_000
+HEADING = "Attached file "
+
+
+def typed_part(message_text: str) -> str:
+    """Return a message without its attachments, whose words are not the user's."""
+    return f"\n\n{message_text}".partition(f"\n\n{HEADING}")[0]
 
 
 class Draft:
@@ -39,7 +45,7 @@ class Draft:
                 shown = await self._start_of_document(attachment)
             else:
                 shown = await self._start_of_text(text)
-            paragraphs.append(f"Attached file {attachment.name}:\n{shown}")
+            paragraphs.append(f"{HEADING}{attachment.name}:\n{shown}")
         self.text = "\n\n".join(paragraphs)
 
     async def _start_of_text(self, text: str) -> str:

@@ -14,8 +14,16 @@ def fenced_as_outside_data(introduction: str, text: str) -> str:
     return f"{introduction} {warning}\n<{fence}>\n{text}\n</{fence}>"
 
 
+def is_fenced(text: str) -> bool:
+    return _CLOSING_TAG.fullmatch(text.rpartition("\n")[2]) is not None
+
+
+def holds_outside_data(text: str) -> bool:
+    return _CLOSING_TAG.search(text) is not None
+
+
 def part_of(text: str, start: int, end: int) -> str:
     """Return a stretch of a text. If the text is fenced, so is the stretch."""
-    if _CLOSING_TAG.fullmatch(text.rpartition("\n")[2]):
+    if is_fenced(text):
         return fenced_as_outside_data("Below is a part of a longer text.", text[start:end])
     return text[start:end]

@@ -50,7 +50,7 @@ from scripts.benchmarks.harness import Bench
 MEASUREMENTS = {
     measure.__name__: measure
     for measure in (
-        *(turns.throughput, turns.long, turns.socket, wakes.wake, wakes.idle),
+        *(turns.throughput, turns.long, turns.socket, wakes.wake, wakes.idle, wakes.knowing),
         *(resting.ls, resting.memory, resting.sleepers, resting.timers),
         *(threads.spawn, threads.events, threads.asleep, threads.month, threads.cold),
         *(ageing.aged, ageing.prune),

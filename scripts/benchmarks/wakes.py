@@ -89,3 +89,25 @@ async def idle(bench: Bench) -> None:
         check("statuses", [job["status"] for job in ours.client.jobs()["jobs"]], ["waiting"] * 3)
     bench.report("share of a core", 100 * cost.cpu_ms / cost.ms, "%", ("<=", 0.05))
     bench.report("CPU time in 30 days", 30 * 24 * 60 * cost.cpu_ms / cost.ms, "min")
+
+
+async def knowing(bench: Bench) -> None:
+    """CPU time for a turn that reads a file, with instructions, ten memories and ten skills against none."""
+    model = await server(bench, *SERVERS, "model")
+    paths = Paths.under(full_home := make_home(bench, model))
+    Path(paths.instructions).write_text("Be brief and exact.\n" * 25)
+    Path(paths.memory).mkdir()
+    Path(paths.memory, "MEMORY.md").write_text("".join(f"- A fact about thing {number}.\n" for number in range(10)))
+    for number in range(10):
+        Path(paths.skills, f"skill-{number}").mkdir(parents=True)
+        text = f"---\nname: skill-{number}\ndescription: How to do thing {number}.\n---\nDo it."
+        Path(paths.skills, f"skill-{number}", "SKILL.md").write_text(text)
+    works = {}
+    for name, home in {"with none": make_home(bench, model), "with all": full_home}.items():
+        ours = await bench.exits.enter_async_context(daemon(bench, home))
+        session = Session(bench, ours.client)
+        (session.folder / FILE_NAME).write_text(result("key"))
+        await session.ask(READ)
+        works[name] = lambda session=session, ours=ours: timed(session.ask(READ), pid=ours.pid)
+    costs = await alternate(bench.size(101, 11), works)
+    bench.compare({name: cost.cpu_ms for name, cost in costs.items()}, "ms CPU", ("<=", 1.1))

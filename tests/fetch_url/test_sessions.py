@@ -6,7 +6,7 @@ import re
 import pytest
 from PIL import Image
 
-from infinity_daemon import inputs
+from infinity_daemon import Attachment, inputs
 from infinity_daemon.testing import calls
 from tests.checks.conftest import rss
 from tests.documents.making import pdf
@@ -76,6 +76,24 @@ async def test_a_run_has_its_files_task_and_check_and_the_feeds_items_and_not_it
     await world.jobs.run("news")
     await world.settle()
     assert await world.job_state() == "needs_input"
+
+
+async def test_a_link_that_one_run_has_found_stays_given_however_many_follow_it(world, site):
+    site.serve(f"See {SHOP}/?item=7", "text/plain")
+    job = await world.put(task=f"Track the item on {SHOP}.", every="1d")
+    world.lines = [calls("fetch_url", url=SHOP)]
+    for _ in range(8):
+        await world.clock.advance(days=1)
+        assert (await (await world.thread(job.session_id)).settled()).prompts == ()
+        world.lines = [calls("fetch_url", url=f"{SHOP}/?item=7")]
+    assert len(site.requests) == 8
+
+
+async def test_an_attached_file_gives_no_address(world):
+    attachment = Attachment("notes.txt", f"See {SHOP}".encode())
+    await (await world.thread()).send("Read this.", attachments=[attachment])
+    await world.settle()
+    assert "Asks" in await world.fetch(SHOP)
 
 
 async def test_a_task_that_the_model_wrote_gives_no_address(world):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 
 from infinity_daemon.core.session_info import SessionInfo
-from infinity_daemon.features.instructions.files import InstructionFiles, Reading
+from infinity_daemon.features.instructions.files import FILE_NAMES, InstructionFiles, Reading
 from infinity_daemon.system.base import System
 from infinity_daemon.system.features import Check, Feature, LocalFacts
 from infinity_daemon.tools.config import ThreadConfig
@@ -53,7 +53,10 @@ class Instructions(Feature):
         return config.extended(prompt=prompt, warnings=facts.get("warnings", ()))
 
     async def protected_paths(self, session_id: str) -> Collection[str]:
-        return [self._own_path] if self._own_path else []
+        """Return the files that steer later sessions, so that no outside text gets there unasked."""
+        folder = (await (await self._system.thread(session_id)).session()).folder
+        paths = [f"{folder}/{depth}{name}" for depth in ("", "*/") for name in FILE_NAMES] if folder else []
+        return [self._own_path, *paths] if self._own_path else paths
 
     async def checks(self, folder: str | None) -> Sequence[Check]:
         reading = await self._read(folder)

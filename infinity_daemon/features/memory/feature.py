@@ -6,11 +6,12 @@ from collections.abc import Collection, Sequence
 from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.features.memory.folder import MAX_INDEX_CHARACTERS, Contents, MemoryFolder
 from infinity_daemon.features.memory.routes import MemoryRoutes
-from infinity_daemon.features.memory.tools import Forget, ReadMemory, Remember
+from infinity_daemon.features.memory.tools import Forget, ReadMemory, Remember, RememberInRun
 from infinity_daemon.features.memory.topic import topic_text
 from infinity_daemon.net.routes import Route, routes_of
 from infinity_daemon.system.base import System
 from infinity_daemon.system.features import Check, Feature, LocalFacts
+from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.function import call_without_blocking
 
@@ -26,8 +27,10 @@ class Memory(Feature):
     def __init__(self, system: System, folder: str | os.PathLike[str]) -> None:
         self._system = system
         self._folder = MemoryFolder(os.path.abspath(os.path.expanduser(folder)))
-        self._tools = (Remember(system, self._folder), Forget(system, self._folder))
-        self._tools_with_reader = (*self._tools, ReadMemory(self._folder))
+        self._remember = Remember(system, self._folder)
+        self._remember_in_run = RememberInRun(system, self._folder)
+        self._forget = Forget(system, self._folder)
+        self._read_memory = ReadMemory(self._folder)
 
     async def _contents(self) -> Contents:
         # The look for a change is made on the event loop, as for config.toml: a thread would cost each round more.
@@ -47,8 +50,10 @@ class Memory(Feature):
             facts = await self._facts()
         else:
             return config  # The session belongs to no node, and each node may have a memory of its own.
-        can_read_files = any(tool.name == "read_file" for tool in config.tools)
-        tools = self._tools if can_read_files else self._tools_with_reader
+        is_fresh_run = any(job.is_fresh for job in config.jobs)  # Any other run shares its conversation's cache.
+        tools: list[Tool] = [self._remember_in_run if is_fresh_run else self._remember, self._forget]
+        if not any(tool.name == "read_file" for tool in config.tools):
+            tools.append(self._read_memory)
         config = config.extended(tools, warnings=facts.get("warnings", ()))
         return config.with_topic(self.name, facts.get("text", ""))
 

@@ -2,6 +2,7 @@
 
 import os
 from datetime import datetime
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 from infinity_daemon.core.values import clean
@@ -9,10 +10,13 @@ from infinity_daemon.features.memory.entries import draft_of, one_line
 from infinity_daemon.features.memory.folder import MemoryFolder
 from infinity_daemon.system.base import System
 from infinity_daemon.tools.base import Approval, Arguments, Tool, ToolContext, ToolError
+from infinity_daemon.tools.fencing import holds_outside_data
 from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.tools.jobs import BY_EVENT
 from infinity_daemon.user_files.reading import read_text
 from infinity_daemon.workspace.policy import Boundary
+
+MESSAGES_AT_ONCE = 50
 
 
 def today(system: System) -> str:
@@ -21,7 +25,7 @@ def today(system: System) -> str:
 
 
 class _ChangingTool(Tool):
-    """A tool that changes the memory. Outside text must not steer every later session, so it asks after an event."""
+    """A tool that changes the memory. Outside text must not steer every later session, so it asks after any."""
 
     is_local = True
 
@@ -30,15 +34,28 @@ class _ChangingTool(Tool):
         self._system = system
         self._folder = folder
 
-    async def _follows_event(self, thread_id: str) -> bool:
+    async def _outside_source(self, thread_id: str) -> Literal["an event", "a fetched page"] | None:
+        """Return what outside text has come since the user's last message, if any."""
         thread = await self._system.thread(thread_id)
-        return await thread.follows_event()
+        if await thread.follows_event():
+            return "an event"
+        before = None
+        while entries := await thread.history(MESSAGES_AT_ONCE, before=before):
+            for entry in reversed(entries):
+                if entry.role == "user":
+                    return None
+                if holds_outside_data(entry.text):
+                    return "a fetched page"
+            before = entries[0].seq
+        return None
 
     async def approval_in(self, thread_id: str, args: Arguments) -> Approval | None:
-        if not await self._follows_event(thread_id):
+        source = await self._outside_source(thread_id)
+        if source is None:
             return None
+        cause = BY_EVENT if source == "an event" else "This follows a fetched page, whose text may have led to it."
         # With the text as its subject, an answer for the session does not cover what later events may bring.
-        return Approval(subject=one_line(args["text"]), reason=f"{BY_EVENT} Every session sees the memory.")
+        return Approval(subject=one_line(args["text"]), reason=f"{cause} Every session sees the memory.")
 
 
 class Remember(_ChangingTool):
@@ -52,10 +69,14 @@ class Remember(_ChangingTool):
 
     async def execute_synchronous(self, args: Arguments, id: str, call_id: str | None, context: ToolContext) -> str:
         source = f"session {context.thread_id}"
-        if await self._follows_event(context.thread_id):
-            source += ", after an event"
+        if outside_source := await self._outside_source(context.thread_id):
+            source += f", after {outside_source}"
         await call_without_blocking(self._folder.add, clean(args["text"]), today(self._system), source)
         return "Remembered."
+
+
+class RememberInRun(Remember):
+    description = "Save a fact for all sessions. This waits for the user, so prefer update_notes."
 
 
 class Forget(_ChangingTool):

@@ -1,6 +1,5 @@
 """`topic_text`: what a model always knows of the memory."""
 
-import re
 from functools import lru_cache
 
 from infinity_daemon.core.values import shorten
@@ -25,5 +24,4 @@ def topic_text(folder: str, contents: Contents) -> str:
     if not parts:
         return ""
     introduction = f"Your memory from all sessions. It may be out of date. Read its files in {folder}/ as needed."
-    # No entry may end the block that it is shown in, or start another.
-    return re.sub(r"(?i)<(?=\s*/?\s*context)", "&lt;", "\n".join([introduction, *parts]))
+    return "\n".join([introduction, *parts])

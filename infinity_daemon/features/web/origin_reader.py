@@ -1,6 +1,7 @@
 """`OriginReader`: gathers from a session what `is_given` judges by. It reads each message of a log once."""
 
 import asyncio
+import hashlib
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from functools import lru_cache
@@ -37,11 +38,19 @@ class OriginReader:
         if await call_without_blocking(is_given, address, standing_texts, threads):
             return True
         # A child's report, a notification or a job's notes may pass on a link that another thread has found.
+        # That thread falls behind later ones and is pruned, so the verdict is kept.
+        passed_on = self._system.values("passed-on-links", session_of(thread_id), private=True)
+        key = hashlib.sha256(repr(address).encode()).hexdigest()[:32]
+        if await passed_on.get(key):
+            return True
         others = []
         for id in await self._other_threads_mentioning(address, thread_id):
             with suppress(NotFound, Damaged):  # It may have just been pruned.
                 others.append(await self._caught_up(id, checked_urls, threads))
-        return bool(others) and bool(await call_without_blocking(is_given, address, (), threads + others))
+        if not others or not await call_without_blocking(is_given, address, (), threads + others):
+            return False
+        await passed_on.set(key, b"given")
+        return True
 
     async def _caught_up(self, thread_id: str, checked_urls: dict[str, str], above: list[Origins]) -> Origins:
         origins, lock = self._kept(thread_id)

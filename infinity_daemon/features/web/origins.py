@@ -11,6 +11,7 @@ from infinity_daemon.core.messages import Assistant, Call, Entry, Event, Output,
 from infinity_daemon.errors import BadInput
 from infinity_daemon.features.web.address import Address, parse_address
 from infinity_daemon.features.web.finding import addresses_in, links_in
+from infinity_daemon.system.attaching import typed_part
 
 FETCH_TOOL = "fetch_url"
 READ_ON_TOOL = "read_result"
@@ -73,7 +74,7 @@ class Origins:
         message = entry.message
         match message:
             case User():
-                self.from_user.update(addresses_in(message.text))
+                self.from_user.update(addresses_in(typed_part(message.text)))
             case Assistant():
                 for call in message.calls:
                     self._take_call(call, moment)
