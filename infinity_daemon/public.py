@@ -25,6 +25,8 @@ from infinity_daemon.features.instructions.feature import Instructions
 from infinity_daemon.features.jobs.feature import Jobs
 from infinity_daemon.features.jobs.schemas import JobChanges
 from infinity_daemon.features.memory.feature import Memory
+from infinity_daemon.features.tool_search.feature import ToolSearch
+from infinity_daemon.tools.groups import ToolGroup
 from infinity_daemon.features.workspace.feature import Workspace
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
@@ -196,7 +198,9 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolError",
+    "ToolGroup",
     "ToolResult",
+    "ToolSearch",
     "ToolServer",
     "ToolsetLoader",
     "Unavailable",

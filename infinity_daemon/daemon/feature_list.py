@@ -11,6 +11,7 @@ from infinity_daemon.features.jobs.feature import Jobs
 from infinity_daemon.features.memory.feature import Memory
 from infinity_daemon.features.notifications.feature import Notifications
 from infinity_daemon.features.titles.feature import Titles
+from infinity_daemon.features.tool_search.feature import ToolSearch
 from infinity_daemon.features.watches.feature import Watches
 from infinity_daemon.features.webhooks.feature import Webhooks
 from infinity_daemon.system.features import Feature
@@ -43,7 +44,8 @@ def daemon_features(services: Services) -> list[Feature]:
         BundledWorkspace(services, tool_servers),
         Instructions(system, services.paths.instructions),
         Memory(system, services.paths.memory),
-        # These two stay last. An outside tool gives way to any other of its name, and the upkeep must see everything.
+        # These three stay last. An outside tool gives way to any other of its name, and the upkeep must see everything.
         tool_servers,
+        ToolSearch(),
         SessionUpkeep(system),
     ]

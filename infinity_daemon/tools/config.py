@@ -7,6 +7,7 @@ from typing import Protocol, Self
 from infinity_daemon.core.job_values import JobSettings
 from infinity_daemon.core.values import clean
 from infinity_daemon.tools.base import Tool
+from infinity_daemon.tools.groups import ToolGroup
 from infinity_daemon.tools.permissions import Permissions, matches_name
 
 SYSTEM_PROMPT = (
@@ -46,6 +47,8 @@ class ThreadConfig:
     """Texts that the model always knows, also after a compaction, and that may change at no cost to its cache."""
     unlisted: frozenset[str] = frozenset()
     """The names of the tools that the model is not shown. It can call them with `CallTool`."""
+    groups: tuple[ToolGroup, ...] = ()
+    """Which of its tools belong together, for `ToolSearch`. A tool that `tools` lacks counts for nothing here."""
     timezone: str | None = None
     """The user's time zone, if that is not the one of this node's clock."""
 

@@ -39,6 +39,7 @@ from scripts.benchmarks import (
     sizes,
     streams,
     threads,
+    tool_search,
     tool_servers,
     tools,
     turns,
@@ -59,6 +60,7 @@ MEASUREMENTS = {
         *(streams.clients, providers.providers, commands.crowd, commands.chat, cold_start.cold_start),
         listing.listing,
         documents.pdf,
+        tool_search.many_tools,
         *(wide.routes, sizes.sizes, wide.flat),
         *(postgres.postgres, postgres.workers, postgres.share, rows.rows),
     )

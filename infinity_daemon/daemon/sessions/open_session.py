@@ -16,6 +16,7 @@ from infinity_daemon.errors import InfinityError
 from infinity_daemon.system.clock import Clock
 from infinity_daemon.system.handle import ThreadHandle
 from infinity_daemon.tools.base import Tool
+from infinity_daemon.tools.groups import ToolGroup
 
 LOOK_AGAIN_SECONDS = 1
 
@@ -24,6 +25,7 @@ class Offer(NamedTuple):
     """What a session gets from its servers."""
 
     tools: list[Tool]
+    groups: tuple[ToolGroup, ...]
     warnings: list[str]
     own_names: Collection[str]
     """The names of the daemon's own tools when this was worked out."""
@@ -84,7 +86,8 @@ class OpenSession:
         if self._offer is None or self._offer.own_names != own_names or self._offer.sources != sources:
             await self._store_kept_files()
             tools, warnings = self.servers.offer(own_names)
-            self._offer = Offer(tools, [*self._list_warnings, *warnings], own_names, sources)
+            groups = self.servers.groups(set(tools))
+            self._offer = Offer(tools, groups, [*self._list_warnings, *warnings], own_names, sources)
         return self._offer
 
     async def _follow_files(self, settings: Settings) -> None:

@@ -64,7 +64,7 @@ class SessionRapManager(Feature):
         own_names = {*self._system.builtin_tool_names, *(tool.name for tool in config.tools)}
         offer = await open_session.offer(self._settings, own_names)
         config = config.extended(offer.tools, warnings=offer.warnings).with_holder(open_session.servers.holder)
-        return replace(config, rap_notifier=RapNotifier(open_session.servers))
+        return replace(config, groups=(*config.groups, *offer.groups), rap_notifier=RapNotifier(open_session.servers))
 
     async def project_of(self, session_id: str) -> Project:
         """Return the project from which a session's servers are started."""

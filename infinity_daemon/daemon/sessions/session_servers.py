@@ -9,6 +9,7 @@ from infinity_daemon.daemon.sessions.known_servers import KnownServer
 from infinity_daemon.daemon.sessions.session_server import SessionServer
 from infinity_daemon.system.handle import ThreadHandle
 from infinity_daemon.tools.base import Tool
+from infinity_daemon.tools.groups import ToolGroup
 from infinity_daemon.tools.host import ToolHost
 from infinity_daemon.tools.schema import alias
 
@@ -93,6 +94,14 @@ class SessionServers:
             warnings += server.warnings
         tools, clashes = choose_tools(candidates, own_names)
         return tools, warnings + clashes
+
+    def groups(self, offered: Collection[Tool]) -> tuple[ToolGroup, ...]:
+        """Return the offered tools by server."""
+        groups = []
+        for server in self._current.values():
+            tools = [tool for tool in server.tools or () if tool in offered]
+            groups.append(ToolGroup(server.host.name, tools, server.host.instructions))
+        return tuple(groups)
 
     def holder(self, call_id: str, name: str) -> Tool | None:
         """Return the tool that has this open call, if the model is no longer offered it."""
