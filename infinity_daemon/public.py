@@ -26,7 +26,6 @@ from infinity_daemon.features.jobs.feature import Jobs
 from infinity_daemon.features.jobs.schemas import JobChanges
 from infinity_daemon.features.memory.feature import Memory
 from infinity_daemon.features.tool_search.feature import ToolSearch
-from infinity_daemon.tools.groups import ToolGroup
 from infinity_daemon.features.workspace.feature import Workspace
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
@@ -103,6 +102,7 @@ from infinity_daemon.tools.base import (
 )
 from infinity_daemon.tools.config import ThreadConfig, ThreadConfigSource
 from infinity_daemon.tools.function import tool
+from infinity_daemon.tools.groups import ToolGroup
 from infinity_daemon.tools.permissions import Permissions
 
 __all__ = [
