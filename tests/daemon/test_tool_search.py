@@ -83,3 +83,10 @@ async def test_a_jobs_list_limits_what_is_found_and_keeps_the_front_tools():
     answer = await tools["search_tools"].execute_synchronous({"query": "refund"}, "c", None, None)
     assert answer.startswith("No tool matches.")
     assert "refund" not in answer
+
+
+async def test_an_allow_rule_goes_by_the_real_tool(world, model, server):
+    world.configure('[permissions]\nallow = ["s__wipe"]')
+    session, _ = await new_session(world)
+    model.queue(Call("call_tool", name="s__wipe"))
+    assert (await session.ask("wipe")).last.endswith("done")

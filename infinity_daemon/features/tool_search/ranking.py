@@ -12,6 +12,16 @@ MOST_QUERY_WORDS = 50
 FILLER_WORDS = frozenset(
     re.findall(r"\w+", "a an and are can do does for how i in is it me my of on or our the this to what which with")
 )
+USUAL_WORDS = {
+    "create": ("make", "new", "open", "add"),
+    "delete": ("remove", "erase", "drop"),
+    "update": ("change", "edit", "modify"),
+    "get": ("fetch", "read", "see", "view"),
+    "search": ("find", "look", "lookup"),
+    "directory": ("folder",),
+    "issue": ("bug", "ticket"),
+}
+"""Words that tools' names tend to use, each with what people say in its place."""
 _CREATE = "CREATE VIRTUAL TABLE tools USING fts5(name, server, description, parameters, tokenize = porter)"
 _SELECT = "SELECT rowid FROM tools WHERE tools MATCH ? ORDER BY bm25(tools, 4, 1, 1, 0.3), rowid"
 
@@ -25,6 +35,7 @@ def rank(groups: Sequence[ToolGroup], query: str) -> list[Tool]:
     words = [word for word in _words_of(query) if word not in FILLER_WORDS][:MOST_QUERY_WORDS]
     if not words:
         return []
+    words += [usual for usual, others in USUAL_WORDS.items() if usual not in words and set(others) & set(words)]
 
     import sqlite3
 
