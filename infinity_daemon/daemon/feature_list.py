@@ -14,6 +14,7 @@ from infinity_daemon.features.notifications.feature import Notifications
 from infinity_daemon.features.skills.feature import Skills
 from infinity_daemon.features.skills.shelf import user_shelves
 from infinity_daemon.features.titles.feature import Titles
+from infinity_daemon.features.tool_search.feature import ToolSearch
 from infinity_daemon.features.watches.feature import Watches
 from infinity_daemon.features.web.feature import Web
 from infinity_daemon.features.webhooks.feature import Webhooks
@@ -49,7 +50,8 @@ def daemon_features(services: Services) -> list[Feature]:
         Instructions(system, services.paths.instructions),
         Memory(system, services.paths.memory),
         Skills(system, *user_shelves(services.paths.skills), trusted=TrustedSkillFiles(services.paths).digests),
-        # These two stay last. An outside tool gives way to any other of its name, and the upkeep must see everything.
+        # These three stay last. An outside tool gives way to any other of its name, and the upkeep must see everything.
         tool_servers,
+        ToolSearch(),
         SessionUpkeep(system),
     ]
