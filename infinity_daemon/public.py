@@ -30,6 +30,7 @@ from infinity_daemon.features.tool_search.feature import ToolSearch
 from infinity_daemon.features.web.feature import Web
 from infinity_daemon.features.workspace.feature import Workspace
 from infinity_daemon.mcp.host import McpServer
+from infinity_daemon.mcp.oauth_client import OAuthClient
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
 from infinity_daemon.models.base import (
     AccessRefused,
@@ -165,6 +166,7 @@ __all__ = [
     "NoAnswer",
     "NotFound",
     "Notice",
+    "OAuthClient",
     "OpenAIProvider",
     "OpenAIResponsesProvider",
     "OutcomeUnknown",

@@ -96,9 +96,7 @@ class Daemon:
             secrets.add("PGPASSWORD")
         for feature in self.system.features:
             secrets.update(feature.secret_variables())
-        # A variable that was a secret stays one, whatever the settings say later.
-        supervisor = self.services.supervisor
-        supervisor.secret_variables = {*supervisor.secret_variables, *secrets}
+        self.services.supervisor.hide(secrets)
 
     @property
     def doing(self) -> str:

@@ -9,6 +9,7 @@ from infinity_daemon.core.values import clip
 from infinity_daemon.errors import BadInput
 from infinity_daemon.mcp.failures import SignInNeeded
 from infinity_daemon.mcp.link import Connector, Greeting, ServerLink
+from infinity_daemon.mcp.oauth_client import OAuthClient
 from infinity_daemon.mcp.restarts import LastConnections
 from infinity_daemon.mcp.tools import ListResources, McpTool, ReadResource, SignIn, SubscribeResource
 from infinity_daemon.processes.supervisor import BootFailed, Supervisor
@@ -59,6 +60,7 @@ class McpServer(ServerLink):
         headers: Mapping[str, str] | None = None,
         sse: bool = False,
         tokens: Values | str | None = None,
+        client: OAuthClient | None = None,
         root: str | None = None,
         last_connections: LastConnections | None = None,
     ) -> Self:
@@ -72,7 +74,7 @@ class McpServer(ServerLink):
             has_credentials = "authorization" in map(str.lower, own_headers) or urlsplit(url).username
             if has_credentials:
                 return None
-            return Account(name, url, tokens)
+            return Account(name, url, tokens, client)
 
         def make_connection(greeting: Greeting) -> "Connection":
             from infinity_daemon.mcp.http import HttpConnection

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import httpx2
 from aiohttp import web
 from mcp.client.oauth import (
+    AuthContext,
     AuthorizationRequiredError,
     Challenge,
     FileOAuthStore,
@@ -15,10 +17,16 @@ from mcp.client.oauth import (
     OAuthError,
     OAuthStore,
     PreRegistrationRequiredError,
+    RegisteredClient,
+    ServerSettings,
+    StoreKey,
+    client_credentials,
 )
+from yarl import URL
 
 from infinity_daemon.core.inputs import Question
 from infinity_daemon.mcp.call import RunningCall
+from infinity_daemon.mcp.oauth_client import OAuthClient
 from infinity_daemon.mcp.sign_ins import StoredSignIns
 from infinity_daemon.mcp.transport import ProxyingTransport
 from infinity_daemon.net.addresses import is_loopback
@@ -31,15 +39,43 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 class Account:
     """The credentials for one server. `tokens` is where they are stored: in values, in a folder, or in memory."""
 
-    def __init__(self, server_name: str, url: str, tokens: Values | str | None) -> None:
+    def __init__(self, server_name: str, url: str, tokens: Values | str | None, client: OAuthClient | None) -> None:
+        """With no `client`, infinity registers itself."""
+
         def make_client() -> httpx2.AsyncClient:
             return httpx2.AsyncClient(transport=ProxyingTransport(trust_env=not is_loopback(url)))
 
-        app = OAuthApp("infinity", store=_store_for(tokens), http_client_factory=make_client)
+        self._store = _store_for(tokens)
+        settings = self._settings if client else None
+        app = OAuthApp("infinity", store=self._store, http_client_factory=make_client, server_settings=settings)
         self.auth = app.auth(url, user_id="local")
+        unconfigured = OAuthApp("infinity", store=InMemoryOAuthStore(), http_client_factory=make_client)
+        self._discover = unconfigured.auth(url, user_id="local").discover
+        self._client = client
+        self._issuer = client.issuer if client else None
         self._server_name = server_name
         self._signing_in = asyncio.Lock()
         self._sign_in_count = 0
+
+    async def _settings(self, context: AuthContext) -> ServerSettings:
+        client = self._client
+        assert client
+        self._issuer = self._issuer or await self._first_issuer(StoreKey(kind="issuer", context=context, id=client.id))
+        registered = RegisteredClient(issuer=self._issuer, client_id=client.id, client_secret=client.secret)
+        # A registered client has one issuer, so its redirect need not tell issuers apart.
+        settings = ServerSettings(
+            client=registered, resource=client.resource, scopes=client.scopes, allow_fixed_redirect_uri=True
+        )
+        if client.signs_in_alone:
+            return replace(settings, grant=client_credentials, scopes=client.scopes or ())
+        return settings
+
+    async def _first_issuer(self, key: StoreKey) -> str:
+        """Return the authorization server that the server named first. It cannot later have the secret go elsewhere."""
+        if await self._store.get(key) is None:
+            issuer = (await self._discover()).authorization_server.issuer
+            await self._store.compare_and_set(key, None, issuer, None)
+        return await self._store.get(key) or ""
 
     def sign_in_for(self, refusal: AuthorizationRequiredError) -> Callable[[RunningCall], Awaitable[None]]:
         """Return a function that signs in after this refusal. Calls that were refused together share one sign-in."""
@@ -58,9 +94,10 @@ class Account:
         outcome: asyncio.Future[OAuthError | None] = asyncio.get_running_loop().create_future()
         session_id = new_id()
         expected_states: set[str] = set()
+        fixed_uri = self._client.redirect_uri if self._client else None
 
         async def new_link() -> str:
-            redirect = f"{origin}/{{issuer_hash}}/callback"
+            redirect = fixed_uri or (f"{origin}/callback" if self._client else f"{origin}/{{issuer_hash}}/callback")
             request = await self.auth.start_authorization(challenge, session_id=session_id, redirect_uri=redirect)
             expected_states.add(request.state)
             return request.url
@@ -83,13 +120,13 @@ class Account:
             return web.Response(text="Signed in. You can close this tab.")
 
         try:
-            async with _serve_on_loopback(receive_browser) as origin:
+            async with _serve_on_loopback(receive_browser, fixed_uri) as origin:
                 question = Question(kind="oauth", text=f"Sign in to {self._server_name}.", url=await new_link())
                 failure = await call.prompt_until(question, outcome)
                 if failure:
                     raise failure
         except PreRegistrationRequiredError:
-            cure = "Give it a token in an Authorization header instead"
+            cure = "Give its entry an oauth clientId, or a token in an Authorization header"
             raise ToolError(f"{self._server_name} lets only registered applications sign in. {cure}.") from None
         except OAuthError as error:
             raise sign_in_failure(self._server_name, error) from None
@@ -110,12 +147,16 @@ def sign_in_failure(server_name: str, error: OAuthError) -> ToolError:
 
 
 @asynccontextmanager
-async def _serve_on_loopback(handler: Handler) -> AsyncIterator[str]:
-    """Serve on a free port, and yield its origin."""
+async def _serve_on_loopback(handler: Handler, fixed_uri: str | None) -> AsyncIterator[str]:
+    """Serve at that address, or else on a free port, and yield the origin."""
+    address = URL(fixed_uri or "http://127.0.0.1:0")
     runner = web.ServerRunner(web.Server(handler, access_log=None), shutdown_timeout=1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+        try:
+            await web.TCPSite(runner, address.host, address.port).start()
+        except OSError as error:
+            raise ToolError(f"The sign-in needs {address.origin()}, which cannot be used: {error.strerror}.") from None
+        yield str(address.with_port(runner.addresses[0][1]).origin())
     finally:
         await runner.cleanup()

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import signal
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from subprocess import PIPE, Popen
 from typing import BinaryIO
@@ -111,6 +111,10 @@ class Supervisor:
         self.secret_variables: Collection[str] = ()
         """The variables that children do not get, beside those of the known providers."""
         self.children: list[Child] = []
+
+    def hide(self, variables: Iterable[str]) -> None:
+        """Keep these from all later children. A variable that was a secret stays one, whatever a file says later."""
+        self.secret_variables = {*self.secret_variables, *variables}
 
     def child_environment(self) -> dict[str, str]:
         """Return this process's environment, less what no child may inherit."""

@@ -19,6 +19,8 @@ class Site:
         self.port, self.expired_status, self.refusals, self.requests = 0, 404, [], []
         self.guarded, self.registers, self.denies = (), True, False
         """`guarded` has the methods that need a token."""
+        self.client = None
+        """The id and the secret that a registered client must give, as "id:secret"."""
         self.tokens, self.refresh_tokens, self.grants, self.codes = set(), set(), [], {}
 
     async def start(self):
@@ -120,8 +122,14 @@ class Site:
 
     async def token(self, request):
         form = await request.post()
+        basic = base64.b64decode(request.headers.get("Authorization", "").removeprefix("Basic ")).decode()
+        if self.client and self.client not in (basic, f"{form.get('client_id')}:{form.get('client_secret')}"):
+            return web.json_response({"error": "invalid_client"}, status=401)
         proof = base64.urlsafe_b64encode(hashlib.sha256(form.get("code_verifier", "").encode()).digest()).rstrip(b"=")
-        if form.get("refresh_token") not in self.refresh_tokens and self.codes.get(form.get("code")) != proof.decode():
+        is_known = (
+            form.get("refresh_token") in self.refresh_tokens or self.codes.get(form.get("code")) == proof.decode()
+        )
+        if not is_known and not (self.client and form["grant_type"] == "client_credentials"):
             return web.json_response({"error": "invalid_grant"}, status=400)
         self.grants.append(form["grant_type"])
         access, refresh = secrets.token_hex(8), secrets.token_hex(8)

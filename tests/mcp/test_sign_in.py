@@ -4,10 +4,12 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from infinity_daemon import InMemoryConversationStore, Values
+from infinity_daemon import InfinityError, InMemoryConversationStore, OAuthClient, Values
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.mcp.sign_ins import StoredSignIns
 from tests.mcp.agent import until
+from tests.model_server import KEY, Call, ModelServer
+from tests.world import World
 
 EVERYTHING = ["GET", "server/discover", "initialize", "tools/list", "tools/call"]
 
@@ -132,3 +134,56 @@ async def test_a_server_that_registers_nobody_names_the_cure(start, site):
     site.guarded, site.registers = EVERYTHING, False
     agent = await start(McpServer.url("s", site.origin + "/mcp"))
     assert "Authorization header" in (await agent.call("sign_in")).text
+
+
+@pytest.fixture
+def strict_site(site):
+    site.guarded = EVERYTHING
+    site.registers = False
+    site.client = "shop:quince-secret"
+    return site
+
+
+async def test_a_registered_client_signs_in_at_its_own_address_and_its_secret_is_not_stored(
+    start, strict_site, unused_tcp_port
+):
+    values = Values(InMemoryConversationStore(), "mcp")
+    client = OAuthClient("shop", "quince-secret", redirect_uri=f"http://127.0.0.1:{unused_tcp_port}/back")
+    await signed_in(start, strict_site, client=client, tokens=values)
+    strict_site.tokens.clear()
+    later = await start(McpServer.url("s", strict_site.origin + "/mcp", client=client, tokens=values))
+    assert (await later.call("say", text="hello")).text == "hello"
+    assert strict_site.grants == ["authorization_code", "refresh_token"]
+    assert b"quince-secret" not in await values.get("sign-ins")
+
+
+async def test_a_secret_goes_to_no_other_issuer_than_the_one_that_it_is_for(start, strict_site):
+    origin = strict_site.origin
+    client = OAuthClient("shop", "quince-secret", issuer=f"{origin}/other", resource=origin, signs_in_alone=True)
+    with pytest.raises(InfinityError):
+        await start(McpServer.url("s", strict_site.origin + "/mcp", client=client))
+    assert strict_site.grants == []
+
+
+@pytest.mark.parametrize("key", ["oauth", "auth"])
+async def test_an_entry_names_its_client_and_no_child_gets_the_secret(strict_site, tmp_path, monkeypatch, key):
+    monkeypatch.setenv("SHOP_SECRET", "quince-secret")
+    monkeypatch.setenv("TEST_MODEL_KEY", KEY)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    spellings = {"oauth": {"clientId": "shop", "clientSecret": "${SHOP_SECRET}"}}
+    spellings["auth"] = {"CLIENT_ID": "shop", "CLIENT_SECRET": "${env:SHOP_SECRET}"}
+    oauth = spellings[key] | {"grantType": "client_credentials", "resource": strict_site.origin}
+    async with ModelServer() as model:
+        world = World(tmp_path, model)
+        world.configure('[permissions]\nallow = ["*"]', bundled=True)
+        world.use({"type": "http", "name": "s", "url": strict_site.origin + "/mcp", key: oauth})
+        model.queue([Call("s__say", text="hello there"), Call("run_command", command="env")])
+        try:
+            session = await world.session()
+            request = await session.ask("Go.")
+        finally:
+            await world.stop()
+    assert "PATH=" in request.text
+    assert "hello there" in [turn.text for turn in request.turns]
+    assert "quince-secret" not in request.text
+    assert strict_site.grants == ["client_credentials"]

@@ -10,6 +10,7 @@ from typing import Any
 import pyjson5
 
 from infinity_daemon.core.values import clean, clip
+from infinity_daemon.daemon.config.oauth_entry import parse_oauth
 from infinity_daemon.daemon.config.server_entry import ServerEntry, ServerKind
 from infinity_daemon.errors import BadInput
 from infinity_daemon.user_files.reading import paste_hint
@@ -39,6 +40,7 @@ TYPE_KEYS = ("type", "transport", "transportType")
 URL_KEYS = ("server_url", "url", "serverUrl", "httpUrl")
 ENV_KEYS = ("env", "environment")
 ENV_FILE_KEYS = ("envFile", "env_file")
+OAUTH_KEYS = ("oauth", "auth")
 INCLUDE_KEYS = ("includeTools", "include_tools", "enabledTools", "enabled_tools")
 EXCLUDE_KEYS = ("excludeTools", "exclude_tools", "disabledTools", "disabled_tools")
 
@@ -163,6 +165,7 @@ def _parse_entry(listed_name: str | None, raw: Any, document: dict[str, Any]) ->
         cwd=_optional_text(raw.get("cwd")),
         keep_alive=_flag(raw, "keep_alive", default=False),
         env_file=_optional_text(_first_of(raw, ENV_FILE_KEYS)),
+        oauth=parse_oauth(_first_of(raw, OAUTH_KEYS)),
         include_tools=_included_tools(raw),
         # A list at the top of the file is for all its servers.
         exclude_tools=_tool_patterns(raw, EXCLUDE_KEYS) + _tool_patterns(document, EXCLUDE_KEYS),

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal
+
+from infinity_daemon.mcp.oauth_client import OAuthClient
 
 ServerKind = Literal["rap_url", "rap_command", "mcp_command", "mcp_http", "mcp_sse"]
 
@@ -31,6 +33,9 @@ class ServerEntry:
     """The patterns of the only tools to offer. None offers all."""
     exclude_tools: tuple[str, ...] = ()
     """The patterns of tools never to offer, even if they are included."""
+    oauth: OAuthClient | None = None
+    secret_variables: tuple[str, ...] = ()
+    """The variables that its client's secret came from, once those have been filled in."""
     private_folder: str | None = None
     """A folder of the daemon's, in which the server runs in place of the project's. No file can set this."""
 
@@ -68,6 +73,8 @@ class ServerEntry:
             target = shlex.join(self.command)
         details = {name: getattr(self, name) for name in ("cwd", "env", "headers") if getattr(self, name)}
         details |= self._optional_fields()
+        if self.oauth and self.oauth.secret and not self.oauth.secret.startswith("${"):
+            details["oauth"]["secret"] = "[secret]"
         if not details:
             return f"{self.name}: {target}"
         return f"{self.name}: {target}  {json.dumps(details, ensure_ascii=False)}"
@@ -79,6 +86,8 @@ class ServerEntry:
     def launch_key(self) -> str:
         """Return a key that changes when the server must be started anew. Sessions keep its definitions under it."""
         fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in _LAUNCH_FIELDS)
+        if self.oauth:
+            fields += f", oauth={asdict(self.oauth)!r}"
         text = f"(Entry({fields}),)"
         return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
@@ -86,6 +95,8 @@ class ServerEntry:
         fields: dict[str, Any] = {}
         if self.env_file:
             fields["env_file"] = self.env_file
+        if self.oauth:
+            fields["oauth"] = {name: value for name, value in asdict(self.oauth).items() if value}
         if self.include_tools is not None:
             fields["include_tools"] = self.include_tools
         if self.exclude_tools:

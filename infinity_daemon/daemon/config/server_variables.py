@@ -41,8 +41,13 @@ def expand(
     if entry.url and not _is_web_address(url):
         raise BadInput(f"{entry.name} is left out: its url must start with http:// or https://, and a valid host.")
     _check_headers(entry.name, headers)
+    oauth = entry.oauth
+    if oauth:
+        oauth = replace(oauth, id=variables.fill(oauth.id), secret=oauth.secret and variables.fill(oauth.secret))
     return replace(
         entry,
+        oauth=oauth,
+        secret_variables=secret_variables_of(entry),
         command=command,
         url=url,
         env={**file_variables, **env, **variables.passed_to_shell},
@@ -50,6 +55,12 @@ def expand(
         cwd=variables.fill_path(entry.cwd),
         env_file=env_file,
     )
+
+
+def secret_variables_of(entry: ServerEntry) -> tuple[str, ...]:
+    """Return the variables that hold the secret of an entry's OAuth client, as its file gives it."""
+    secret = entry.oauth.secret if entry.oauth else None
+    return tuple(variable["name"].removeprefix("env:") for variable in _VARIABLE.finditer(secret or ""))
 
 
 def env_file_path(entry: ServerEntry, folder: str, environment: Mapping[str, str]) -> str | None:

@@ -34,6 +34,7 @@ class HostFactory:
         if entry.private_folder:
             with suppress(OSError):  # The server's start then fails, and says why.
                 os.makedirs(os.path.dirname(entry.private_folder), mode=0o700, exist_ok=True)
+        self._supervisor.hide(entry.secret_variables)
         cwd = entry.working_folder(project.folder)
         match entry.kind:
             case "rap_url":
@@ -59,6 +60,7 @@ class HostFactory:
                     headers=entry.headers,
                     sse=entry.kind == "mcp_sse",
                     tokens=self._tokens,
+                    client=entry.oauth,
                     root=project.folder if can_see_folder else None,
                     last_connections=self._last_connections,
                 )
