@@ -143,7 +143,8 @@ def _store_for(tokens: Values | str | None) -> OAuthStore:
 def sign_in_failure(server_name: str, error: OAuthError) -> ToolError:
     """Word the SDK's error for the user."""
     first_sentence = str(error).partition(". ")[0]  # The rest is advice for programmers.
-    return ToolError(f"The sign-in to {server_name} failed: {first_sentence}.")
+    cure = " If you trust it, set `resource` in its entry's oauth." if error.reason == "resource_mismatch" else ""
+    return ToolError(f"The sign-in to {server_name} failed: {first_sentence}.{cure}")
 
 
 @asynccontextmanager

@@ -44,7 +44,9 @@ class Planner(NamedTuple):
 
     async def _plan_real_call(self, outer: Call) -> tuple[Call, Plan]:
         """Plan the call that a call of `CallTool` stands for."""
-        name = alias(str(outer.arguments.get("name", "")))
+        if not outer.arguments.get("name") or not outer.arguments.keys() <= {"name", "arguments"}:
+            return outer, Plan(error="Invalid arguments. Give the tool's `name`, and all of its own in `arguments`.")
+        name = alias(str(outer.arguments["name"]))
         tool = self.toolbox.tools.get(name)
         if tool is None or isinstance(tool, CallTool):
             return outer, Plan(error=f"There is no tool named {name}. Find its name with search_tools.")

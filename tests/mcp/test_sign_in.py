@@ -1,3 +1,4 @@
+import json
 import time
 
 import aiohttp
@@ -5,6 +6,7 @@ import pytest
 from yarl import URL
 
 from infinity_daemon import InfinityError, InMemoryConversationStore, OAuthClient, Values
+from infinity_daemon.daemon.config.rap_json import parse_servers
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.mcp.sign_ins import StoredSignIns
 from tests.mcp.agent import until
@@ -187,3 +189,16 @@ async def test_an_entry_names_its_client_and_no_child_gets_the_secret(strict_sit
     assert "hello there" in [turn.text for turn in request.turns]
     assert "quince-secret" not in request.text
     assert strict_site.grants == ["client_credentials"]
+
+
+def test_a_secrets_variable_is_shown_for_trust_and_known_even_if_its_entry_is_left_out():
+    oauth = {"clientId": "shop", "clientSecret": " ${ONE:-literal}"}
+    servers = {
+        "good": {"url": "http://127.0.0.1:1", "oauth": oauth},
+        "off": {"url": "http://127.0.0.1:1", "disabled": True, "oauth": oauth | {"clientSecret": "${TWO}"}},
+        "bad": {"url": "http://127.0.0.1:1", "oauth": {"secret": "${env:THREE}"}},
+    }
+    parsed = parse_servers(json.dumps({"mcpServers": servers}), "rap.json")
+    assert parsed.secret_variables == ("ONE", "TWO", "THREE")
+    assert '"secret": "${ONE}"' in parsed.entries["good"].describe()
+    assert parsed.problems == ("rap.json: server bad is left out: its oauth needs a clientId.",)

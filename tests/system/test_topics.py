@@ -127,6 +127,7 @@ class Hidden(Feature):
 
 async def test_a_tool_that_is_not_listed_is_checked_approved_and_stored_as_itself(world):
     wrong = [calls("call_tool", name="boil"), calls("call_tool", name="bake", arguments={"loaves": "many"})]
+    wrong.append(calls("call_tool", name="bake", loaves=2))
     right = calls("call_tool", name="bake", arguments={"loaves": 2})
     await world.start(wrong, right, OK, build=lambda builder: builder.feature(Hidden()))
     await world.say("Bake.")
@@ -134,9 +135,10 @@ async def test_a_tool_that_is_not_listed_is_checked_approved_and_stored_as_itsel
     [prompt] = (await world.status()).prompts
     assert prompt.text.startswith("Run bake with")
     await world.choose(0)
-    unknown, invalid, done = await world.texts("tool")
+    unknown, invalid, misplaced, done = await world.texts("tool")
     assert "no tool named boil" in unknown
     assert "Invalid arguments" in invalid
+    assert "in `arguments`" in misplaced
     assert done == "2 baked."
     [stored] = (await world.history(ROOT))[-3].message.calls
     assert (stored.name, stored.arguments) == ("bake", {"loaves": 2})

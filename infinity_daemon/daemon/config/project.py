@@ -51,6 +51,8 @@ class Project:
         self.is_here = is_here
         self.given_servers = ServerList()
         """The servers that the user's client has given to this session."""
+        self.secret_variables: list[str] = []
+        """The variables in which the lists that count for this folder keep OAuth clients' secrets."""
         self._paths = paths
         self._user_servers = user_servers
         self._project_files: list[UserFile[ServerList]] = []
@@ -103,6 +105,7 @@ class Project:
     def _servers(self, sources: _Sources, warnings: list[str]) -> list[ServerEntry]:
         lists_for_this_folder = [*self._trusted_project_lists(sources, warnings), sources.given_list]
         all_lists = [sources.user_list, *lists_for_this_folder]
+        self.secret_variables = [name for server_list in all_lists for name in server_list.secret_variables]
         for server_list in all_lists:
             warnings += server_list.problems
         ids_for_this_folder = trust.merge_entries(lists_for_this_folder).keys()

@@ -10,7 +10,7 @@ from typing import Any
 import pyjson5
 
 from infinity_daemon.core.values import clean, clip
-from infinity_daemon.daemon.config.oauth_entry import parse_oauth
+from infinity_daemon.daemon.config.oauth_entry import parse_oauth, secret_variables_in
 from infinity_daemon.daemon.config.server_entry import ServerEntry, ServerKind
 from infinity_daemon.errors import BadInput
 from infinity_daemon.user_files.reading import paste_hint
@@ -55,6 +55,8 @@ class ServerList:
     """The entries by id. None stands for one that is disabled."""
     problems: tuple[str, ...] = ()
     """A sentence for each entry that had to be left out."""
+    secret_variables: tuple[str, ...] = ()
+    """The variables that hold OAuth clients' secrets, also for entries that are disabled or left out."""
 
 
 def parse_servers(text: str, path: str) -> ServerList:
@@ -73,7 +75,8 @@ def parse_servers(text: str, path: str) -> ServerList:
         except ValueError as error:
             label = clip(listed_name or str(number), MAX_NAME_CHARACTERS)
             problems.append(f"{path}: server {label} is left out: {error}.")
-    return ServerList(entries, tuple(problems))
+    clients = [_first_of(raw, OAUTH_KEYS) for _, raw in listed if isinstance(raw, dict)]
+    return ServerList(entries, tuple(problems), tuple(name for raw in clients for name in secret_variables_in(raw)))
 
 
 # The file

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shlex
 from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatchcase
@@ -14,6 +15,11 @@ ServerKind = Literal["rap_url", "rap_command", "mcp_command", "mcp_http", "mcp_s
 # Hashes of entries are stored, in trust files and in sessions. So these names and their order must not change, and a
 # field that is added may count in a hash only for the entries that set it.
 _LAUNCH_FIELDS = ("name", "kind", "command", "url", "env", "headers", "cwd", "keep_alive")
+
+
+def variables_in(text: str) -> list[str]:
+    """Return the names of the variables that a text refers to."""
+    return re.findall(r"\$\{(?:env:)?([^}:]+)", text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +40,6 @@ class ServerEntry:
     exclude_tools: tuple[str, ...] = ()
     """The patterns of tools never to offer, even if they are included."""
     oauth: OAuthClient | None = None
-    secret_variables: tuple[str, ...] = ()
-    """The variables that its client's secret came from, once those have been filled in."""
     private_folder: str | None = None
     """A folder of the daemon's, in which the server runs in place of the project's. No file can set this."""
 
@@ -73,8 +77,10 @@ class ServerEntry:
             target = shlex.join(self.command)
         details = {name: getattr(self, name) for name in ("cwd", "env", "headers") if getattr(self, name)}
         details |= self._optional_fields()
-        if self.oauth and self.oauth.secret and not self.oauth.secret.startswith("${"):
-            details["oauth"]["secret"] = "[secret]"
+        if self.oauth and self.oauth.secret:  # Whoever trusts an entry must see which variables it sends out.
+            details["oauth"]["secret"] = (
+                " ".join(f"${{{name}}}" for name in variables_in(self.oauth.secret)) or "[secret]"
+            )
         if not details:
             return f"{self.name}: {target}"
         return f"{self.name}: {target}  {json.dumps(details, ensure_ascii=False)}"

@@ -10,6 +10,7 @@ from yarl import URL
 from infinity_daemon.core.values import clip
 from infinity_daemon.daemon.config.server_entry import ServerEntry
 from infinity_daemon.errors import BadInput
+from infinity_daemon.mcp.oauth_client import OAuthClient
 from infinity_daemon.tools.permissions import open_quote
 
 _VARIABLE = re.compile(r"\$\{(?P<name>(?:env|input):[^}:]+|\w+|/)(?::-(?P<default>[^}]{0,4000}))?\}")
@@ -41,13 +42,9 @@ def expand(
     if entry.url and not _is_web_address(url):
         raise BadInput(f"{entry.name} is left out: its url must start with http:// or https://, and a valid host.")
     _check_headers(entry.name, headers)
-    oauth = entry.oauth
-    if oauth:
-        oauth = replace(oauth, id=variables.fill(oauth.id), secret=oauth.secret and variables.fill(oauth.secret))
     return replace(
         entry,
-        oauth=oauth,
-        secret_variables=secret_variables_of(entry),
+        oauth=entry.oauth and _expand_client(entry.name, entry.oauth, variables),
         command=command,
         url=url,
         env={**file_variables, **env, **variables.passed_to_shell},
@@ -57,10 +54,15 @@ def expand(
     )
 
 
-def secret_variables_of(entry: ServerEntry) -> tuple[str, ...]:
-    """Return the variables that hold the secret of an entry's OAuth client, as its file gives it."""
-    secret = entry.oauth.secret if entry.oauth else None
-    return tuple(variable["name"].removeprefix("env:") for variable in _VARIABLE.finditer(secret or ""))
+def _expand_client(server_name: str, client: OAuthClient, variables: "_Variables") -> OAuthClient:
+    def filled(text: str | None) -> str | None:
+        return text and variables.fill(text).strip()
+
+    issuer = filled(client.issuer)
+    if issuer and not _is_web_address(issuer):
+        raise BadInput(f"{server_name} is left out: its oauth issuer must start with https://, and a valid host.")
+    client = replace(client, issuer=issuer, secret=filled(client.secret), resource=filled(client.resource))
+    return replace(client, id=variables.fill(client.id).strip())
 
 
 def env_file_path(entry: ServerEntry, folder: str, environment: Mapping[str, str]) -> str | None:

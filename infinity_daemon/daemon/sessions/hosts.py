@@ -34,7 +34,7 @@ class HostFactory:
         if entry.private_folder:
             with suppress(OSError):  # The server's start then fails, and says why.
                 os.makedirs(os.path.dirname(entry.private_folder), mode=0o700, exist_ok=True)
-        self._supervisor.hide(entry.secret_variables)
+        self._supervisor.hide(project.secret_variables)
         cwd = entry.working_folder(project.folder)
         match entry.kind:
             case "rap_url":

@@ -11,7 +11,6 @@ from pydantic import ConfigDict, RootModel
 from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.daemon.config.given_servers import load_given_servers, parse_given_servers, save_given_servers
 from infinity_daemon.daemon.config.project import Project
-from infinity_daemon.daemon.config.server_variables import secret_variables_of
 from infinity_daemon.daemon.services import Services
 from infinity_daemon.daemon.sessions.hosts import HostFactory
 from infinity_daemon.daemon.sessions.known_servers import KnownServers
@@ -63,8 +62,7 @@ class SessionRapManager(Feature):
         self._hide_secrets()
 
     def _hide_secrets(self) -> None:
-        for entry in filter(None, self._services.user_servers.get().entries.values()):
-            self._services.supervisor.hide(secret_variables_of(entry))
+        self._services.supervisor.hide(self._services.user_servers.get().secret_variables)
 
     async def configure(self, session: SessionInfo, thread_id: str, config: ThreadConfig) -> ThreadConfig:
         open_session = await self._activate(session)
