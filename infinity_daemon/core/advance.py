@@ -12,6 +12,8 @@ from infinity_daemon.core.values import moment
 
 PATIENCE_SECONDS: dict[r.Lane, float] = {"user": 1, "event": 300, "thread": 300}
 """How long each lane waits for working calls, counted from when the oldest of those was made."""
+OWN_LANES: tuple[r.Lane, ...] = ("user", "event")
+"""The lanes whose inputs go into the thread's own history."""
 MAX_EVENTS_PER_ROUND = 200
 WAITING_CALLS = {
     "approval": "is waiting for the user's approval",
@@ -100,15 +102,16 @@ def _admit(d: Decision) -> None:
         is_between_rounds = not d.in_round and _patience_ends(thread, "thread") <= d.now
         subscriptions.start_event_threads(d, can_inherit=is_between_rounds)
     if thread.hold is None and not d.in_round:
-        own_lanes: tuple[r.Lane, ...] = ("user", "event")
-        if any(d.has(lane) and _patience_ends(thread, lane) <= d.now for lane in own_lanes):
-            _admit_to_history(d)
+        for lane in OWN_LANES:
+            if d.has(lane) and _patience_ends(thread, lane) <= d.now:
+                _admit_to_history(d)
+                break
 
 
 def _admit_to_history(d: Decision) -> None:
     """Put the waiting events and messages into the history, once each open call has a result or a placeholder."""
     has_message = d.has("user")
-    if has_message:
+    if has_message and d.thread.children:
         children.send_to_children(d, Resume())  # Only now does the turn begin that lifts their limit on rounds.
     _pass_on_last_words(d)
     for call in d.thread.unanswered:

@@ -67,6 +67,8 @@ def check_admission(d: Decision, content: i.Input) -> None:
     """Raise an InfinityError if a new input has no place. One that has been acknowledged must not be put to this."""
     if isinstance(content, i.UserMessage):
         _check_open(d.thread)
+    if not (d.thread.queues or d.thread.timers or d.arrivals):
+        return  # Nothing waits, so there is room.
     left = room_for(d, content)
     if left and min(left) <= 0:
         raise queue_is_full(d.thread.id, d.limits)

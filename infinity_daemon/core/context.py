@@ -162,7 +162,7 @@ class Context:
     def _add_reply(self, seq: int, at: float, reply: Assistant) -> None:
         text = reply.text if reply.text.strip() else ""
         if text or reply.calls:
-            calls = tuple([call.as_made for call in reply.calls])
+            calls = tuple([call.as_made for call in reply.calls]) if reply.calls else ()
             self._open(seq, at, ModelMessage("assistant", text, calls=calls, reasoning=reply.reasoning))
         self._replied_seq = seq
         self._uncounted = reply.usage.input_tokens + reply.usage.output_tokens - self.size
@@ -213,6 +213,8 @@ class Context:
 
     def _answer_the_rest(self) -> None:
         """Give a result to each call that has none here, as a child's view of its parent's calls has not."""
+        if not self._unanswered:
+            return
         for call_id, at in self._unanswered.items():
             is_lost = call_id in (self._open_at_gaps or ())
             text = f"Outcome unknown. {wording.LOST_TO_DAMAGE}" if is_lost else wording.PARENTS_CALL

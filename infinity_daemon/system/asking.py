@@ -73,8 +73,11 @@ class ReplyWaiter(Listener):
                 self._has_message = True
                 # A call that waited for the user before has got a placeholder, and holds up no reply.
                 self._earlier_prompts = {prompt.id for prompt in prompts(thread)}
-        elif isinstance(record, Assistant) and not record.calls:
-            self._settle(record.text)
+        elif record.kind in ("call", "tool"):
+            pass  # Every call has these, so they are ruled out early.
+        elif isinstance(record, Assistant):
+            if not record.calls:
+                self._settle(record.text)
         elif isinstance(record, Held) and record.why in ("paused", "failed"):
             self._settle(NoAnswer(f"Thread {thread.id} has {record.why}. {record.reason}"))
         elif isinstance(record, ReplyWaived):

@@ -236,7 +236,7 @@ class System(ABC):
                 later = Later(at=at, message=message.model_copy(update={"id": None}))
             message = InputMessage(thread_id=message.thread_id, content=later, id=message.id)
         self._check_open(session_of(message.thread_id))
-        if isinstance(message.content, UserMessage):
+        if self.node is not None and isinstance(message.content, UserMessage):
             await self._look_at_folder(session_of(message.thread_id))
         if not isinstance(message.content, Start):
             await self._deliver(message)

@@ -100,9 +100,9 @@ def _check_job(job: Job, runs: list[_Spent], tree: list[_Spent], now: float) -> 
 
 def _check_rounds(thread_id: str, tree: list[_Spent], limits: Limits) -> float:
     """Return the thread's turn. An event's thread and those below it count their rounds apart from all others."""
-    event_threads = {spent.id for spent in tree if spent.handles_event}
-    own_event = _nearest_of(event_threads, thread_id)
-    if event_threads:
+    own_event = None
+    if event_threads := {spent.id for spent in tree if spent.handles_event}:
+        own_event = _nearest_of(event_threads, thread_id)
         tree = [spent for spent in tree if _nearest_of(event_threads, spent.id) == own_event]
     turn = 0.0
     for spent in tree:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -118,11 +117,11 @@ class Round:
 
     async def _use(self, model: ResolvedModel, config: ThreadConfig, turn: float) -> RoundOutcome:
         self._engine.providers[id(model.provider)] = model.provider
-        config = replace(config, topics=fitted(config.topics, model.context_window))
+        topics = fitted(config.topics, model.context_window) if config.topics else config.topics
         next_run = await next_run_of(self._engine.threads, self._id) if config.jobs else None
         thread, context = await self._load_history()
         toolbox = self._engine.dependencies.toolbox(config, model.tools)
-        request = _Request(thread, model, toolbox, self._complete, self._log.discard_draft, next_run, config.topics)
+        request = _Request(thread, model, toolbox, self._complete, self._log.discard_draft, next_run, topics)
         try:
             answer = await request.make(context, self._stream)
         except RequestRejected:
@@ -158,7 +157,7 @@ class Round:
         self, reply: Reply, request: "_Request", context: Context, config: ThreadConfig, turn: float
     ) -> Replied:
         model = request.model
-        bulletins = context.news(config.topics)  # While a round is current, its context does not change.
+        bulletins = context.news(request.topics)  # While a round is current, its context does not change.
         calls = []
         plans = []
         open_threads = 0
@@ -182,7 +181,9 @@ class Round:
         )
         if plans and any(plan.builtin for plan in plans):
             open_threads = len([thread async for thread in self._engine.threads.tree(session_of(self._id))])
-        return Replied(self._request_seq, message, kept_together(plans), open_threads, bulletins)
+        return Replied(
+            self._request_seq, message, kept_together(plans) if self._engine.node else plans, open_threads, bulletins
+        )
 
 
 class _Request(NamedTuple):

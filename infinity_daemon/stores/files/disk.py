@@ -77,7 +77,7 @@ class Disk:
         return os.lseek(fd, 0, os.SEEK_END)
 
     def write(self, fd: int, data: bytes, offset: int) -> None:
-        done = 0
+        done = os.pwrite(fd, data, offset)
         while done < len(data):
             done += os.pwrite(fd, data[done:], offset + done)
 
