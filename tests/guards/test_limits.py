@@ -135,7 +135,9 @@ async def test_a_budget_that_is_used_up_pauses_the_session_until_it_is_raised(wo
 async def test_a_long_description_is_cut(world, stub):
     stub.tools = [definition("fits", description="a" * 10_000), definition("over", description="a" * 10_001)]
     world.use(stub.entry)
-    offered = (await (await world.session()).ask("hello")).body["tools"][-2:]
+    # Tools of this size are listed only for a model that names them.
+    world.configure('[providers.test.models.three]\ncontext_window = 100000\ntools = ["fits", "over"]')
+    offered = (await (await world.session(model="test/three")).ask("hello")).body["tools"]
     assert [tool["function"]["description"] for tool in offered] == ["a" * 10_000, "a" * 9_999 + "…"]
 
 
