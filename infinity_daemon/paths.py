@@ -83,6 +83,11 @@ class Paths(NamedTuple):
         return f"{self.config}/trusted"
 
     @property
+    def changes(self) -> str:
+        """The folder of the record of changes. It lies beside the data, since it holds copies of other folders."""
+        return f"{os.path.dirname(self.data)}/changes"
+
+    @property
     def log(self) -> str:
         return f"{self.logs}/daemon.log"
 
@@ -100,6 +105,7 @@ class Paths(NamedTuple):
         """The files and folders that an agent must not read or write without consent."""
         return (
             self.data,
+            self.changes,
             self.logs,
             self.socket,
             self.lock,

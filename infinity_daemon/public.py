@@ -29,6 +29,7 @@ from infinity_daemon.features.skills.feature import Skills
 from infinity_daemon.features.tool_search.feature import ToolSearch
 from infinity_daemon.features.web.feature import Web
 from infinity_daemon.features.workspace.feature import Workspace
+from infinity_daemon.features.workspace.schemas import ChangesQuery, UndoRequest
 from infinity_daemon.mcp.host import McpServer
 from infinity_daemon.mcp.oauth_client import OAuthClient
 from infinity_daemon.models.anthropic import AnthropicProvider, BedrockProvider
@@ -123,6 +124,7 @@ __all__ = [
     "Call",
     "CallbackServer",
     "Catalog",
+    "ChangesQuery",
     "Charge",
     "Check",
     "Clock",
@@ -209,6 +211,7 @@ __all__ = [
     "ToolServer",
     "ToolsetLoader",
     "Unavailable",
+    "UndoRequest",
     "Usage",
     "UsageStore",
     "UserMessage",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from infinity_daemon.client.asking import NeedsInput, OnPrompt, ReplyWaiter
+from infinity_daemon.client.resources.changes import ChangesResource
 from infinity_daemon.client.resources.daemon import DaemonResource
 from infinity_daemon.client.resources.jobs import JobsResource
 from infinity_daemon.client.resources.memory import MemoryResource
@@ -15,6 +16,7 @@ from infinity_daemon.errors import BadInput, NotFound
 
 
 class Client(
+    ChangesResource,
     DaemonResource,
     JobsResource,
     MemoryResource,

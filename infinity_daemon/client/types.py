@@ -301,6 +301,50 @@ class MemoryStatus(TypedDict):
     problems: list[str]
 
 
+What = Literal["added", "changed", "deleted", "moved"]
+
+
+class FileChange(TypedDict):
+    """What has become of one file. `gap` says why it cannot be undone."""
+
+    path: str
+    what: What
+    origin: str | None
+    threads: list[str]
+    at: float
+    action: str
+    undone: bool
+    doubtful: bool
+    gap: str | None
+    modes: str | None
+    patch: str | None
+
+
+class ChangeList(TypedDict):
+    folder: str
+    changes: list[FileChange]
+    unwatched: list[str]
+    kept_since: float | None
+    next: int | None
+
+
+class UndoneFile(TypedDict):
+    """What an undo has done to one file, or with a `reason`, what it could not do."""
+
+    path: str
+    what: What
+    origin: str | None
+    merged: bool
+    reason: str | None
+
+
+class UndoResult(TypedDict):
+    folder: str
+    made: list[UndoneFile]
+    conflicts: list[UndoneFile]
+    uncovered: list[UndoneFile]
+
+
 class Piece(TypedDict):
     """The next piece of a reply, or of its reasoning."""
 

@@ -1,6 +1,6 @@
 """What a thread does of its own accord: keep its deadlines, admit what is queued, and close when it is done."""
 
-from infinity_daemon.core import calls, children, jobs, schedules, stuck_jobs, subscriptions, wording
+from infinity_daemon.core import calls, children, isolation, jobs, schedules, stuck_jobs, subscriptions, wording
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.holds import HOLDS
@@ -70,6 +70,8 @@ def advance(d: Decision) -> None:
     if thread.jobs:
         jobs.settle(d)
     if parent := parent_of(thread.id):
+        if not thread.is_closed and (error := isolation.why_no_copy(thread)):
+            children.close(d, error, error=error)
         if _is_done(thread):
             children.close(d, _final_report(thread))
         children.end_if_closing(d, parent)

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from datetime import date, datetime, time
 from typing import Any
 
-from infinity_daemon.core import children, schedules
+from infinity_daemon.core import children, isolation, schedules
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import parent_of
-from infinity_daemon.core.inputs import ThreadMessage, ToolResult, UpdateNotes
+from infinity_daemon.core.inputs import Stop, ThreadMessage, ToolResult, UpdateNotes
 from infinity_daemon.core.job_values import LONGEST_NOTES
-from infinity_daemon.core.messages import Result
+from infinity_daemon.core.messages import Event, Result
 from infinity_daemon.core.run_records import NOT_A_RUN
+from infinity_daemon.core.session_info import session_metadata
 from infinity_daemon.core.spend import DAY_SECONDS
 from infinity_daemon.core.thread import OpenCall
 from infinity_daemon.core.values import moment
@@ -87,11 +88,15 @@ def run_builtin(c: BuiltinCall) -> None:
 
 
 @_builtin(
-    "Start a child thread that works alongside you, with this conversation so far and the same tools. "
+    "Start a child thread, with this conversation so far and the same tools. "
     "Its reports reach you as events, so you can end your turn while it works.",
-    instructions="The one task for the child, and what to report.",
+    optional=("model", "fresh", "isolated"),
+    instructions="Its one task, and what to report.",
+    model={"type": "string"},
+    fresh={"type": "boolean", "description": "Without this conversation"},
+    isolated={"type": "boolean", "description": "In a copy of the files, merged at its end"},
 )
-def spawn_thread(c: BuiltinCall) -> str:
+def spawn_thread(c: BuiltinCall) -> str | None:
     d = c.d
     if not children.may_spawn(d):
         raise BadInput(f"Threads nest at most {d.limits.thread_depth} deep. Do this work yourself.")
@@ -101,13 +106,38 @@ def spawn_thread(c: BuiltinCall) -> str:
             "Wait for some to end, or do this work yourself."
         )
     child = children.next_child(d)
-    brief = (
-        f"You are now the child thread {child}. The conversation above is your parent's, which carries on with its own "
-        "plan: do not continue or repeat it. Do only the task below. Your final answer closes this thread and is your "
-        f"report to the parent.\n\nYour task:\n{c['instructions']}"
+    task = (
+        "Do only the task below. Your final answer closes this thread and is your report to the parent."
+        f"\n\nYour task:\n{c['instructions']}"
     )
-    children.spawn(d, Result(call=c.call.id, text=brief), base=c.reply_seq)
-    return f"Started the child thread {child}. Its report will arrive as an event."
+    opening: Result | Event
+    if c["fresh"]:
+        text = f"You are the child thread {child}. {task}"
+        opening = Event(source="parent", call=c.call.id, tool=c.call.name, text=text, at=d.now)
+    else:
+        text = (
+            f"You are now the child thread {child}. The conversation above is your parent's, which carries on with its "
+            f"own plan: do not continue or repeat it. {task}"
+        )
+        opening = Result(call=c.call.id, text=text)
+    children.spawn(
+        d,
+        opening,
+        base=c.reply_seq,
+        is_fresh=bool(c["fresh"]),
+        metadata=session_metadata(model=c["model"]) if c["model"] else {},
+        is_isolated=bool(c["isolated"]),
+    )
+    if not c["isolated"]:
+        return isolation.started_text(child)
+    _await_other_thread(c)
+    return None
+
+
+def _await_other_thread(c: BuiltinCall) -> None:
+    """Leave a call open, for another thread to send its result."""
+    c.d.move(c.call, "started", durable=True)
+    c.d.move(c.call, "accepted")
 
 
 def _parent(c: BuiltinCall) -> str:
@@ -146,9 +176,13 @@ def send_message_to_child(c: BuiltinCall) -> str:
     return "Sent to the child."
 
 
-@_builtin("End a subscription or a background call of this thread.", tool_call_id="The id of the call that started it.")
+@_builtin("End a subscription, background call or child of this thread.", tool_call_id="Its call's id, or the child's.")
 def cancel_subscription(c: BuiltinCall) -> str:
     thread = c.d.thread
+    for child in thread.children.values():
+        if child.id == c["tool_call_id"] or (child.call == c["tool_call_id"] and not child.for_event):
+            c.d.send(child.id, Stop())
+            return f"Stopping the child thread {child.id}."
     live = {call.id: call for call in thread.calls.values() if call.answered and call.stage != "unknown"}
     for job in thread.jobs.values():
         if job.is_named:  # It is its program's to remove.
@@ -229,8 +263,7 @@ def update_notes(c: BuiltinCall) -> None:
             "Drop what is no longer needed, or keep the details in a file."
         )
     c.d.send(parent, UpdateNotes(sender=c.d.thread.id, call=c.call.id, text=c["text"]))
-    c.d.move(c.call, "started", durable=True)
-    c.d.move(c.call, "accepted")
+    _await_other_thread(c)
 
 
 THREAD_TOOLS = (spawn_thread, report_to_parent, close_thread, send_message_to_child)

@@ -3,14 +3,14 @@
 `stages.py` has the table of the stages that these decisions move it through.
 """
 
-from infinity_daemon.core import jobs, subscriptions
+from infinity_daemon.core import isolation, jobs, subscriptions
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import prompt_id, session_of
 from infinity_daemon.core.inputs import Answer, Grant, Question, ToolResult
 from infinity_daemon.core.outcomes import Plan
 from infinity_daemon.core.stages import STAGES, Stage
-from infinity_daemon.core.thread import OpenCall, Thread
+from infinity_daemon.core.thread import COPY_CALL, OpenCall, Thread
 from infinity_daemon.errors import BadInput, NotFound
 
 MAX_REPEATS = 5
@@ -134,6 +134,8 @@ def take_result(d: Decision, call: OpenCall, result: ToolResult) -> None:
         return  # This is a repeat, and the first result has won.
     if not result.subscription:
         d.answer(call, result)
+        if call.id == COPY_CALL and not result.error:
+            isolation.take_copy(d, result)
     elif refusal := subscriptions.why_no_more(d, call, result):
         d.record(r.CancelCall(call=call.id, tool=call.name))
         d.answer(call, ToolResult.failure(refusal))

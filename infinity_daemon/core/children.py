@@ -2,14 +2,15 @@
 
 from typing import Any
 
+from infinity_daemon.core import isolation, run_records
 from infinity_daemon.core import records as r
-from infinity_daemon.core import run_records
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.ids import parent_of
-from infinity_daemon.core.inputs import Ended, Input, Spawn, Stop, ThreadMessage, failure_report
+from infinity_daemon.core.inputs import Ended, Input, Spawn, Stop, ThreadMessage, ToolResult, failure_report
 from infinity_daemon.core.job_state import Job
 from infinity_daemon.core.job_values import OpenRun
-from infinity_daemon.core.messages import Briefing, Event, Result
+from infinity_daemon.core.messages import Briefing, Event, Result, opens_event_thread
+from infinity_daemon.core.thread import COPY_CALL
 from infinity_daemon.core.values import clip
 
 UNREAD = "The thread closed before it could read your last message."
@@ -32,11 +33,12 @@ def spawn(
     briefings: tuple[Briefing, ...] = (),
     metadata: dict[str, Any] | None = None,
     run: OpenRun | None = None,
+    is_isolated: bool = False,
 ) -> None:
     """Open a child. Its history is this thread's up to the record `base`, unless it is fresh, and then `opening`."""
     thread = d.thread
     child = next_child(d)
-    d.record(r.Child(id=child, call=opening.call, for_event=isinstance(opening, Event), run=run))
+    d.record(r.Child(id=child, call=opening.call, for_event=opens_event_thread(opening), run=run))
     first_input = Spawn(
         base=base,
         keep_from=base + 1 if is_fresh else thread.keep_from,
@@ -46,6 +48,7 @@ def spawn(
         unattended=thread.is_unattended,
         briefings=briefings,
         metadata=metadata or {},
+        isolated=is_isolated,
     )
     d.send(child, first_input)
 
@@ -68,7 +71,10 @@ def first_records(first_input: Spawn) -> tuple[r.Record, ...]:
     records: list[r.Record] = [created]
     if first_input.metadata:
         records.append(r.MetadataChanged(values=first_input.metadata))
-    return (*records, *first_input.briefings, first_input.opening)
+    records += [*first_input.briefings, first_input.opening]
+    if first_input.isolated:
+        records += isolation.opening_records(COPY_CALL)
+    return tuple(records)
 
 
 def send_to_children(d: Decision, content: Input) -> None:
@@ -136,7 +142,10 @@ def take_ending(d: Decision, ending: Ended) -> None:
         return
     event = d.thread.child_events.get(child.id)
     d.record(r.ChildEnded(id=child.id, spend=ending.spend, descendants=ending.descendants, error=ending.error))
-    if not child.cancelled:
+    spawning = None if child.for_event else d.thread.calls.get(child.call)
+    if spawning:  # It has ended before it had its copy.
+        d.answer(spawning, ToolResult.failure(ending.error or ending.report))
+    elif not child.cancelled:
         if event and ending.error:
             # The event has been acknowledged, so it is kept. A report would cost a round that is likely to fail too.
             d.record(r.Queued(lane="failed", message=event))
@@ -220,14 +229,14 @@ def end_if_closing(d: Decision, parent: str) -> None:
     """Tell the parent that this child has ended, once it is closing and has no children left."""
     thread = d.thread
     hold = thread.hold
-    if hold is None or hold.why != "closing" or thread.children:
+    if hold is None or hold.why != "closing" or thread.children or isolation.awaits_merge(d, hold):
         return
     spend = thread.spend.as_spend(d.now)
     if thread.handles_event:  # Its rounds are counted apart, and leave the parent its own.
         spend = spend.model_copy(update={"rounds": 0})
     ending = Ended(
         child=thread.id,
-        report=hold.reason,
+        report=isolation.with_merge(thread, hold.reason),
         spend=spend,
         descendants=tuple(thread.ended),
         error=hold.error,

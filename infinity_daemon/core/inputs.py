@@ -254,6 +254,8 @@ class Spawn(Value):
     briefings: tuple[Briefing, ...] = ()
     """What the model is told ahead of `opening`."""
     metadata: dict[Text, Json] = {}
+    isolated: bool = False
+    """True if it works in a private copy of its parent's folder."""
 
 
 class ThreadMessage(Value):

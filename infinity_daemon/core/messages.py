@@ -99,6 +99,11 @@ class Event(Output):
     """True for a child's report that an event may be behind."""
 
 
+def opens_event_thread(opening: object) -> bool:
+    """Return whether a thread's first message is an event to handle, and not a task from its parent or its user."""
+    return isinstance(opening, Event) and opening.source != "parent"
+
+
 class Summary(Value):
     """A summary, which the model sees in place of all messages before the record numbered `keep_from`."""
 

@@ -15,8 +15,9 @@ METADATA_KEYS = {
     "forked_from": "forked_from",
     "warnings": "warnings",
     "toolsets": "toolsets",
+    "undone": "undone",
 }
-LOCAL_KEYS = ("toolsets", "warnings", "node")
+LOCAL_KEYS = ("toolsets", "warnings", "node", "undone")
 """What holds only on the machine that wrote it. Kept toolsets say which tools need approval, so no import sets them."""
 
 
@@ -28,6 +29,7 @@ class SessionSettings(TypedDict, total=False):
     forked_from: str | None
     warnings: Sequence[str] | None
     toolsets: Mapping[str, str | None] | None
+    undone: str | None
 
 
 def session_metadata(**settings: Unpack[SessionSettings]) -> dict[str, Any]:
@@ -50,6 +52,8 @@ class SessionInfo:
     warnings: tuple[str, ...]
     toolsets: Mapping[str, str | None]
     """The session's files that hold its tool servers' definitions, by server."""
+    undone: str = ""
+    """What the model is told of the changes that the user has undone."""
 
     @classmethod
     def of(cls, session_id: str, metadata: Mapping[str, Any], opening: str | None = None) -> Self:
@@ -68,6 +72,7 @@ class SessionInfo:
             forked_from=stored("forked_from", str),
             warnings=tuple(map(str, stored("warnings", list) or ())),
             toolsets=stored("toolsets", dict) or {},
+            undone=stored("undone", str) or "",
         )
 
 

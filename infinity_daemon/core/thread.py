@@ -13,7 +13,16 @@ from infinity_daemon.core.ids import child_number
 from infinity_daemon.core.inputs import Later, Spawn, ThreadMessage, ToolResult
 from infinity_daemon.core.job_state import Job
 from infinity_daemon.core.locator import RecordLocator
-from infinity_daemon.core.messages import Assistant, Briefing, Bulletin, Event, Result, Summary, User
+from infinity_daemon.core.messages import (
+    Assistant,
+    Briefing,
+    Bulletin,
+    Event,
+    Result,
+    Summary,
+    User,
+    opens_event_thread,
+)
 from infinity_daemon.core.spend import Tally
 from infinity_daemon.core.stages import STAGES, Stage
 from infinity_daemon.core.values import clip
@@ -24,6 +33,8 @@ REMEMBERED_CHILDREN = 50
 REMEMBERED_PROGRAM_RESULTS = 20
 REMEMBERED_NOTICES = 20
 LONGEST_OPENING = 4_000
+COPY_CALL = "copy_folder"
+"""The id of the call with which an isolated child begins, and the name of its tool."""
 REAL_SLEEP_SECONDS = 60
 """A sleep of at least this long begins a new turn. Shorter ones in a loop count as one turn, and so meet its limit."""
 CLOCK_SLACK_SECONDS = 3_600
@@ -190,7 +201,7 @@ class Thread:
             return self.hold is None or HOLDS[self.hold.why].allows_summary
         if not self.needs_reply or self.hold is not None:
             return False
-        return not self.calls or not self.unanswered
+        return not self.calls or not (self.unanswered or COPY_CALL in self.calls)
 
     @property
     def is_working_on_reply(self) -> bool:
@@ -378,7 +389,7 @@ class Thread:
         if self.opening is None:
             self.opening = clip(message.text, LONGEST_OPENING)
             self.opening_seq = self.seq
-            self.handles_event = isinstance(message, Event)
+            self.handles_event = opens_event_thread(message)
             self.is_run = isinstance(message, Event) and message.job is not None
         if isinstance(message, User):
             self._begin_turn(at, is_unattended=False)
@@ -446,7 +457,7 @@ class Thread:
         match record.message.content:
             case ThreadMessage():
                 self.expects_reply = True
-            case Spawn(opening=Event() as event):
+            case Spawn(opening=Event() as event) if opens_event_thread(event):
                 self.child_events[record.message.thread_id] = event
 
     def _apply_hold(self, hold: r.Held) -> None:

@@ -56,7 +56,7 @@ class Daemon:
         self.telemetry = Telemetry(models)
         builder = AgentSystemBuilder.new_local(backend.conversations, backend.state, self.telemetry)
         builder.thread_config(UserRules(self.settings)).with_sleep_tools().usage_store(backend.usage)
-        builder.clock(clock or Clock())
+        builder.child_models(models.for_child).clock(clock or Clock())
         if settings.callbacks.public_url:
             builder.callback_url(settings.callbacks.public_url)
         self.system = backend.build(builder, worker)

@@ -15,7 +15,7 @@ from infinity_daemon.stores.usage import UsageStore
 from infinity_daemon.system.base import SystemPlan
 from infinity_daemon.system.callback_address import CallbackAddress
 from infinity_daemon.system.clock import Clock
-from infinity_daemon.system.dependencies import Dependencies
+from infinity_daemon.system.dependencies import ChildModels, Dependencies
 from infinity_daemon.system.events.observers import ThreadObserver
 from infinity_daemon.system.features import Feature, check_feature
 from infinity_daemon.system.files import read_result_tool
@@ -40,6 +40,7 @@ class AgentSystemBuilder:
         self._conversations = conversations
         self._state = state
         self._model = model
+        self._child_models: ChildModels | None = None
         self._sender = sender
         self._usage: UsageStore | None = None
         self._config = ThreadConfig()
@@ -135,6 +136,11 @@ class AgentSystemBuilder:
             self._limits = Limits(**vars(self._limits) | limits)
         return self
 
+    def child_models(self, check: ChildModels) -> Self:
+        """Let `spawn_thread` take a `model`. It becomes the child's metadata `model`, for the `ModelSource` to read."""
+        self._child_models = check
+        return self
+
     def usage_store(self, store: UsageStore) -> Self:
         """Count what all sessions spend together, for `system.usage` and the limits on the whole system's day."""
         self._usage = store
@@ -184,6 +190,7 @@ class AgentSystemBuilder:
             states=self._state,
             usage=self._usage,
             model=self._model,
+            child_models=self._child_models,
             config=self._config_source or self._config,
             builtins=builtin_tools,
             features=list(self._features),

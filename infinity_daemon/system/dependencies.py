@@ -1,5 +1,6 @@
 """`Dependencies`: all that a builder was given, for a system to run on."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from infinity_daemon.core.spend import Limits
@@ -14,6 +15,8 @@ from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.config import ThreadConfig, ThreadConfigSource
 
 KEPT_TOOLBOXES = 256
+ChildModels = Callable[[str, str], Awaitable[str]]
+"""Takes a parent's id and the model that it wants for a child, and returns that one's full name. Raises BadInput."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -22,6 +25,7 @@ class Dependencies:
     states: StateStore
     usage: UsageStore | None
     model: ModelSource
+    child_models: ChildModels | None = None
     config: ThreadConfigSource
     builtins: tuple[Tool, ...]
     """The tools that every thread has, whatever its configuration."""

@@ -6,6 +6,7 @@ from functools import partial
 
 from infinity_daemon.core.ids import parent_of
 from infinity_daemon.core.inputs import CallEvent, CallLost, CallResult, Stop, ToolResult
+from infinity_daemon.core.isolation import MERGE_CALL
 from infinity_daemon.core.outcomes import Accepted, Unconfirmed
 from infinity_daemon.core.records import SendAnswer
 from infinity_daemon.core.thread import OpenCall
@@ -59,7 +60,8 @@ class Dispatcher:
 
     async def dispatch(self, call: OpenCall) -> CallResult | Accepted | Unconfirmed | Stop:
         try:
-            if parent_of(self._id) is not None and await self._is_cancelled():
+            # A child that has been stopped still has its copy to deal with.
+            if parent_of(self._id) is not None and call.id != MERGE_CALL and await self._is_cancelled():
                 return Stop()
             return await self._engine.retry(partial(self._run_unless_short, call), on=(_Shortage,))
         except OutcomeUnknown as error:

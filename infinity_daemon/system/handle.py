@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.core import inputs
 from infinity_daemon.core.ids import is_thread_id, lineage, session_of, thread_of_prompt
+from infinity_daemon.core.isolation import is_isolated
 from infinity_daemon.core.job_status import JobView
 from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.records import Commit
@@ -223,6 +224,13 @@ class ThreadHandle:
             if (await self._engine.threads.state(thread_id)).follows_event:
                 return True
         return False
+
+    async def is_isolated(self) -> bool:
+        """Return whether it is a child that was given a private copy of its parent's folder."""
+        return is_isolated(await self._engine.threads.state(self.id))
+
+    async def is_closed(self) -> bool:
+        return (await self._engine.threads.state(self.id)).is_closed
 
     async def config(self) -> ThreadConfig:
         """Return what the thread has to work with just now, such as its rules."""

@@ -11,6 +11,7 @@ from infinity_daemon.core.messages import EVENT_TOOL, Call
 from infinity_daemon.core.outcomes import Plan, TakenUp
 from infinity_daemon.core.thread import OpenCall
 from infinity_daemon.core.values import clean, clip, parse_json
+from infinity_daemon.errors import BadInput
 from infinity_daemon.models.base import RequestedCall
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.toolbox import BuiltinTool, Toolbox, prepare
@@ -64,7 +65,7 @@ class Planner(NamedTuple):
             if mended is None:
                 return Plan(error=f"Invalid arguments. {problem}")
         if isinstance(tool, BuiltinTool):
-            return self._plan_builtin(tool, call, mended)
+            return await self._plan_builtin(tool, call, mended)
         node = await self.engine.node_for(tool, self.thread_id)
         if node not in (None, self.engine.node):
             return Plan(node=node, is_deferred=True)  # Only that node can tell whether the call needs consent.
@@ -79,16 +80,30 @@ class Planner(NamedTuple):
     async def plan_deferred(self, call: OpenCall) -> Plan:
         """Plan a call of a reply that another node has had."""
         tool = self.toolbox.tools.get(call.name)
+        if call.by_program:
+            tool = self.config.holder(call.id, call.name)
         if tool is None:
             return Plan(error=f"The tool {call.name} is no longer there.")
         return await self._plan_for(tool, Call(id=call.id, name=call.name, arguments=call.given_arguments))
 
-    def _plan_builtin(self, tool: BuiltinTool, call: Call, mended: Arguments | None) -> Plan:
+    async def _plan_builtin(self, tool: BuiltinTool, call: Call, mended: Arguments | None) -> Plan:
         arguments = call.arguments if mended is None else mended
+        if tool.name == "spawn_thread" and arguments.get("model"):
+            return await self._plan_spawn_with_model(arguments)
         lacks_timezone = "timezone" in tool.parameters.get("properties", ()) and not arguments.get("timezone")
         if self.config.timezone and lacks_timezone:  # The decision would go by this node's clock.
             return Plan(builtin=True, arguments=arguments | {"timezone": self.config.timezone})
         return Plan(builtin=True, arguments=mended)
+
+    async def _plan_spawn_with_model(self, arguments: Arguments) -> Plan:
+        check = self.engine.dependencies.child_models
+        if check is None:
+            return Plan(error="There is no other model here. Leave `model` out.")
+        try:
+            model = await check(self.thread_id, arguments["model"])
+        except BadInput as error:
+            return Plan(error=str(error))
+        return Plan(builtin=True, arguments=arguments | {"model": model})
 
     async def _with_consent(self, plan: Plan, tool: Tool, call: Call) -> Plan:
         """Return the plan with a question for the user, if the call needs one that no rule or grant answers."""

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from infinity_daemon.core.values import clip
 from infinity_daemon.tools.base import ToolError
-from infinity_daemon.workspace.policy import Boundary, within
+from infinity_daemon.workspace.policy import Boundary
 
 OPEN_AS_HANDLE = getattr(os, "O_PATH", os.O_RDONLY) | os.O_NOFOLLOW
 LONGEST_NAMED_PATH = 300
@@ -77,10 +77,7 @@ def check_path(boundary: Boundary, path: str, approved_path: str, *, writing: bo
         real_path, objection = boundary.check(path, writing=writing)
         if objection:
             raise ToolError(f"{clip(path, LONGEST_NAMED_PATH)} {objection}, and the user has not approved this call.")
-    shown = real_path
-    if within(real_path, boundary.folder):
-        shown = os.path.relpath(real_path, boundary.folder)
-    return CheckedPath(real_path, shown)
+    return CheckedPath(real_path, boundary.shown(real_path))
 
 
 @contextmanager

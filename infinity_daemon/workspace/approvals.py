@@ -45,7 +45,7 @@ def path_approval(boundary: Boundary, args: Arguments, *, writing: bool) -> Appr
         subject=verdict.real_path,
         reason=reason,
         arguments=args | {APPROVED_PATH: verdict.real_path},
-        accepts_stars=partial(_stars_follow_guarded_path, verdict),
+        accepts_stars=partial(stars_follow_guarded_path, verdict),
     )
 
 
@@ -57,7 +57,7 @@ def spellings_of(boundary: Boundary, path: str) -> list[str]:
     return spellings + [f"{spelling}/" for spelling in spellings]  # A rule for what is in a folder covers the folder.
 
 
-def _stars_follow_guarded_path(verdict: Verdict, stars: list[Span]) -> bool:
+def stars_follow_guarded_path(verdict: Verdict, stars: list[Span]) -> bool:
     """Return whether a rule spells out the guarded path: `~/.ssh/*` does, and `~/*` does not."""
     guarded_length = len(verdict.guarded_path or "")
     return all(star.start >= guarded_length for star in stars)

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from infinity_daemon.core.values import clip
@@ -31,7 +32,7 @@ async def diff_display(shown_path: str, old_text: str, new_text: str) -> tuple[o
     patch = await call_without_blocking(_patch_if_quick, shown_path, old_text, new_text)
     if patch is None:
         try:
-            patch = await run_isolated(_patch, shown_path, old_text, new_text, seconds=DIFF_SECONDS)
+            patch = await run_isolated(patch_of, shown_path, old_text, new_text, seconds=DIFF_SECONDS)
         except (IsolatedFailure, Unavailable):
             return ()
     if not patch:
@@ -48,17 +49,18 @@ def _patch_if_quick(shown_path: str, old_text: str, new_text: str) -> str | None
     return _format_patch(shown_path, stretch)
 
 
-def _patch(shown_path: str, old_text: str, new_text: str) -> str:
+def patch_of(shown_path: str, old_text: str, new_text: str) -> str:
+    """Return a unified diff, which is empty if the change is too large. This can take seconds."""
     return _format_patch(shown_path, _changed_stretch(old_text, new_text))
 
 
 def _changed_stretch(old_text: str, new_text: str) -> _Stretch:
     old_lines = _split_lines(old_text)
     new_lines = _split_lines(new_text)
-    skipped = max(_count_same_lines(old_lines, new_lines) - CONTEXT_LINES, 0)
+    skipped = max(count_same_lines(old_lines, new_lines) - CONTEXT_LINES, 0)
     old_lines = old_lines[skipped:]
     new_lines = new_lines[skipped:]
-    same_at_end = _count_same_lines(old_lines[::-1], new_lines[::-1]) - 2 * CONTEXT_LINES
+    same_at_end = count_same_lines(old_lines[::-1], new_lines[::-1]) - 2 * CONTEXT_LINES
     if same_at_end > 0:
         old_lines = old_lines[:-same_at_end]
         new_lines = new_lines[:-same_at_end]
@@ -84,7 +86,7 @@ def _split_lines(text: str) -> list[str]:
     return re.findall(r".*\n|.+", text)
 
 
-def _count_same_lines(one: list[str], other: list[str]) -> int:
+def count_same_lines(one: Sequence[object], other: Sequence[object]) -> int:
     """Return the number of lines at the start that are the same in both."""
     count = 0
     for line, other_line in zip(one, other, strict=False):

@@ -12,20 +12,21 @@ from infinity_daemon.tools.base import Tool, ToolContext, ToolError
 from infinity_daemon.tools.function import Function, FunctionTool, call_without_blocking, tool
 from infinity_daemon.workspace import searching
 from infinity_daemon.workspace.diffs import diff_display
-from infinity_daemon.workspace.policy import APPROVED_PATH
+from infinity_daemon.workspace.policy import APPROVED_PATH, APPROVED_TO
 from infinity_daemon.workspace.reading import Page, read_document, read_page
 from infinity_daemon.workspace.work_folder import WorkFolder
-from infinity_daemon.workspace.writing import Change, plan_edit, plan_write
+from infinity_daemon.workspace.writing import Rewrite, plan_edit, plan_write
 
 Glob = Annotated[str, Field(description="File names, such as *.py", max_length=1000)]
 
 
-def _file_tool(*, repeatable: bool) -> Callable[[Function], FunctionTool]:
-    """Do as `@tool` does, but leave the approved path out of the schema, so that no model can give it."""
+def file_tool(*, repeatable: bool) -> Callable[[Function], FunctionTool]:
+    """Do as `@tool` does, but leave the approved paths out of the schema, so that no model can give them."""
 
     def make_tool(method: Function) -> FunctionTool:
         made = tool(idempotent=repeatable)(method)
-        del made.parameters["properties"][APPROVED_PATH]
+        for name in (APPROVED_PATH, APPROVED_TO):
+            made.parameters["properties"].pop(name, None)
         return made
 
     return make_tool
@@ -40,7 +41,7 @@ class FileTools:
     def all(self) -> list[Tool]:
         return [self.read_file, self.list_files, self.grep, self.write_file, self.edit_file]
 
-    @_file_tool(repeatable=True)
+    @file_tool(repeatable=True)
     async def read_file(
         self,
         call: ToolContext,
@@ -60,7 +61,7 @@ class FileTools:
             await self._folder.seen.remember(call.thread_id, target.real, page.version)
         return page.result
 
-    @_file_tool(repeatable=True)
+    @file_tool(repeatable=True)
     async def list_files(
         self,
         path: str = ".",
@@ -72,7 +73,7 @@ class FileTools:
         async with self._folder.reading(path, approved_path) as (boundary, target):
             return await searching.list_files(boundary, target, glob, offset)
 
-    @_file_tool(repeatable=True)
+    @file_tool(repeatable=True)
     async def grep(
         self,
         pattern: Annotated[str, Field(description="A regular expression", max_length=1_000)],
@@ -86,15 +87,15 @@ class FileTools:
         async with self._folder.reading(path, approved_path) as (boundary, target):
             return await searching.grep(boundary, target, glob, pattern, ignore_case=ignore_case, context=context)
 
-    @_file_tool(repeatable=True)
+    @file_tool(repeatable=True)
     async def write_file(self, call: ToolContext, path: str, content: str, approved_path: str = "") -> ToolResult:
         """Create a file, or replace all of one that you have read."""
         if path.endswith("/"):
             raise ToolError("That path names a folder. Add the file's name.")
         plan = partial(plan_write, content=content)
-        return await _describe(await self._folder.write(call.thread_id, path, approved_path, plan))
+        return await _describe(await self._folder.write(call.thread_id, "write_file", path, approved_path, plan))
 
-    @_file_tool(repeatable=False)
+    @file_tool(repeatable=False)
     async def edit_file(
         self,
         call: ToolContext,
@@ -106,9 +107,9 @@ class FileTools:
     ) -> ToolResult:
         """Replace exact text in a file."""
         plan = partial(plan_edit, old_part=old_text, new_part=new_text, replace_all=replace_all)
-        return await _describe(await self._folder.write(call.thread_id, path, approved_path, plan))
+        return await _describe(await self._folder.write(call.thread_id, "edit_file", path, approved_path, plan))
 
 
-async def _describe(change: Change) -> ToolResult:
+async def _describe(change: Rewrite) -> ToolResult:
     display = await diff_display(change.target.shown, change.old_text, change.new_text)
     return ToolResult(text=change.summary, display=display)

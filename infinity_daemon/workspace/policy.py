@@ -13,6 +13,10 @@ from infinity_daemon.workspace.programs import own_code_folders, program_folders
 
 APPROVED_PATH = "approved_path"
 """The argument that carries the real path which the user allowed. No schema offers it, so no model can give it."""
+APPROVED_TO = "approved_to"
+"""The same for the destination of a move."""
+
+MAX_JUDGED_ENTRIES = 10_000
 
 OUTSIDE = "is outside the session's folder"
 PRIVATE = "is private to the daemon"
@@ -112,6 +116,10 @@ class Boundary:
         """The real paths that searches, watches and sandboxed commands must not see."""
         return {*self.private, *sensitive.locate(sensitive.SECRET_PATHS)}
 
+    def shown(self, real_path: str) -> str:
+        """Return a path as results name it: relative to the folder, if it is inside."""
+        return os.path.relpath(real_path, self.folder) if within(real_path, self.folder) else real_path
+
     def check(self, path: str, *, writing: bool) -> tuple[str, str | None]:
         """Return the real path, and why it needs consent if it does. Raises ValueError if no file can have the name."""
         verdict = PathJudge(self, writing=writing).judge(path)
@@ -137,10 +145,14 @@ class PathJudge:
             self._executable_patterns = [path for path in self._executable if "*" in path]
             self._program_folders.update(map(folded, program_folders()))
 
-    def judge(self, path: str) -> Verdict:
+    def judge(self, path: str, *, follows_last_link: bool = True) -> Verdict:
         """Judge a path as a model gave it. Raises ValueError if no file can have that name."""
         given_path = os.path.join(self._boundary.folder, os.path.expanduser(path))
-        real_path = os.path.realpath(given_path)
+        parent, name = os.path.split(given_path.rstrip("/"))
+        if follows_last_link or name in ("", ".", ".."):
+            real_path = os.path.realpath(given_path)
+        else:
+            real_path = os.path.join(os.path.realpath(parent), name)
         verdict = self._find_guard(real_path)
         if verdict is None and os.path.normpath(given_path) != real_path:
             # A link such as `.git/config` or `.env` is as sensitive as its name says, wherever it leads.
@@ -151,6 +163,22 @@ class PathJudge:
             guarded_path = verdict.guarded_path if verdict else None
             return Verdict(real_path, OUTSIDE, guarded_path)
         return verdict or Verdict(real_path)
+
+    def judge_below(self, origin: str, real_path: str) -> Verdict:
+        """Judge all that is in the folder `origin`, or behind that link, as if it lay at `real_path`."""
+        count = 0
+        for parent, folders, files in os.walk(origin):
+            count += len(folders) + len(files)
+            if count > MAX_JUDGED_ENTRIES:
+                return Verdict(real_path, f"holds over {MAX_JUDGED_ENTRIES:,} files")
+            for name in (*folders, *files):
+                if verdict := self._find_guard(real_path + os.path.join(parent, name).removeprefix(origin)):
+                    return verdict
+        return Verdict(real_path)
+
+    def contains_protected(self, real_path: str) -> bool:
+        """Return whether a path that makes programs run is named below this one."""
+        return any(within(path, folded(real_path)) for path in self._executable)
 
     def _is_in_bounds(self, real_path: str) -> bool:
         if within(real_path, self._boundary.folder):

@@ -38,17 +38,19 @@ def check_replaceable(target: CheckedPath, file: StoredFile) -> None:
         )
 
 
-def replace_file(target: CheckedPath, content: bytes, old: StoredFile | None) -> None:
+def replace_file(target: CheckedPath, content: bytes, old: StoredFile | None, *, mode: int | None = None) -> None:
     """Write a draft beside the file, and rename it into place. Missing folders are made.
 
     `old` is the file that the content is based on, if there was one. Raises ToolError if it has changed since.
     """
     with open_parent(target.real, create=True) as (parent, name):
         draft = f".{new_id()}.tmp"
-        mode = 0o600 if old else 0o666  # Nobody may open the draft who could not open the old file.
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent)
+        if mode is None and old:
+            mode = stat.S_IMODE(old.status.st_mode)
+        draft_mode = 0o666 if mode is None else 0o600  # Nobody may open the draft who could not open the file.
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, draft_mode, dir_fd=parent)
         try:
-            _fill_draft(descriptor, content, old)
+            _fill_draft(descriptor, content, old, mode)
             # The sync can take long enough for someone to save the file.
             if _has_changed(parent, name, old):
                 raise ToolError(f"{target.shown} changed just now, so nothing was written. Read it again.")
@@ -56,17 +58,18 @@ def replace_file(target: CheckedPath, content: bytes, old: StoredFile | None) ->
         except BaseException:
             os.unlink(draft, dir_fd=parent)
             raise
-        _sync_folder(parent)
+        sync_folder(parent)
 
 
-def _fill_draft(descriptor: int, content: bytes, old: StoredFile | None) -> None:
+def _fill_draft(descriptor: int, content: bytes, old: StoredFile | None, mode: int | None) -> None:
     with open(descriptor, "wb") as file:
         file.write(content)
         file.flush()
         if old:
             with suppress(PermissionError):
                 os.fchown(descriptor, old.status.st_uid, old.status.st_gid)
-            os.fchmod(descriptor, stat.S_IMODE(old.status.st_mode))
+        if mode is not None:
+            os.fchmod(descriptor, mode)
         os.fsync(descriptor)
 
 
@@ -82,7 +85,7 @@ def _signature(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_nlink
 
 
-def _sync_folder(handle: int) -> None:
+def sync_folder(handle: int) -> None:
     descriptor = os.open(".", os.O_RDONLY, dir_fd=handle)  # A mere handle cannot be synced.
     try:
         os.fsync(descriptor)

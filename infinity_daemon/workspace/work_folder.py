@@ -6,14 +6,18 @@ hangs holds up only the calls that use it.
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from infinity_daemon.core.ids import session_of
 from infinity_daemon.tools.base import ToolError
 from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.workspace.access import CheckedPath, as_tool_errors, check_path
+from infinity_daemon.workspace.changes.recorder import Recorder
+from infinity_daemon.workspace.changes.records import ChangeRecords
+from infinity_daemon.workspace.changes.values import Change
 from infinity_daemon.workspace.own_changes import OwnChanges
 from infinity_daemon.workspace.policy import Boundary
 from infinity_daemon.workspace.process import ProcessGroup, running
@@ -22,12 +26,12 @@ from infinity_daemon.workspace.replacing import replace_file
 from infinity_daemon.workspace.sandbox import Sandbox
 from infinity_daemon.workspace.seen_versions import SeenVersions
 from infinity_daemon.workspace.unattended import unattended
-from infinity_daemon.workspace.writing import Change
+from infinity_daemon.workspace.writing import Rewrite
 
 MAX_READS_AT_ONCE = 8
 """The limit for one session's reads and searches, each of which may hold tens of megabytes."""
 
-PlanChange = Callable[[CheckedPath, str | None], Change]
+PlanRewrite = Callable[[CheckedPath, str | None], Rewrite]
 """Works out a change from the file and the version of it that the thread has seen. It may block, and writes nothing."""
 
 
@@ -41,6 +45,7 @@ class WorkspaceServices:
     own_changes: OwnChanges
     environment: Callable[[], Mapping[str, str]]
     """Returns the variables that a command inherits."""
+    records: ChangeRecords | None = None
 
 
 async def _no_paths() -> Collection[str]:
@@ -64,9 +69,11 @@ class WorkFolder:
         is_sandboxed: bool,
     ) -> None:
         self.is_sandboxed = is_sandboxed
+        self.is_recording = services.records is not None
         self.seen = services.seen
         self._path = path
         self._services = services
+        self._recorder = Recorder(path, services.records)
         self._find_protected = find_protected
         self._find_readable = find_readable
         self._room_for_reads = asyncio.Semaphore(MAX_READS_AT_ONCE)
@@ -86,20 +93,42 @@ class WorkFolder:
             with as_tool_errors(path):
                 yield boundary, await call_without_blocking(check_path, boundary, path, approved_path, writing=False)
 
-    async def write(self, thread_id: str, path: str, approved_path: str, plan: PlanChange) -> Change:
-        """Make one change to one file, and return it. Raises ToolError if that is refused, or fails."""
+    @asynccontextmanager
+    async def changing(self) -> AsyncIterator[Boundary]:
+        """Yield the boundary for one change, which is the session's only one meanwhile."""
         async with self._one_write_at_a_time:
-            boundary = await self.boundary(writing=True)
+            yield await self.boundary(writing=True)
+
+    async def make(
+        self,
+        thread_id: str,
+        tool: str,
+        boundary: Boundary,
+        change: Change,
+        act: Callable[[], None],
+        contents: Sequence[bytes] = (),
+    ) -> None:
+        """Record a change that has passed every check, with the contents of its versions, and then `act`."""
+
+        def announce_and_act() -> None:
+            self._services.own_changes.will_make(session_of(thread_id), boundary.folder, change)
+            act()
+
+        await self._recorder.make(boundary.folder, (thread_id, tool), change, contents, announce_and_act)
+
+    async def write(self, thread_id: str, tool: str, path: str, approved_path: str, plan: PlanRewrite) -> Rewrite:
+        """Give one file new content, and return how. Raises ToolError if that is refused, or fails."""
+        async with self.changing() as boundary:
             with as_tool_errors(path):
                 target = await call_without_blocking(check_path, boundary, path, approved_path, writing=True)
                 seen_version = await self.seen.last_seen(thread_id, target.real)
-                change: Change = await call_without_blocking(plan, target, seen_version)
-                if change.is_needed:
-                    self._services.own_changes.wrote(session_of(thread_id), target.real)
-                    await call_without_blocking(replace_file, target, change.new_content, change.old)
-            if change.seen_version:
-                await self.seen.remember(thread_id, target.real, change.seen_version)
-        return change
+                rewrite: Rewrite = await call_without_blocking(plan, target, seen_version)
+                if rewrite.is_needed:
+                    act = partial(replace_file, target, rewrite.new_content, rewrite.old)
+                    await self.make(thread_id, tool, boundary, rewrite.change, act, rewrite.contents)
+            if rewrite.seen_version:
+                await self.seen.remember(thread_id, target.real, rewrite.seen_version)
+        return rewrite
 
     @asynccontextmanager
     async def running(self, thread_id: str, command: str) -> AsyncIterator[ProcessGroup]:
@@ -110,6 +139,7 @@ class WorkFolder:
             program = shell_command(command)
             descriptors: list[int] = []
             notes: list[str] = []
+            await stack.enter_async_context(self._recorder.command(thread_id, command, notes))
             try:
                 if self.is_sandboxed:
                     sandbox = await stack.enter_async_context(Sandbox(await self.boundary(writing=True), notes))

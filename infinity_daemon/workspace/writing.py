@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from infinity_daemon.tools.base import ToolError
 from infinity_daemon.workspace.access import CheckedPath
+from infinity_daemon.workspace.changes.values import Change, Version, digest_of
 from infinity_daemon.workspace.replacing import StoredFile, check_replaceable, load_file
 from infinity_daemon.workspace.seen_versions import version_of
 from infinity_daemon.workspace.text import MAX_TEXT_BYTES, count_places, decode_for_editing, in_format_of, replace_part
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Change:
+class Rewrite:
     """A change to one file that has passed every check. `WorkFolder.write` makes it."""
 
     target: CheckedPath
@@ -27,8 +28,19 @@ class Change:
     def is_needed(self) -> bool:
         return self.old is None or self.old.content != self.new_content
 
+    @property
+    def contents(self) -> list[bytes]:
+        return [self.old.content, self.new_content] if self.old else [self.new_content]
 
-def plan_write(target: CheckedPath, seen_version: str | None, *, content: str) -> Change:
+    @property
+    def change(self) -> Change:
+        """The change, as it is recorded."""
+        before = Version.of(self.old.status, self.old.content) if self.old else None
+        after = Version("file", before.mode if before else 0o644, digest_of(self.new_content))
+        return Change(self.target.real, before, after)
+
+
+def plan_write(target: CheckedPath, seen_version: str | None, *, content: str) -> Rewrite:
     """Work out the change that gives a file this content. Raises ToolError if it must not be made."""
     try:
         old = load_file(target)
@@ -42,7 +54,7 @@ def plan_write(target: CheckedPath, seen_version: str | None, *, content: str) -
         _check_unchanged(target, old, seen_version)
         if old.content and seen_version is None:
             raise ToolError(f"{target.shown} exists, and you have not read it. Read it before you replace it.")
-    return Change(
+    return Rewrite(
         target=target,
         old=old,
         old_text=old_text,
@@ -63,7 +75,7 @@ def _text_to_replace(target: CheckedPath, old: StoredFile | None, content: str) 
 
 def plan_edit(
     target: CheckedPath, seen_version: str | None, *, old_part: str, new_part: str, replace_all: bool
-) -> Change:
+) -> Rewrite:
     """Work out the change that replaces a part of a file. Raises ToolError if it must not be made."""
     old = load_file(target)
     old_text = decode_for_editing(old.content, target.shown)
@@ -86,7 +98,7 @@ def plan_edit(
     summary = f"Edited {target.shown}."
     if count > 1:
         summary = f"Edited {target.shown} in {count} places."
-    return Change(
+    return Rewrite(
         target=target,
         old=old,
         old_text=old_text,

@@ -26,6 +26,7 @@ import uvloop
 from infinity_daemon.version import __version__
 from scripts.benchmarks import (
     ageing,
+    changes,
     chart,
     cold_start,
     commands,
@@ -59,6 +60,7 @@ MEASUREMENTS = {
         *(tools.boot, tools.calls, tools.search, tools.drop, tools.watches, tool_servers.known),
         *(streams.clients, providers.providers, commands.crowd, commands.chat, cold_start.cold_start),
         listing.listing,
+        changes.recording,
         documents.pdf,
         tool_search.many_tools,
         *(wide.routes, sizes.sizes, wide.flat),

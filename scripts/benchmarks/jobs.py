@@ -149,7 +149,7 @@ async def waiting(bench: Bench) -> None:
 async def recipes(bench: Bench) -> None:
     """A month's input tokens for a briefing, invoices, webhooks and a check, with scripted runs."""
     briefing = {"task": "Brief me on what has changed in log.", "schedule": "30 7 * * *", "timezone": "UTC"}
-    invoices = {"task": "File each invoice.", "watch": "inbox", "allow": ["run_command(mv inbox/* *)"]}
+    invoices = {"task": "File each invoice.", "watch": "inbox"}
     webhooks = {"task": "Tell me of each failed build, with its cause.", "webhook": True}
     page = {"task": "Tell me what is new.", "every": "5m", "check.command": "cat page"}
     await _month(bench, "a daily briefing", briefing, _brief, 30)
@@ -183,7 +183,7 @@ async def _brief(world: World, number: int) -> None:
 
 async def _drop_invoice(world: World, number: int) -> None:
     path = f"inbox/{number}.txt"
-    world.model.queue(Call("read_file", path=path), Call("run_command", command=f"mv {path} filed-{number}.txt"))
+    world.model.queue(Call("read_file", path=path), Call("move_file", path=path, to=f"filed/{number}.txt"))
     (world.project / path).write_text(_text(2_000))
 
 

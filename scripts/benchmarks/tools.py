@@ -125,7 +125,7 @@ async def _added(bench: Bench, protocol: str, tools: list[Tool], direct: Direct)
 async def search(bench: Bench) -> None:
     """The workspace server's `list_files` and `grep` on 50,000 files, against ripgrep."""
     root, count, rg = bench.folder(), bench.size(50_000, 5_000), Path(sys.executable).with_name("rg")
-    _plant(root, count)
+    plant_repository(root, count)
     url = await server(bench, sys.executable, "-m", "infinity_daemon.workspace", root)
     call, longest = await bench.exits.enter_async_context(calling_directly(url)), 0
 
@@ -150,7 +150,7 @@ async def search(bench: Bench) -> None:
     bench.report("the longest output", longest, "chars", ("<=", LONGEST_OUTPUT))
 
 
-def _plant(root: Path, count: int) -> None:
+def plant_repository(root: Path, count: int) -> None:
     chance, words = random.Random(1), [f"w{n}" for n in range(5000)]
     for n in range(count):
         (folder := root / f"package{n // 1250}" / f"module{n // 50}").mkdir(parents=True, exist_ok=True)

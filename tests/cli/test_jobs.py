@@ -27,7 +27,7 @@ EXAMPLES = ROOT / "config" / "jobs"
 COMMANDS_BY_EXAMPLE = {
     "briefing": ["git log -5", "git diff HEAD"],
     "builds": ["git log -1"],
-    "invoices": ["mkdir -p filed/2027", "mv inbox/1.pdf filed/2027/acme-1.pdf"],
+    "invoices": [],
     "releases": [],
 }
 

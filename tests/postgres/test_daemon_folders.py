@@ -120,3 +120,19 @@ async def test_a_worker_knows_the_memory_and_the_daemon_writes_it(owner, worker,
     await owner.start()
     await from_afar.becomes("idle")
     assert "Sam has a cat." in (owner.home / "memory/MEMORY.md").read_text()
+
+
+async def test_an_isolated_child_gets_its_copy_on_the_daemon_whichever_node_spawns_it(owner, worker, model):
+    model.default = lambda request: (
+        Call("write_file", path="a", content="a") if "private copy" in request.last else "ok"
+    )
+    session = await owner.session()
+    await owner.stop()
+    await worker.start()
+    model.queue(Call("spawn_thread", instructions="Write a.", isolated=True))
+    await (from_afar := Session(worker, session.id)).say("go")
+    await says_that_it_waits(from_afar)
+    await owner.start()
+    await model.sees("Merged into your files")
+    assert (await worker.request("POST", "/undo", {"id": session.id}))[0] == 409
+    assert [made["path"] for made in (await owner.ok("POST", "/undo", {"id": session.id}))["made"]] == ["a"]

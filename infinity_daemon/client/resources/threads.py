@@ -50,6 +50,10 @@ class ThreadsResource(Resource):
         """Cancel the round and the calls. Subscriptions and children go on."""
         self._request("POST /v1/threads/{id}/interrupt", id=thread)
 
+    def stop_thread(self, thread: str) -> None:
+        """Cancel all work in a thread and below it. A child closes, and its parent is told."""
+        self._request("POST /v1/threads/{id}/stop", id=thread)
+
     def cancel_call(self, thread: str, call: str) -> None:
         """Cancel one call, sleep, subscription or timer."""
         self._request("DELETE /v1/threads/{id}/calls/{call}", id=thread, call=call)

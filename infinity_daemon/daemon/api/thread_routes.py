@@ -39,6 +39,12 @@ class ThreadRoutes:
         await thread.interrupt()
         return Done()
 
+    @route("POST /v1/threads/{id}/stop")
+    async def stop_thread(self, id: str) -> Done:
+        thread = await find_thread(self._system, id)
+        await thread.stop()
+        return Done()
+
     @route("POST /v1/threads/{id}/compact", 202)
     async def compact(self, id: str) -> Done:
         thread = await find_thread(self._system, id)

@@ -12,6 +12,7 @@ from infinity_daemon.features.notifications.settings import NotifySettings
 from infinity_daemon.models.known import KNOWN, Api
 from infinity_daemon.tools.permissions import Permissions
 from infinity_daemon.user_files.toml import Command, Section, Url, VariableName, parse_toml
+from infinity_daemon.workspace.changes.records import ChangesSettings
 
 
 def _check_model_name(name: str) -> str:
@@ -108,6 +109,7 @@ class Settings(Section):
     tools: ToolSettings = ToolSettings()
     permissions: PermissionSettings = PermissionSettings()
     callbacks: CallbackSettings = CallbackSettings()
+    changes: ChangesSettings = ChangesSettings()
     jobs: JobsSettings = JobsSettings()
     notify: NotifySettings = NotifySettings()
     store: StoreSettings = StoreSettings()

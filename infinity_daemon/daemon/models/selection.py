@@ -119,6 +119,18 @@ class SelectedModels:
             return None
         return f"Its runs would use {name}, which is not among the models in your settings."
 
+    async def for_child(self, parent_id: str, name: str) -> str:
+        """Take a model that is set up, or one of the parent's provider. No model sends the conversation elsewhere."""
+        choices = list(dict.fromkeys([*self.names(), *self._settings.get().fallback_models]))
+        provider_name, _, _ = (await self.selection(parent_id)).partition("/")
+        fitting = [choice for choice in choices if name in (choice, choice.partition("/")[2])]
+        if fitting:
+            return await self.check(min(fitting, key=lambda choice: not choice.startswith(f"{provider_name}/")))
+        if name.startswith(f"{provider_name}/"):
+            with suppress(BadInput):
+                return await self.check(name)
+        raise BadInput(f"A child cannot use {name[:200]}. Leave `model` out, or give one of: {', '.join(choices)}.")
+
     # A thread's model
 
     async def selection(self, thread_id: str) -> str:

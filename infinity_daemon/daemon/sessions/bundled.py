@@ -20,7 +20,9 @@ class BundledWorkspace(Workspace):
             hidden=services.paths.private,
             supervisor=services.supervisor,
             own_changes=services.own_changes,
+            records=services.paths.changes,
         )
+        self.keeps_house = not services.is_worker
         self._settings_file = services.settings
         self._tool_servers = tool_servers
         self._settings_file.on_change(self._take_settings)
@@ -29,6 +31,8 @@ class BundledWorkspace(Workspace):
     def _take_settings(self) -> None:
         self._settings = self._settings_file.get()
         self.wants_sandbox = self._settings.permissions.sandbox
+        if self.records:
+            self.records.settings = self._settings.changes
 
     def folder_of(self, session: SessionInfo, thread_id: str) -> str | None:
         if not self._settings.tools.bundled:

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathspec import GitIgnoreSpec
 
 from infinity_daemon.tools.base import ToolError
+from infinity_daemon.workspace.gitignore import MAX_STARS, compile_patterns, usable_patterns
 
-MAX_PATTERNS = 2_000
-MAX_STARS = 3
 IGNORED_FOLDERS = ".git/ .hg/ .svn/ .infinity/ node_modules/ .venv/ __pycache__/ .*_cache/ .tox/"
 IGNORED_FILES = "*.swp *.swx *~ .#* ~$* .~lock.* *.tmp *.part *.crdownload *.download .DS_Store"
 IGNORED_BY_DEFAULT = (*IGNORED_FOLDERS.split(), *IGNORED_FILES.split())
@@ -24,21 +23,23 @@ class Patterns:
     def __init__(self, glob: str | None, ignore: Sequence[str], gitignore: Sequence[str]) -> None:
         """Raises ToolError if the glob can match nothing."""
         default_rules = list(IGNORED_BY_DEFAULT)
-        git_rules = _usable(gitignore)
+        git_rules = usable_patterns(gitignore)
         git_rules_for_files = git_rules
         self._wanted: GitIgnoreSpec | None = None
         if glob:
             globs = _alternatives(glob.removeprefix("./"))
-            if _usable(globs) != globs or not all(pattern.include for pattern in _compile(globs).patterns):
+            if usable_patterns(globs) != globs or not all(
+                pattern.include for pattern in compile_patterns(globs).patterns
+            ):
                 raise ToolError(f"That glob is invalid, or has over {MAX_STARS} runs of stars. Give a simpler one.")
-            self._wanted = _compile(globs)
+            self._wanted = compile_patterns(globs)
             examples = [_example_of(one) for one in globs]
             default_rules = _sparing(default_rules, examples)
             git_rules = _sparing(git_rules, examples)
             git_rules_for_files = []
-        own_rules = _usable(ignore)
-        self._ignored_files = _compile([*default_rules, *git_rules_for_files, *own_rules])
-        self._ignored_folders = _compile([*default_rules, *git_rules, *own_rules])
+        own_rules = usable_patterns(ignore)
+        self._ignored_files = compile_patterns([*default_rules, *git_rules_for_files, *own_rules])
+        self._ignored_folders = compile_patterns([*default_rules, *git_rules, *own_rules])
 
     def wants_file(self, name: str) -> bool:
         if self._wanted is not None and not self._wanted.match_file(name):
@@ -47,26 +48,6 @@ class Patterns:
 
     def wants_folder(self, name: str) -> bool:
         return not self._ignored_folders.match_file(f"{name}/")
-
-
-def _compile(lines: Sequence[str]) -> GitIgnoreSpec:
-    # The other backends, which pathspec prefers when they are installed, need names that are valid UTF-8.
-    return GitIgnoreSpec.from_lines(lines, backend="simple")
-
-
-def _usable(lines: Sequence[str]) -> list[str]:
-    """Leave out the lines that git would skip, and those with so many stars that matching could take for ever."""
-    usable = []
-    for line in lines[:MAX_PATTERNS]:
-        if len(re.findall(r"\*+", line)) > MAX_STARS:
-            continue
-        try:
-            patterns = _compile([line]).patterns
-        except (ValueError, re.error):
-            continue
-        if any(pattern.include is not None for pattern in patterns):
-            usable.append(line)
-    return usable
 
 
 def _alternatives(glob: str) -> list[str]:
@@ -86,4 +67,4 @@ def _example_of(glob: str) -> str:
 
 def _sparing(rules: Sequence[str], names: Sequence[str]) -> list[str]:
     """Return the rules that ignore none of these names."""
-    return [rule for rule in rules if not any(map(_compile([rule]).match_file, names))]
+    return [rule for rule in rules if not any(map(compile_patterns([rule]).match_file, names))]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from infinity_daemon.features.watches.patterns import Patterns
 from infinity_daemon.tools.base import ToolError
+from infinity_daemon.workspace import gitignore
 
 MAX_FILES = 100_000
 MAX_FOLDERS = 5_000
-MAX_GITIGNORE_CHARACTERS = 2**20
 NOT_THERE = (FileNotFoundError, NotADirectoryError)
 
 
@@ -137,11 +137,7 @@ class Scanner:
         path = os.path.join(self.root, ".gitignore")
         if self.is_file or not os.path.isfile(path):
             return []
-        try:
-            with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-                return file.read(MAX_GITIGNORE_CHARACTERS).splitlines()
-        except (*NOT_THERE, PermissionError):
-            return []
+        return gitignore.read_lines(path)
 
 
 def is_same(before: Stamp | None, after: Stamp | None) -> bool:

@@ -61,6 +61,19 @@ def latest_seq(client: Client, thread_id: str) -> int:
     return max((message["seq"] for message in client.history(thread_id, limit=1)), default=0)
 
 
+def start_of_last_changing_turn(client: Client, thread_id: str) -> float | None:
+    """Return the time of the user's last message before the thread's latest change that can still be undone."""
+    changes = client.file_changes(thread_id)["changes"]
+    changed_at = next((change["at"] for change in changes if not (change["undone"] or change["gap"])), 0)
+    before = None
+    while changed_at and (page := client.history(thread_id, PAGE_MESSAGES, before)):
+        for message in reversed(page):
+            if message["role"] == "user" and message["at"] <= changed_at:
+                return float(message["at"])
+        before = page[0]["seq"]
+    return None
+
+
 def newest_messages(client: Client, thread_id: str, limit: int | None) -> NewestMessages:
     """Return a thread's newest `limit` messages, or with None all of them."""
     messages: list[Message] = []

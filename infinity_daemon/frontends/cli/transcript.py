@@ -103,10 +103,10 @@ class Transcript:
             yield self._headline(mark, name, "")
             yield from _indented(text, DETAIL_INDENT, "dim")
         if display and display.patch:
-            yield from self._diff_lines(display.patch)
+            yield from self.diff_lines(display.patch)
         yield from image_lines(message)
 
-    def _diff_lines(self, patch: str) -> Iterator[Line]:
+    def diff_lines(self, patch: str) -> Iterator[Line]:
         lines = split_lines(patch)
         first_hunk = next((index for index, line in enumerate(lines) if line.startswith("@@")), 0)
         lines = lines[first_hunk:]  # The headline has named the file.

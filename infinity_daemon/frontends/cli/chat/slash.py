@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from infinity_daemon.errors import BadInput
 from infinity_daemon.frontends.cli.attachments import read_attachment
+from infinity_daemon.frontends.cli.change_lines import change_lines, undo_lines
 from infinity_daemon.frontends.cli.chat.state import Chat
-from infinity_daemon.frontends.cli.finding import find_job
+from infinity_daemon.frontends.cli.finding import find_job, start_of_last_changing_turn
 from infinity_daemon.frontends.cli.job_lines import job_list, job_overview
 from infinity_daemon.frontends.cli.layout import field_lines
 from infinity_daemon.frontends.cli.listing import session_table
@@ -136,12 +137,18 @@ async def _threads(chat: Chat, name: str) -> None:
         session = await asyncio.to_thread(chat.client.session, session_id)
         tree = thread_tree(session["threads"], time.time())
         chat.remark(*tree, dim_line("/threads 1 opens the first child, and 0 the root."))
-    elif name == "0":
-        await chat.open_thread(session_id)
-    elif re.fullmatch(r"[\d.]+", name) and not name.startswith(session_id):
-        await chat.open_thread(f"{session_id}.{name.lstrip('.')}")
     else:
-        await chat.open_thread(name)
+        await chat.open_thread(_thread_named(chat, name))
+
+
+def _thread_named(chat: Chat, name: str) -> str:
+    """Return the id of a thread that is given by its number in this session, or by its id."""
+    session_id = _session_id(chat)
+    if name == "0":
+        return session_id
+    if re.fullmatch(r"[\d.]+", name) and not name.startswith(session_id):
+        return f"{session_id}.{name.lstrip('.')}"
+    return name
 
 
 async def _sessions(chat: Chat, name: str) -> None:
@@ -173,8 +180,31 @@ async def _new(chat: Chat, _: str) -> None:
     await chat.open_new_session()
 
 
-async def _stop(chat: Chat, _: str) -> None:
-    await asyncio.to_thread(chat.client.stop, _session_id(chat))
+async def _stop(chat: Chat, name: str) -> None:
+    await asyncio.to_thread(chat.client.stop_thread, _thread_named(chat, name or "0"))
+
+
+async def _changes(chat: Chat, path: str) -> None:
+    listing = await asyncio.to_thread(chat.client.file_changes, _thread_id(chat), path=path or None, diffs=bool(path))
+    lines = list(change_lines(listing, time.time()))
+    if listing["changes"] and not path:
+        lines.append(dim_line("/changes FILE shows a diff, and /changes . all. /undo takes back the last turn."))
+    chat.remark(*lines)
+
+
+async def _undo(chat: Chat, what: str) -> None:
+    thread_id = _thread_id(chat)
+    since = None if what else await asyncio.to_thread(start_of_last_changing_turn, chat.client, thread_id)
+    paths = [] if what in ("", "all") else [what]
+    result = await asyncio.to_thread(chat.client.undo, thread_id, paths=paths, since=since)
+    lines = list(undo_lines(result))
+    if result["made"]:
+        lines.append(dim_line("/redo takes this back."))
+    chat.remark(*lines)
+
+
+async def _redo(chat: Chat, _: str) -> None:
+    chat.remark(*undo_lines(await asyncio.to_thread(chat.client.undo, _thread_id(chat), redo=True)))
 
 
 async def _resume(chat: Chat, _: str) -> None:
@@ -206,13 +236,16 @@ async def _quit(chat: Chat, _: str) -> None:
 
 SLASH_COMMANDS = {
     "attach": SlashCommand(_attach, "FILE", "add an image, a document or a text file to the next message"),
+    "changes": SlashCommand(_changes, "[FILE]", "list the changed files, or show a diff"),
+    "undo": SlashCommand(_undo, "[FILE|all]", "take back the last turn's changes, a file's, or all"),
+    "redo": SlashCommand(_redo, "", "take back the last undo"),
     "model": SlashCommand(_model, "[NAME]", "list the models, or change to one"),
     "compact": SlashCommand(_compact, "", "summarise older messages", in_order=False),
     "threads": SlashCommand(_threads, "[NUMBER]", "list the threads, or open one"),
     "sessions": SlashCommand(_sessions, "[ID]", "list the sessions, or open one"),
     "jobs": SlashCommand(_jobs, "[ID]", "list the jobs, or show one"),
     "new": SlashCommand(_new, "", "start a new session"),
-    "stop": SlashCommand(_stop, "", "cancel all calls, timers and threads"),
+    "stop": SlashCommand(_stop, "[NUMBER]", "cancel all calls, timers and threads, or one child"),
     "resume": SlashCommand(_resume, "", "go on after a pause"),
     "help": SlashCommand(_help, "", "list the commands and keys", in_order=False),
     "quit": SlashCommand(_quit, "", "leave; the session carries on", in_order=False),

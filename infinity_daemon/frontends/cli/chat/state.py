@@ -5,6 +5,7 @@ import math
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 
 from infinity_daemon.client import Client, Disconnected, NotRunning
 from infinity_daemon.client.following import follow_events
@@ -13,6 +14,7 @@ from infinity_daemon.client.types import Event, Prompt, Selection, Session
 from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.frontends.cli.attachments import OutgoingMessage, compose
+from infinity_daemon.frontends.cli.change_lines import child_change_lines
 from infinity_daemon.frontends.cli.chat.questions import prompt_topic
 from infinity_daemon.frontends.cli.chat.scrollback import Scrollback
 from infinity_daemon.frontends.cli.chat.thread_view import ThreadView
@@ -120,9 +122,17 @@ class Chat:
 
     def _on_event(self, event: Event) -> None:
         self.view.draw(event)
+        for child_id in self.view.children_that_ended(event):
+            self.start(partial(self._show_changes_of, child_id), in_order=False)
         if event[0] == "status" and self.view.status in ("idle", "stopped", "closed") and not self._actions:
             self.view.progress.queued_messages.clear()  # All were sent, and the thread has no input left to take.
         self._redraw()
+
+    async def _show_changes_of(self, child_id: str) -> None:
+        with suppress(InfinityError):  # A session may have no folder, or have it on another machine.
+            listing = await asyncio.to_thread(self.client.file_changes, child_id)
+            if listing["changes"]:
+                self.remark(*child_change_lines(child_id, listing))
 
     # Talking
 

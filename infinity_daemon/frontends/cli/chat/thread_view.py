@@ -32,6 +32,7 @@ class ThreadView:
         self.questions = Questions(scrollback)
         self._scrollback = scrollback
         self._last_status_and_error: tuple[Status, str | None] | None = None
+        self._ended_children: set[str] | None = None if session else set()
 
     @property
     def status(self) -> Status:
@@ -47,6 +48,17 @@ class ThreadView:
             if self.status != "running":
                 self.conversation.discard_lost_reply()
             self._announce_status()
+
+    def children_that_ended(self, event: Event) -> list[str]:
+        """Return the thread's own children that this event shows to have ended since the last."""
+        thread = self.progress.thread
+        if event[0] != "status" or thread is None:
+            return []
+        ended = {it["id"] for it in event[1]["threads"] if it["parent"] == thread["id"] and it["status"] == "closed"}
+        ended -= {wait["id"] for wait in thread["waits"]}
+        news = [] if self._ended_children is None else sorted(ended - self._ended_children)
+        self._ended_children = ended
+        return news
 
     def lines(self, is_typing: bool) -> list[Line]:
         """Return the lines above the input: the end of the reply, any choices, and the session's state."""

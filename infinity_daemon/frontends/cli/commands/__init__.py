@@ -31,6 +31,9 @@ MODULES_BY_COMMAND = {
     "show": "read",
     "usage": "usage",
     "skills": "skills",
+    # What agents have done to files
+    "changes": "changes",
+    "undo": "changes",
     # Steering
     "model": "model",
     "compact": "manage",

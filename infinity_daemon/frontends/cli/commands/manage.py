@@ -46,15 +46,16 @@ def stop(names: tuple[str, ...], as_json: bool) -> None:
     """Stop sessions, with all that they have started.
 
     Cancels their calls, timers, subscriptions and child threads. A message resumes a stopped session.
+    A child thread's id stops that one alone.
     """
     client = Client()
-    sessions = _find_each(client, names)
-    for session_id in sessions:
-        client.stop(session_id)
+    thread_ids = list(dict.fromkeys(client.find_thread(name)[1] for name in names))
+    for thread_id in thread_ids:
+        client.stop_thread(thread_id)
         if not as_json:
-            stderr.line(f"Stopped {session_id}.")
+            stderr.line(f"Stopped {thread_id}.")
     if as_json:
-        stdout.json({"stopped": list(sessions)})
+        stdout.json({"stopped": thread_ids})
 
 
 @click.command()

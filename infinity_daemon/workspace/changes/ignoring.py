@@ -1,0 +1,71 @@
+"""`IgnoreRules`: what a snapshot leaves out. That is what .gitignore names, and what a program can make again."""
+
+import os
+import zlib
+from collections.abc import Collection
+from functools import lru_cache
+from typing import NamedTuple
+
+from pathspec import GitIgnoreSpec
+
+from infinity_daemon.workspace import gitignore, sensitive
+from infinity_daemon.workspace.changes.values import CACHE, IGNORED, KEPT_BY_PROGRAMS
+from infinity_daemon.workspace.policy import folded
+
+HISTORY_FOLDERS = frozenset({".git", ".hg", ".svn", ".jj"})
+
+
+def is_dependency_folder(path: str) -> bool:
+    """Return whether a folder holds installed packages."""
+    return os.path.basename(path) == "node_modules" or os.path.lexists(f"{path}/pyvenv.cfg")
+
+
+def is_cache_folder(path: str) -> bool:
+    """Return whether a folder says of itself that it is a cache, as those of pytest, mypy, ruff and cargo do."""
+    return os.path.basename(path) == "__pycache__" or os.path.lexists(f"{path}/CACHEDIR.TAG")
+
+
+class IgnoreRules(NamedTuple):
+    """The rules in force in one folder. All paths are real and whole."""
+
+    hidden: Collection[str]
+    files: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """The folder and the lines of each .gitignore from here upwards, innermost first."""
+    fingerprint: int = 0
+
+    def entering(self, folder: str) -> "IgnoreRules":
+        """Return the rules with that folder's own .gitignore."""
+        path = f"{folder}/.gitignore"
+        if not os.path.isfile(path):
+            return self
+        lines = tuple(gitignore.read_lines(path))
+        fingerprint = zlib.crc32(os.fsencode("\n".join(lines)), self.fingerprint)
+        return IgnoreRules(self.hidden, ((folder, lines), *self.files), fingerprint)
+
+    def gap_for(self, path: str, *, is_folder: bool) -> str:
+        """Return why a path is left out, or nothing if it is not."""
+        if path in self.hidden or (is_folder and _is_kept_by_programs(path)):
+            return KEPT_BY_PROGRAMS
+        if is_folder and is_cache_folder(path):
+            return CACHE
+        if is_folder and is_dependency_folder(path):
+            return IGNORED
+        for folder, lines in self.files:
+            name = path.removeprefix(folder).lstrip("/")
+            is_ignored = _compiled(lines).check_file(f"{name}/" if is_folder else name).include
+            if is_ignored is not None:
+                return IGNORED if is_ignored else ""
+        return ""
+
+
+def _is_kept_by_programs(folder: str) -> bool:
+    """Return whether other programs write in a folder all the time, for which a command would be blamed."""
+    parent, name = os.path.split(folder)
+    if name in HISTORY_FOLDERS:
+        return True
+    return sensitive.is_home_settings_name(folded(name)) and parent == os.path.realpath(os.path.expanduser("~"))
+
+
+@lru_cache(256)
+def _compiled(lines: tuple[str, ...]) -> GitIgnoreSpec:
+    return gitignore.compile_patterns(gitignore.usable_patterns(lines))
