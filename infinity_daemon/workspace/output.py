@@ -12,21 +12,47 @@ PAUSE_SECONDS = 0.001
 """The pause after each read, so that a command which prints without end cannot keep the event loop busy."""
 
 
-class Output:
-    """The text that has been printed and not yet taken. Only its start and its end are kept.
+class BoundedText:
+    """The text that has been added and not yet taken. Only its start and its end are kept."""
 
-    The pipe is read for the length of a `with`, and is then closed.
-    """
+    def __init__(self) -> None:
+        self.has_text = asyncio.Event()
+        self._kept = ""
+        self._added_characters = 0
+
+    def add(self, text: str) -> None:
+        if not text:
+            return
+        self._added_characters += len(text)
+        self._kept += text
+        if len(self._kept) > 2 * MAX_OUTPUT_CHARACTERS:
+            self._kept = self._kept[:MAX_OUTPUT_CHARACTERS] + self._kept[-MAX_OUTPUT_CHARACTERS:]
+        self.has_text.set()
+
+    def take(self, max_characters: int) -> str:
+        """Return the collected text and empty the buffer. A text that is too long loses its middle."""
+        text = self._kept
+        left_out = self._added_characters - max_characters
+        self._kept = ""
+        self._added_characters = 0
+        self.has_text.clear()
+        if left_out <= 0:
+            return text
+        head_length = max_characters // 4  # The end is where a failure is explained, so it gets more room.
+        tail_length = max_characters - head_length
+        return f"{text[:head_length]}\n[{left_out} characters left out]\n{text[-tail_length:]}"
+
+
+class Output(BoundedText):
+    """What a command has printed. The pipe is read for the length of a `with`, and is then closed."""
 
     def __init__(self, pipe: int) -> None:
-        self.has_text = asyncio.Event()
+        super().__init__()
         self._pipe = pipe
         self._loop = asyncio.get_running_loop()
         self._pause: asyncio.TimerHandle | None = None
         self._has_ended = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._kept = ""
-        self._printed_characters = 0
 
     def __enter__(self) -> Self:
         os.set_blocking(self._pipe, False)
@@ -56,24 +82,4 @@ class Output:
         except BlockingIOError:
             return
         self._has_ended = not data
-        text = self._decoder.decode(data, final=self._has_ended)
-        if not text:
-            return
-        self._printed_characters += len(text)
-        self._kept += text
-        if len(self._kept) > 2 * MAX_OUTPUT_CHARACTERS:
-            self._kept = self._kept[:MAX_OUTPUT_CHARACTERS] + self._kept[-MAX_OUTPUT_CHARACTERS:]
-        self.has_text.set()
-
-    def take(self, max_characters: int) -> str:
-        """Return the collected text and empty the buffer. A text that is too long loses its middle."""
-        text = self._kept
-        left_out = self._printed_characters - max_characters
-        self._kept = ""
-        self._printed_characters = 0
-        self.has_text.clear()
-        if left_out <= 0:
-            return text
-        head_length = max_characters // 4  # The end is where a failure is explained, so it gets more room.
-        tail_length = max_characters - head_length
-        return f"{text[:head_length]}\n[{left_out} characters left out]\n{text[-tail_length:]}"
+        self.add(self._decoder.decode(data, final=self._has_ended))

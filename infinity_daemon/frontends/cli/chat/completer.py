@@ -1,4 +1,4 @@
-"""`SlashCompleter`: completes the chat's commands and their arguments."""
+"""`ChatCompleter`: completes the chat's commands, their arguments, and the files that a message names."""
 
 from collections.abc import Callable, Iterable
 
@@ -7,6 +7,7 @@ from prompt_toolkit.document import Document
 
 from infinity_daemon.client import Client
 from infinity_daemon.errors import InfinityError
+from infinity_daemon.frontends.cli.chat.mentions import complete_mention, ends_in_mention
 from infinity_daemon.frontends.cli.chat.slash import SLASH_COMMANDS
 from infinity_daemon.frontends.cli.terminal import clip
 
@@ -14,10 +15,11 @@ COMPLETION_SECONDS = 2
 TITLE_WIDTH = 60
 
 
-class SlashCompleter(Completer):
+class ChatCompleter(Completer):
     """A completer that asks the daemon for skills, models and sessions, and so must run on a thread."""
 
-    def __init__(self, socket: str, skills: Callable[[], dict[str, str]]) -> None:
+    def __init__(self, socket: str, skills: Callable[[], dict[str, str]], folder: Callable[[], str]) -> None:
+        self._folder = folder
         self._skills = skills
         self._client = Client(socket, timeout_seconds=COMPLETION_SECONDS)
 
@@ -30,6 +32,8 @@ class SlashCompleter(Completer):
             return _completions(command, descriptions)
         if command == "/attach":
             return PathCompleter(expanduser=True).get_completions(Document(argument), complete_event)
+        if ends_in_mention(document.text_before_cursor):
+            return complete_mention(document.text_before_cursor, self._folder())
         try:
             return _completions(argument, self._arguments_of(command))
         except InfinityError:

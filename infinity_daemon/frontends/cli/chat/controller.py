@@ -7,9 +7,10 @@ from functools import partial
 from infinity_daemon.client import Client
 from infinity_daemon.client.types import Prompt
 from infinity_daemon.errors import BadInput, InfinityError
-from infinity_daemon.frontends.cli.chat.completer import SlashCompleter
+from infinity_daemon.frontends.cli.chat.completer import ChatCompleter
 from infinity_daemon.frontends.cli.chat.markdown import wrap
 from infinity_daemon.frontends.cli.chat.screen import Frame, Handlers, Screen
+from infinity_daemon.frontends.cli.chat.shell import command_in
 from infinity_daemon.frontends.cli.chat.slash import parse_slash_command, skill_asked_for
 from infinity_daemon.frontends.cli.chat.state import Chat
 from infinity_daemon.frontends.cli.prompts import parse_answer
@@ -34,7 +35,7 @@ class Controller:
             move_selection=self._move_selection,
             is_choosing=self._is_choosing,
         )
-        completer = SlashCompleter(client.socket, self.chat.skills)
+        completer = ChatCompleter(client.socket, self.chat.skills, lambda: self.chat.folder)
         self._screen = Screen(handlers, self.chat.scrollback, history_path, completer)
 
     async def run(self, thread_id: str | None) -> None:
@@ -66,12 +67,16 @@ class Controller:
     # Keys
 
     def _submit(self, text: str) -> None:
-        """Take the input as a slash command, an answer or a message. What is refused stays in the input."""
+        """Take the input as a command, an answer or a message. What is refused stays in the input."""
         self._hint = ""
         prompt = self.chat.view.questions.awaiting_answer
         try:
             text = typed_text(text)
-            if skill := skill_asked_for(text, self.chat):
+            may_be_secret = prompt is not None and prompt["kind"] == "input"  # A password may start with `!`.
+            if (line := command_in(text)) is not None and not may_be_secret:
+                self.chat.run_shell_command(line)
+                self._screen.clear_input(keep_in_history=True)
+            elif skill := skill_asked_for(text, self.chat):
                 self._send(text, skill)
             elif slash_command := parse_slash_command(text, may_be_answer=prompt is not None):
                 command, argument = slash_command
@@ -96,15 +101,18 @@ class Controller:
         self.chat.answer(prompt, selected)
 
     def _interrupt(self) -> None:
-        """Do the most useful thing that Ctrl-C can: give up on the daemon, interrupt the agent or clear the input."""
+        """Do the most useful thing that Ctrl-C can: end a command, a wait or a round, or clear the input."""
         progress = self.chat.view.progress
-        if not progress.is_connected and self.chat.has_actions:
+        if command := self.chat.running_command:
+            command.interrupt()
+        elif not progress.is_connected and self.chat.has_actions:
             self.chat.cancel_actions()
         elif progress.is_connected and (progress.can_interrupt or progress.queued_messages):
             self.chat.start(self._interrupt_thread)
-        elif self._screen.input_text or self.chat.attachments:
+        elif self._screen.input_text or self.chat.attachments or self.chat.shell_commands:
             self._screen.clear_input(keep_in_history=False)
             self.chat.attachments.clear()
+            self.chat.shell_commands.clear()
         elif progress.refresh_seconds:  # The session is at work, or waits for something.
             self._show_hint("/stop ends all work. Ctrl-D leaves.")
         else:
@@ -131,6 +139,9 @@ class Controller:
         above = view.lines(is_typing=bool(self._screen.input_text))
         below: list[Line] = [[]]
         below += [[INDENT, (f"attached: {attachment.name}", "cyan")] for attachment in self.chat.attachments]
+        for command in self.chat.shell_commands:
+            state = "attached" if command.has_ended.is_set() else "running (Ctrl-C ends it)"
+            below.append([INDENT, (f"{state}: {command.label}", "cyan")])
         below += [[INDENT, *line] for line in self._footer_lines(width)]
         placeholder = _placeholder_for(view.questions.awaiting_answer)
         return Frame(above, clip(placeholder, width - 1), below, view.progress.refresh_seconds)

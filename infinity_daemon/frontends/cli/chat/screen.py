@@ -21,6 +21,7 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
 from infinity_daemon.frontends.cli.chat.conversation import USER_INDENT, USER_MARK
+from infinity_daemon.frontends.cli.chat.mentions import ends_in_mention
 from infinity_daemon.frontends.cli.chat.scrollback import Scrollback
 from infinity_daemon.frontends.cli.terminal import ATTRIBUTE_CODES, COLOR_CODES, Line, as_span, escape
 
@@ -66,7 +67,7 @@ class Screen:
             multiline=True,
             history=_private_history(history_path),
             completer=ThreadedCompleter(completer),
-            complete_while_typing=Condition(lambda: self.input_text.startswith("/")),
+            complete_while_typing=Condition(self._invites_completion),
         )
         output = create_output()
         # Without the cursor's position, the input takes only the rows that it needs, and never waits for the terminal.
@@ -101,6 +102,9 @@ class Screen:
     @property
     def input_text(self) -> str:
         return self._input.text
+
+    def _invites_completion(self) -> bool:
+        return self.input_text.startswith("/") or ends_in_mention(self._input.document.current_line_before_cursor)
 
     def clear_input(self, *, keep_in_history: bool) -> None:
         self._input.reset(append_to_history=keep_in_history)

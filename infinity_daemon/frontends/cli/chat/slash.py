@@ -189,6 +189,8 @@ async def _help(chat: Chat, _: str) -> None:
         f"/{name} {command.argument}".strip(): command.description for name, command in SLASH_COMMANDS.items()
     }
     descriptions["/SKILL [MESSAGE]"] = "use a skill; Tab lists them"
+    descriptions["@FILE"] = "attach a file of the session's folder; Tab completes it"
+    descriptions["!COMMAND"] = "run a shell command; the next message takes its output"
     descriptions |= KEY_DESCRIPTIONS
     lines: list[Line] = []
     if chat.scrollback.width >= NARROWEST_HELP_TABLE:

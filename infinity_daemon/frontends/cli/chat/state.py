@@ -3,7 +3,7 @@
 import asyncio
 import math
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import nullcontext, suppress
 
 from infinity_daemon.client import Client, Disconnected, NotRunning
@@ -11,15 +11,17 @@ from infinity_daemon.client.following import follow_events
 from infinity_daemon.client.resources.threads import RECONNECT_SECONDS
 from infinity_daemon.client.types import Event, Prompt, Selection, Session
 from infinity_daemon.content.attachment import Attachment
-from infinity_daemon.errors import InfinityError
+from infinity_daemon.errors import BadInput, InfinityError
 from infinity_daemon.frontends.cli.attachments import OutgoingMessage, compose
+from infinity_daemon.frontends.cli.chat.mentions import read_mentions
 from infinity_daemon.frontends.cli.chat.questions import prompt_topic
 from infinity_daemon.frontends.cli.chat.scrollback import Scrollback
+from infinity_daemon.frontends.cli.chat.shell import ShellCommand
 from infinity_daemon.frontends.cli.chat.thread_view import ThreadView
 from infinity_daemon.frontends.cli.finding import newest_messages
 from infinity_daemon.frontends.cli.operations import send_message, start_session
 from infinity_daemon.frontends.cli.prompts import describe_answer
-from infinity_daemon.frontends.cli.terminal import Line, clip, dim_line, error_line
+from infinity_daemon.frontends.cli.terminal import Line, clip, dim_line, error_line, warning_line
 from infinity_daemon.frontends.wording import short_path
 
 RECAP_MESSAGES = 20
@@ -27,6 +29,9 @@ LEAVING_SECONDS = 10
 """How long what the user has entered gets to reach the daemon, once they leave."""
 UNSENT_MESSAGE_WIDTH = 60
 SKILLS_SECONDS = 2
+KEPT_SHELL_COMMANDS = 5
+QUICK_COMMAND_SECONDS = 2
+"""How long a message waits for the `!command` before it."""
 
 Action = Callable[[], Awaitable[object]]
 """Something that the user has asked for. It runs in the background, so that typing goes on."""
@@ -49,6 +54,8 @@ class Chat:
         self.new_session_model = model
         self.attachments: list[Attachment] = []
         """The files for the next message."""
+        self.shell_commands: list[ShellCommand] = []
+        """The user's own commands, of which the next message tells. Only the last may still run."""
         self.scrollback = Scrollback()
         self.view = ThreadView(self.scrollback)
         self.leave = leave
@@ -66,12 +73,17 @@ class Chat:
         session = self.view.progress.session
         return session["model"] if session else self.new_session_model
 
+    @property
+    def folder(self) -> str:
+        """The folder of the open session, or the one that a new session will have."""
+        session = self.view.progress.session
+        return session["cwd"] if session else self._folder
+
     def skills(self) -> dict[str, str]:
         """Return the description of each skill that the session has, by name. This asks the daemon, and blocks."""
-        session = self.view.progress.session
         client = Client(self.client.socket, timeout_seconds=SKILLS_SECONDS)
         with suppress(InfinityError):  # While the daemon is away, the last answer will do.
-            listing = client.skills(session["cwd"] if session else self._folder)
+            listing = client.skills(self.folder)
             self._skills = {skill["name"]: skill["description"] for skill in listing["skills"]}
         return self._skills
 
@@ -130,12 +142,17 @@ class Chat:
         """Send a message with the attachments, in the background. If it is refused, those are kept for the next."""
         message_id = secrets.token_hex(12)
         self.view.progress.queued_messages[message_id] = typed
+        earlier_commands = list(self.shell_commands)
 
         async def send() -> None:
-            attachments = self.attachments
+            reports = await self._take_reports(earlier_commands)
+            attachments = self.attachments + reports
             self.attachments = []
+            mentions = await asyncio.to_thread(read_mentions, typed, self.folder)
+            if mentions.warnings:
+                self.remark(*map(warning_line, mentions.warnings))
             try:
-                await self._send_until_stored(compose(typed, attachments), message_id, skill)
+                await self._send_until_stored(compose(typed, attachments + mentions.files), message_id, skill)
             except InfinityError:
                 self.view.progress.queued_messages.pop(message_id, None)
                 self.attachments = attachments + self.attachments
@@ -177,6 +194,45 @@ class Chat:
 
         self.start(answer)
 
+    # The user's own commands
+
+    @property
+    def running_command(self) -> ShellCommand | None:
+        return next((command for command in self.shell_commands if not command.has_ended.is_set()), None)
+
+    def run_shell_command(self, line: str) -> None:
+        """Start a `!command`. Raises BadInput if there is none, or another is running."""
+        if not line:
+            raise BadInput("Give a command after the !, as in !git status.")
+        if running := self.running_command:
+            raise BadInput(f"{running.label} is still running. Ctrl-C ends it.")
+        topic = f"command {secrets.token_hex(4)}"
+
+        def write(lines: Iterable[Line]) -> None:
+            self.scrollback.add(topic, lines)
+            self._redraw()
+
+        async def run() -> None:
+            async with self._action_order:  # An earlier `/sessions ID` may be about to change the folder.
+                folder = self.folder
+            await command.run(folder)
+
+        command = ShellCommand(line, write)
+        self.shell_commands = [*self.shell_commands, command][-KEPT_SHELL_COMMANDS:]
+        self._tasks.create_task(run())
+
+    async def _take_reports(self, commands: list[ShellCommand]) -> list[Attachment]:
+        """Return what these have printed. One that is still running stays, for the message after this one too."""
+        reports = []
+        for command in commands:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(command.has_ended.wait(), QUICK_COMMAND_SECONDS)
+            if command in self.shell_commands:
+                reports.append(command.take_report())
+                if command.has_ended.is_set():
+                    self.shell_commands.remove(command)
+        return reports
+
     # Actions
 
     @property
@@ -198,6 +254,9 @@ class Chat:
         if self._actions and self.view.progress.is_connected:
             await asyncio.wait(self._actions, timeout=LEAVING_SECONDS)
         self.cancel_actions()
+        if command := self.running_command:
+            command.interrupt()
+            await command.has_ended.wait()
         if self._follower:
             self._follower.cancel()
         await asyncio.sleep(0)  # This lets each cancelled action say what it has not sent.
