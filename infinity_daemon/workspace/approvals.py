@@ -1,10 +1,12 @@
 """`approval`: what the user is asked before a call of a workspace tool, and how far a rule's stars may reach."""
 
 import os
+from dataclasses import replace
 from functools import partial
 
 from infinity_daemon.tools.base import Approval, Arguments, Span
 from infinity_daemon.workspace.command_paths import stars_stay_in_bounds
+from infinity_daemon.workspace.commands import OUTSIDE_SANDBOX, RUNS_OUTSIDE
 from infinity_daemon.workspace.policy import APPROVED_PATH, Boundary, PathJudge, Verdict
 
 READING_TOOLS = ("read_file", "list_files", "grep")
@@ -13,6 +15,9 @@ WRITING_TOOLS = ("write_file", "edit_file")
 
 def approval(boundary: Boundary, tool: str, args: Arguments, *, sandboxed: bool) -> Approval | None:
     """Return what to ask before this call, or None if it needs no consent. This blocks on files."""
+    if tool == "run_command" and args.get(OUTSIDE_SANDBOX):
+        needed = approval(boundary, tool, {"command": args.get("command", "")}, sandboxed=False)
+        return needed and replace(needed, reason=f"{RUNS_OUTSIDE} {needed.reason}".strip())
     if tool == "run_command":
         return _command_approval(boundary, str(args.get("command", "")), sandboxed)
     if tool in READING_TOOLS or tool in WRITING_TOOLS:

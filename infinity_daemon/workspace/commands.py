@@ -24,6 +24,16 @@ MAX_BATCH_CHARACTERS = 4000
 MAX_COMMAND_BYTES = 100_000
 STILL_RUNNING = "[Still running. More output and the exit code will come as events.]"
 
+OUTSIDE_SANDBOX = "outside_sandbox"
+"""The argument with which a command asks to run as if there were no sandbox."""
+RUNS_OUTSIDE = "It runs outside the sandbox, with the network, your keys and all your files."
+IN_SANDBOX = (
+    "It runs in a sandbox: no network, keys such as .env are empty, ~ has only toolchains, "
+    "and it can write only in the folder, but not in .git."
+)
+WAY_OUT = f"If it needs more, as git commit does, set {OUTSIDE_SANDBOX}, which asks the user."
+FAILED_IN_SANDBOX = f"[If the sandbox caused this, run it again with {OUTSIDE_SANDBOX}.]"
+
 
 class CallKey(NamedTuple):
     thread_id: str
@@ -77,28 +87,39 @@ class RunCommand(Tool):
         "additionalProperties": False,
     }
 
-    def __init__(self, folder: WorkFolder, commands: RunningCommands) -> None:
+    def __init__(self, folder: WorkFolder, commands: RunningCommands, *, may_leave_sandbox: bool = False) -> None:
+        """`may_leave_sandbox` is for a caller that has the user asked about `outside_sandbox`."""
         self._folder = folder
         self._commands = commands
         self.description = "Run a shell command. A long one reports back by itself. What it starts with & ends with it."
         if folder.is_sandboxed:
-            self.description += " There is no network, and it can write only in the folder, but not in .git."
+            self.description += f" {IN_SANDBOX}"
+        self._offers_way_out = folder.is_sandboxed and may_leave_sandbox
+        if self._offers_way_out:
+            self.description += f" {WAY_OUT}"
+            properties = {"command": {"type": "string"}, OUTSIDE_SANDBOX: {"type": "boolean"}}
+            self.parameters = self.parameters | {"properties": properties}
 
     async def execute(self, args: Arguments, id: str, call_id: str | None, context: ToolContext) -> None:
         command = args.get("command")
         if not isinstance(command, str) or "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
             raise ToolError(f"command must be text of at most {MAX_COMMAND_BYTES} bytes, with no NUL character.")
-        self._commands.start(CallKey(context.thread_id, id), self, self._run(command, _Reporter(id, context)))
+        is_outside = self._offers_way_out and args.get(OUTSIDE_SANDBOX) is True
+        work = self._run(command, is_outside, _Reporter(id, context))
+        self._commands.start(CallKey(context.thread_id, id), self, work)
 
     async def cancel(self, id: str, context: ToolContext) -> None:
         await self._commands.end(CallKey(context.thread_id, id))
 
-    async def _run(self, command: str, reporter: "_Reporter") -> None:
+    async def _run(self, command: str, is_outside: bool, reporter: "_Reporter") -> None:
         with suppress(NotFound):  # Its session has been deleted.
             try:
-                async with self._folder.running(reporter.thread_id, command) as group:
+                async with self._folder.running(reporter.thread_id, command, outside_sandbox=is_outside) as group:
                     await _follow_until_exit(group, reporter)
-                ending = _describe_exit(group.exit_status.result())
+                status = group.exit_status.result()
+                if status != 0 and self._offers_way_out and not is_outside:
+                    group.notes.append(FAILED_IN_SANDBOX)
+                ending = describe_exit(status)
                 last = ToolResult(text=_join_lines(group.output.take(MAX_OUTPUT_CHARACTERS), *group.notes, ending))
             except Exception as error:
                 last = ToolResult.failure(describe_failure(self.name, error))
@@ -160,7 +181,7 @@ async def _follow_until_exit(group: ProcessGroup, reporter: _Reporter) -> None:
         pause_seconds = min(2 * pause_seconds, LONGEST_PAUSE_SECONDS)
 
 
-def _describe_exit(status: int) -> str:
+def describe_exit(status: int) -> str:
     if status < 0:
         return f"[Ended by signal {-status}]"
     return f"[Exit code {status}]"

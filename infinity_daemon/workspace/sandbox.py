@@ -1,9 +1,13 @@
-"""`Sandbox`: the bubblewrap command line for one command, and the look at the folder that follows it."""
+"""`Sandbox`: the bubblewrap command line for one command, and the look at the folder that follows it.
+
+A command sees the system, but an empty home folder. `sandbox_needs` says what is shown all the same, and
+`sandbox_secrets` what is hidden among that.
+"""
 
 import glob
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -11,7 +15,7 @@ from typing import Self
 from infinity_daemon.tools.base import ToolError, new_id
 from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.workspace import sensitive
-from infinity_daemon.workspace.access import OPEN_AS_HANDLE, open_parent
+from infinity_daemon.workspace.access import open_parent
 from infinity_daemon.workspace.policy import Boundary, as_glob, folded, within
 from infinity_daemon.workspace.programs import (
     BUBBLEWRAP_DEVICES_AND_PROCESSES,
@@ -20,6 +24,10 @@ from infinity_daemon.workspace.programs import (
     program_folders,
     sandbox_works,
 )
+from infinity_daemon.workspace.sandbox_mounts import Access, Mounts
+from infinity_daemon.workspace.sandbox_needs import git_data, linked_dependencies, repository_of, toolchains
+from infinity_daemon.workspace.sandbox_secrets import bound_sockets, is_live_socket, keys_to_hide
+from infinity_daemon.workspace.sandbox_survey import Findings, survey
 
 SCRATCH_FOLDERS = ("/run", "/var/run", "/tmp", "/var/tmp")
 """The folders where other programs keep their sockets. Each command gets empty ones."""
@@ -29,15 +37,18 @@ class Sandbox:
     """A context in which a program that is run after `command_prefix`, with `descriptors` open, is confined.
 
     A mount can guard only what exists. So a protected path that has appeared by the time of leaving is renamed to
-    one that means nothing to any program, and a line is added to `notes`.
+    one that means nothing to any program, and a line is added to `notes`. `readable` are real paths outside the folder
+    that the command may read.
     """
 
-    def __init__(self, boundary: Boundary, notes: list[str]) -> None:
+    def __init__(self, boundary: Boundary, notes: list[str], readable: Collection[str] = ()) -> None:
         self.command_prefix: list[str] = []
         self.descriptors: list[int] = []
         self._notes = notes
         self._boundary = boundary
+        self._readable = readable
         self._private_inside: list[str] = []
+        self._repository: str | None = None
         self._open_descriptors = ExitStack()
         # If the call is cancelled while `_prepare` runs, that goes on, and nobody is left to close what it opens.
         self._close_descriptors = weakref.finalize(self, self._open_descriptors.close)
@@ -58,9 +69,11 @@ class Sandbox:
             raise ToolError("The sandbox does not work here. The user must install bubblewrap, or turn it off.")
         self._private_inside = [path for path in self._boundary.private if within(path, self._folder)]
         self._protected = _list_protected_paths(self._boundary)
-        self._found_before = self._find_protected_paths()
+        self._repository = repository_of(self._folder, _home())
+        findings = self._survey()
+        self._found_before = self._find_protected_paths(findings)
         try:
-            self._build_command_prefix()
+            self._build_command_prefix(self._plan_mounts(findings))
         except BaseException:
             self._close_descriptors()
             raise
@@ -76,9 +89,14 @@ class Sandbox:
         is_private = any(within(path, private) for private in self._private_inside)
         return within(path, self._folder) and not is_private
 
-    def _find_protected_paths(self) -> dict[str, str | None]:
+    def _survey(self) -> Findings:
+        """Search the folder, with the rest of its repository, since the command can read that."""
+        private = {path for path in self._boundary.private if path == self._folder or not within(self._folder, path)}
+        return survey((self._folder, self._repository or self._folder), left_out=private)
+
+    def _find_protected_paths(self, findings: Findings) -> dict[str, str | None]:
         """Return the protected paths that exist in the folder. Each maps to where it leads if it is a link."""
-        found = set(self._search_for_protected_names())
+        found = set(findings.protected)
         matches = [match for pattern in self._protected if "*" in pattern for match in glob.glob(as_glob(pattern))]
         for path in map(Path, [*self._protected, *matches]):
             found.add(os.path.realpath(path))
@@ -90,49 +108,70 @@ class Sandbox:
         found.update(link_targets.values())
         return {path: link_targets.get(path) for path in found if self._is_reachable(path) and os.path.lexists(path)}
 
-    def _search_for_protected_names(self) -> Iterator[str]:
-        """Yield the paths with protected names, and the folders that cannot be searched for them."""
-        folders = [self._folder]
-        while folders:
-            folder = folders.pop()
-            try:
-                os.stat(f"{folder}/.")  # Fails if it can be listed but not entered.
-                with os.scandir(folder) as entries:
-                    for entry in entries:
-                        if folded(entry.name) in sensitive.EXECUTABLE_NAMES:
-                            yield entry.path
-                        elif entry.is_dir(follow_symlinks=False) and self._is_reachable(entry.path):
-                            folders.append(entry.path)
-            except PermissionError:
-                yield folder
-            except OSError:
-                continue  # Removed in the meantime, or too deep for any program to name.
-
     # The command line
 
-    def _build_command_prefix(self) -> None:
-        """Write out the mounts. A later one lies on top of an earlier one, so their order matters."""
-        folder = self._folder
-        scratch = {os.path.realpath(path) for path in SCRATCH_FOLDERS} - {folder}
-        hidden = self._boundary.hidden - {"/proc"}  # The command gets a /proc of its own.
-        covered = [path for path in scratch | hidden if os.path.exists(path)]
-        covered_inside = _outermost(path for path in covered if within(path, folder))
-        covered_outside = _outermost(path for path in covered if not within(path, folder))
-        read_only = _outermost(path for path, link_target in self._found_before.items() if link_target is None)
-
+    def _build_command_prefix(self, mounts: Mounts) -> None:
         # There is no --die-with-parent, so that what the command leaves running can be named before it is ended.
         # The sandbox is in the command's process group, and ends with that.
         self.command_prefix = [str(find_program("bwrap")), *BUBBLEWRAP_ISOLATION]
-        self._cover(covered_outside)
-        folder_is_protected = any(within(folder, os.path.realpath(path)) for path in self._protected)
-        self._mount(self._folders_to_pin(read_only, covered_inside), writable=not folder_is_protected)
-        self._mount(read_only, writable=False)
-        self._cover(covered_inside)
-        for path in (*covered_outside, *covered_inside):
-            if path not in scratch and os.path.isdir(path):
-                self.command_prefix += ["--remount-ro", path]
+        self.command_prefix += mounts.options(self._pass_on)
         self.command_prefix += BUBBLEWRAP_DEVICES_AND_PROCESSES
-        self.command_prefix += ["--setenv", "TMPDIR", "/tmp", "--chdir", folder, "--"]
+        self.command_prefix += ["--setenv", "TMPDIR", "/tmp", "--chdir", self._folder, "--"]
+
+    def _pass_on(self, descriptor: int) -> str:
+        self._open_descriptors.callback(os.close, descriptor)
+        self.descriptors.append(descriptor)
+        return str(descriptor)
+
+    def _plan_mounts(self, findings: Findings) -> Mounts:
+        folder = self._folder
+        scratch = {path for path in map(os.path.realpath, SCRATCH_FOLDERS) if os.path.isdir(path)} - {folder}
+        hidden = self._list_hidden_paths(findings)
+        covered_inside = _outermost(path for path in scratch | hidden if within(path, folder) and os.path.exists(path))
+        read_only = _outermost(
+            path
+            for path, link_target in self._found_before.items()
+            if link_target is None and not any(within(path, covered) for covered in covered_inside)
+        )
+        folder_is_protected = any(within(folder, os.path.realpath(path)) for path in self._protected)
+
+        mounts = Mounts()
+        self._empty_the_home_folder(mounts)
+        mounts.set(scratch, Access.SCRATCH)
+        pinned = self._folders_to_pin(read_only, covered_inside)
+        mounts.set(pinned, Access.READ_ONLY if folder_is_protected else Access.WRITABLE)
+        mounts.set(read_only, Access.READ_ONLY)
+        mounts.hide(hidden)
+        mounts.show(self._list_needed_paths(findings, hidden))
+        mounts.hide(hidden)  # Once more, for those in what has just been shown.
+        sockets = bound_sockets(mounts.is_visible)
+        mounts.hide(path for path in sockets if not within(path, folder) or is_live_socket(path))
+        return mounts
+
+    def _list_needed_paths(self, findings: Findings, hidden: set[str]) -> list[str]:
+        # A command could turn one in the folder into a link to whatever it wants to see.
+        tools = [path for path in (*toolchains(_home()), *self._readable) if not within(path, self._folder)]
+        project = list(linked_dependencies(findings.dependency_links, self._folder, _home()))
+        if self._repository:
+            project += [self._repository, *git_data(self._repository)]
+        # A private copy of a project lies in the daemon's data, and so may what it borrows from.
+        return _not_within(hidden, tools) + _not_within(hidden.difference(self._boundary.private), project)
+
+    def _list_hidden_paths(self, findings: Findings) -> set[str]:
+        keys = keys_to_hide(findings.named_like_keys, self._repository)
+        hidden = {key for key in keys if not within(self._folder, key)}
+        hidden.update(filter(is_live_socket, findings.special_files))
+        hidden.update(self._boundary.hidden)
+        return {path for path in hidden if not within(path, "/proc") and not within(path, "/dev")}  # It gets its own.
+
+    def _empty_the_home_folder(self, mounts: Mounts) -> None:
+        """Leave only a cache to write in. If all of it could be written, `mv report ~` would lose the file."""
+        home = _home()
+        is_wanted = any(within(home, path) for path in (self._folder, *self._readable))
+        if os.path.isdir(home) and home != "/" and not is_wanted:
+            mounts.set([home], Access.HIDDEN)
+            if not os.path.islink(f"{home}/.cache"):
+                mounts.set([f"{home}/.cache"], Access.SCRATCH)
 
     def _folders_to_pin(self, read_only: list[str], covered: list[str]) -> list[str]:
         """Return the session's folder, and those between it and a guarded path, outermost first.
@@ -145,27 +184,10 @@ class Sandbox:
         inside = [folder for folder in sorted(folders) if within(folder, self._folder)]
         return [folder for folder in inside if not any(within(folder, path) for path in read_only)]
 
-    def _cover(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            if os.path.isdir(path):
-                self.command_prefix += ["--tmpfs", path]
-            else:
-                self.command_prefix += ["--ro-bind", os.devnull, path]
-
-    def _mount(self, paths: Iterable[str], *, writable: bool) -> None:
-        # By descriptor, since another command could swap a path for a link before bubblewrap looks it up.
-        option = "--bind-fd" if writable else "--ro-bind-fd"
-        for path in paths:
-            with open_parent(path) as (parent, name):
-                descriptor = os.open(name, OPEN_AS_HANDLE, dir_fd=parent)
-            self._open_descriptors.callback(os.close, descriptor)
-            self.descriptors.append(descriptor)
-            self.command_prefix += [option, str(descriptor), path]
-
     # After the command
 
     def _set_aside_new_paths(self) -> None:
-        for path, link_target in sorted(self._find_protected_paths().items()):
+        for path, link_target in sorted(self._find_protected_paths(self._survey()).items()):
             is_new = (path, link_target) not in self._found_before.items()
             if is_new and path != self._folder:
                 self._set_aside(path)
@@ -190,11 +212,21 @@ def _list_protected_paths(boundary: Boundary) -> list[str]:
     """Return the paths that need consent to be written, apart from those that are known by their names alone."""
     paths = [*boundary.executable, *sensitive.expand([*sensitive.EXECUTABLE_PATHS, *sensitive.SECRET_PATHS])]
     paths += [folder for folder in program_folders() if within(folder, boundary.folder)]
-    home = os.path.realpath(os.path.expanduser("~"))
+    home = _home()
     if within(home, boundary.folder):
         with suppress(OSError):
             paths += [f"{home}/{name}" for name in os.listdir(home) if sensitive.is_home_settings_name(folded(name))]
     return paths
+
+
+def _home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
+
+
+def _not_within(folders: Collection[str], paths: Iterable[str]) -> list[str]:
+    """Return the paths that lead into none of these folders."""
+    starts = tuple(f"{folder}/" for folder in folders)
+    return [path for path in paths if not f"{os.path.realpath(path)}/".startswith(starts)]
 
 
 def _outermost(paths: Iterable[str]) -> list[str]:

@@ -20,6 +20,7 @@ from infinity_daemon.workspace.process import ProcessGroup, running
 from infinity_daemon.workspace.programs import shell_command
 from infinity_daemon.workspace.replacing import replace_file
 from infinity_daemon.workspace.sandbox import Sandbox
+from infinity_daemon.workspace.sandbox_secrets import without_secret_variables
 from infinity_daemon.workspace.seen_versions import SeenVersions
 from infinity_daemon.workspace.unattended import unattended
 from infinity_daemon.workspace.writing import Change
@@ -102,7 +103,9 @@ class WorkFolder:
         return change
 
     @asynccontextmanager
-    async def running(self, thread_id: str, command: str) -> AsyncIterator[ProcessGroup]:
+    async def running(
+        self, thread_id: str, command: str, *, outside_sandbox: bool = False
+    ) -> AsyncIterator[ProcessGroup]:
         """Start a shell command. On leaving, nothing of it runs any longer, and the group's `notes` are complete."""
         async with AsyncExitStack() as stack:
             if not await call_without_blocking(os.path.isdir, self._path):
@@ -111,11 +114,13 @@ class WorkFolder:
             descriptors: list[int] = []
             notes: list[str] = []
             try:
-                if self.is_sandboxed:
-                    sandbox = await stack.enter_async_context(Sandbox(await self.boundary(writing=True), notes))
+                environment = unattended(self._services.environment())
+                if self.is_sandboxed and not outside_sandbox:
+                    sandbox = Sandbox(await self.boundary(writing=True), notes, await self._find_readable())
+                    await stack.enter_async_context(sandbox)
                     program = [*sandbox.command_prefix, *program]
                     descriptors = sandbox.descriptors
-                environment = unattended(self._services.environment())
+                    environment = without_secret_variables(environment)
                 group = await stack.enter_async_context(running(program, self._path, environment, descriptors, notes))
             except OSError as error:
                 raise ToolError(f"The command could not start: {error}") from None

@@ -75,6 +75,41 @@ async def test_a_sandboxed_command_asks_nobody_and_cannot_write_what_a_server_ru
     assert (world.project / "serve.sh").read_text() == "exit 1"
 
 
+@pytest.mark.skipif(not sandbox_works(), reason="needs bubblewrap")
+async def test_a_command_leaves_the_sandbox_only_with_consent_or_a_rule(world, model):
+    world.configure('[permissions]\nsandbox = true\nallow = ["run_command(git init)"]', bundled=True)
+    session = await world.session()
+    assert "Exit code 0" in await use(session, Call("run_command", command="git init", outside_sandbox=True))
+    assert "with outside_sandbox" in await use(session, Call("run_command", command="touch .git/made"))
+    model.queue(Call("run_command", command="touch .git/made", outside_sandbox=True))
+    await session.say("go")
+
+    async def prompts():
+        return (await session.info())["prompts"]
+
+    assert "It runs outside the sandbox" in (await until(prompts))[0]["text"]
+    assert not (world.project / ".git/made").exists()
+    await session.answer(0)
+    await until((world.project / ".git/made").exists)
+
+
+async def test_with_no_sandbox_no_way_out_of_it_is_offered(world, model):
+    await use(await world.session(), Call("run_command", command="false"))
+    assert "sandbox" not in str(model.requests[-1].body).replace(str(world.project), "")
+
+
+@pytest.mark.skipif(not sandbox_works(), reason="needs bubblewrap")
+async def test_a_folder_that_is_set_as_readable_is_so_for_tools_and_in_the_sandbox(world):
+    library = world.project.with_name("library")
+    library.mkdir()
+    (library / "notes").write_text("quince")
+    world.configure(f'[permissions]\nsandbox = true\nreadable = ["{library}"]', bundled=True)
+    session = await world.session()
+    assert await use(session, Call("read_file", path="../library/notes")) == "quince"
+    assert "quince" in await use(session, Call("run_command", command="cat ../library/notes"))
+    assert "Read-only" in await use(session, Call("run_command", command="touch ../library/new"))
+
+
 async def test_a_command_whose_folder_is_gone_says_so(world):
     session = await world.session()
     world.project.rmdir()

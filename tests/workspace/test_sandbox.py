@@ -1,11 +1,13 @@
 import os
 import socket
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from infinity_daemon.workspace import sandbox
+from infinity_daemon.workspace import sandbox, sandbox_survey
 from infinity_daemon.workspace.programs import sandbox_works
 
 pytestmark = pytest.mark.skipif(not sandbox_works(), reason="needs bubblewrap")
@@ -102,11 +104,122 @@ async def test_in_the_home_folder_keys_are_hidden_and_settings_are_read_only(wor
     assert not (folder / ".gnupg").exists()
 
 
-async def test_keys_are_hidden_from_a_project_elsewhere_too(workspace, home, succeeds, monkeypatch):
+@pytest.fixture
+def nothing_is_scratch(monkeypatch):
+    """Otherwise all that a test can make is out of sight anyway."""
     monkeypatch.setattr(sandbox, "SCRATCH_FOLDERS", ())
-    (home / ".aws").mkdir()
-    (home / ".aws/credentials").write_text("swordfish")
-    (home / "notes.txt").write_text("hello")
+
+
+def shell(folder, line):
+    git = 'git() { command git -c user.name=t -c user.email=t@example.com "$@"; }'
+    subprocess.run(["bash", "-ec", f"{git}; {line}"], cwd=folder, check=True, capture_output=True)
+
+
+async def test_the_home_folder_has_only_toolchains_and_a_cache(workspace, home, succeeds, monkeypatch):
+    shell(home, "mkdir -p .aws .cargo other dotfiles kit/bin kit/lib .local/bin .local/lib .local/share")
+    shell(home, "echo swordfish | tee .aws/credentials .cargo/credentials.toml other/.env .local/share/x notes.txt")
+    shell(home, "echo hello | tee .cargo/config.toml kit/lib/data")
+    shell(home, "git config -f dotfiles/git user.name Ada; ln -s dotfiles/git .gitconfig")
+    monkeypatch.setenv("PATH", f"{home}/kit/bin:{home}/.local/bin:{home}:{os.environ['PATH']}")
+    monkeypatch.setenv("GITHUB_TOKEN", "swordfish")
+    monkeypatch.delenv("GIT_CONFIG_GLOBAL", raising=False)
     await workspace.serve(sandbox=True)
-    assert await succeeds("cat ~/notes.txt")
-    assert not await succeeds("cat ~/.aws/credentials")
+    assert "swordfish" not in await workspace("run_command", command="grep -r sword ~; cat /proc/*/environ")
+    assert await succeeds("grep hello ~/.cargo/config.toml && grep hello ~/kit/lib/data && touch ~/.cache/x")
+    assert await succeeds("git config user.name | grep Ada")
+    assert not await succeeds("touch ~/lost")
+    assert not (home / ".cache").exists()
+
+
+async def test_keys_in_the_folder_and_its_repository_are_empty_unless_git_has_them(workspace, folder, succeeds):
+    folder = workspace.folder = folder / "package"
+    workspace.create({"sample/id_rsa": "public", ".env.production": "public", "b/.env/pyvenv.cfg": "public"})
+    shell(folder.parent, "git init; git add .; git commit -m first; echo swordfish > .env")
+    keys = dict.fromkeys([".env", "a/ID_ed25519", "a/.ssh/work", "real", ".env.production"], "swordfish")
+    workspace.create(keys | {"node_modules/x/.env": "public"})
+    (folder / ".env.local").symlink_to("real")
+    await workspace.serve(sandbox=True)
+    assert "swordfish" not in await workspace(
+        "run_command", command="mv a b; ln .env c; cat .env.local; grep -R sword .."
+    )
+    command = "cat sample/id_rsa b/.env/pyvenv.cfg node_modules/x/.env && rm -r node_modules"
+    assert await workspace("run_command", command=command) == "public" * 3 + "\n[Exit code 0]"
+    assert await succeeds("git status -s > /tmp/status && ! grep sample /tmp/status")
+    for command in ("echo x > .env", "rm .env"):
+        assert not await succeeds(command), command
+    assert {name: (folder / name).read_text() for name in keys} == keys
+
+
+async def test_a_pipe_through_which_a_password_manager_serves_keys_is_hidden(workspace, folder, succeeds):
+    os.mkfifo(folder / ".env")
+    await workspace.serve(sandbox=True)
+    assert await succeeds("test -f .env && test ! -s .env")
+
+
+CONNECT = f"{sys.executable} -Sc 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])'"
+
+
+@pytest.mark.parametrize("place", ["home/.docker", "home/.cargo", "project/run", "elsewhere"])
+async def test_another_programs_socket_is_out_of_reach(workspace, folder, nothing_is_scratch, place):
+    path = folder.parent / place / "s"
+    path.parent.mkdir()
+    await workspace.serve(sandbox=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"{path}.new")
+        listener.listen()
+        os.rename(f"{path}.new", path)  # As ssh does with its control socket.
+        shell(folder, f"{CONNECT} {path}")
+        result = await workspace("run_command", command=f"{CONNECT} {path}")
+        assert "ConnectionRefusedError" in result or "FileNotFoundError" in result
+
+
+async def test_a_command_has_sockets_of_its_own_and_can_remove_one_that_is_left_over(workspace, succeeds):
+    program = """
+import multiprocessing, socket
+if __name__ == "__main__":
+    with multiprocessing.get_context("forkserver").Manager() as manager:
+        assert manager.list([1])[0] == 1
+    socket.socket(socket.AF_UNIX).bind("left")
+"""
+    workspace.create({"program.py": program})
+    await workspace.serve(sandbox=True)
+    assert await succeeds(f"{sys.executable} program.py")
+    assert await succeeds("rm left")
+
+
+@pytest.mark.parametrize("copy", ["clone --shared ../parent", "worktree add"])
+@pytest.mark.parametrize("data", ["home/data", "data"])
+async def test_a_copy_in_the_hidden_data_uses_what_it_borrows(
+    workspace, home, succeeds, nothing_is_scratch, copy, data
+):
+    data = home.parent / data
+    shell(home, f"mkdir -p app/node_modules app/.venv app/pkg {data}; echo swordfish | tee {data}/log app/private")
+    shell(home / "app", "touch pkg/a node_modules/m .venv/pyvenv.cfg; git init; git add pkg; git commit -m first")
+    shell(data, f"git clone --shared {home}/app parent; cd parent; git {copy} ../child")
+    shell(data, f"echo swordfish > child/.env; ln -s {home}/app/node_modules {home}/app/.venv parent")
+    shell(data, f"ln -s {data}/parent/node_modules {home}/app/.venv child; ln -s {home}/app child/venv")
+    workspace.folder = data / "child/pkg"
+    await workspace.serve(hidden=[data], sandbox=True)
+    assert await succeeds("git log -p && git status && cat ../node_modules/m ../.venv/pyvenv.cfg && touch made")
+    assert "swordfish" not in await workspace("run_command", command=f"grep -R sword ~ {data}")
+    assert not await succeeds("touch ../node_modules/new")
+
+
+async def test_only_folders_that_have_changed_are_listed_again(workspace, folder, monkeypatch):
+    workspace.create({"a/b/file": "", "c/file": ""})
+    monkeypatch.setattr(sandbox_survey, "SETTLED_SECONDS", 0)
+    await workspace.serve(sandbox=True)
+    await workspace("run_command", command="true")
+    listed = []
+    list_folder = sandbox_survey._list
+    monkeypatch.setattr(sandbox_survey, "_list", lambda *given: listed.append(given[0]) or list_folder(*given))
+    result = await workspace("run_command", command="touch a/b/.mcp.json; touch -r c a/b")
+    assert "may not create a/b/.mcp.json" in result
+    assert listed == [f"{folder}/a/b"]
+
+
+async def test_a_server_which_asks_nobody_offers_no_way_out(workspace, outside):
+    await workspace.serve(sandbox=True)
+    result = await workspace("run_command", command=f"touch {outside}/new", outside_sandbox=True)
+    assert not result.endswith("[Exit code 0]")
+    assert not (outside / "new").exists()

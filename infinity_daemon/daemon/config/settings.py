@@ -29,6 +29,12 @@ def _check_rule(rule: str) -> str:
     return rule
 
 
+def _check_whole_path(path: str) -> str:
+    if not f"{path}/".startswith(("/", "~/")) or not path or "\0" in path or "*" in path:
+        raise ValueError("write a file or a folder, starting with / or ~/, and with no *")
+    return path
+
+
 def _in_lower_case(value: object) -> str:
     return str(value).strip().lower()
 
@@ -74,6 +80,7 @@ class PermissionSettings(Section):
 
     allow: tuple[Rule, ...] = ()
     sandbox: bool = False
+    readable: tuple[Annotated[str, AfterValidator(_check_whole_path)], ...] = ()
 
 
 class CallbackSettings(Section):

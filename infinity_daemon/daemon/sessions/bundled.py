@@ -1,5 +1,6 @@
 """`BundledWorkspace`: the workspace as the daemon offers it."""
 
+import os
 from collections.abc import Collection
 
 from infinity_daemon.core.session_info import SessionInfo
@@ -34,6 +35,13 @@ class BundledWorkspace(Workspace):
         if not self._settings.tools.bundled:
             return None
         return super().folder_of(session, thread_id)
+
+    async def readable_paths(self, session_id: str) -> Collection[str]:
+        given = self._settings.permissions.readable
+        paths: set[str] = set()
+        if given:
+            paths = await call_without_blocking(set, (os.path.realpath(os.path.expanduser(path)) for path in given))
+        return paths
 
     async def protected_paths(self, session_id: str) -> Collection[str]:
         project = await self._tool_servers.project_of(session_id)

@@ -78,7 +78,7 @@ class Workspace(Feature):
         protected_paths = partial(self._all_protected_paths, session_id)
         readable_paths = partial(self._all_readable_paths, session_id)
         folder = WorkFolder(path, self._services, protected_paths, readable_paths, is_sandboxed=is_sandboxed)
-        tools = [*FileTools(folder).all(), RunCommand(folder, self._commands)]
+        tools = [*FileTools(folder).all(), RunCommand(folder, self._commands, may_leave_sandbox=True)]
         return [AskingTool(tool, folder) for tool in tools]
 
     async def _count_children(self, thread_id: str) -> int:
