@@ -8,7 +8,7 @@ from infinity_daemon.tools.base import Tool
 from infinity_daemon.tools.schema import alias
 
 BUNDLED_TOOLS = (
-    *("read_file", "list_files", "grep", "write_file", "edit_file", "run_command"),
+    *("read_file", "list_files", "grep", "write_file", "edit_file", "move_file", "delete_file", "run_command"),
     *("watch_files", "schedule", "create_webhook", "list_jobs", "change_job", "update_notes"),
     "fetch_url",
 )
