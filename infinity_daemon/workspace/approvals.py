@@ -26,7 +26,8 @@ def _command_approval(boundary: Boundary, command: str, sandboxed: bool) -> Appr
         _, objection = boundary.check(".", writing=False)
         if objection is None:
             return None
-    return Approval(subject=command, is_command=True, accepts_stars=partial(stars_stay_in_bounds, boundary, command))
+    accepts_stars = partial(stars_stay_in_bounds, boundary, command)
+    return Approval(subject=command, is_command=True, accepts_stars=accepts_stars, folder=boundary.folder)
 
 
 def path_approval(boundary: Boundary, args: Arguments, *, writing: bool) -> Approval | None:

@@ -1,31 +1,7 @@
-"""Reading a command for the files that it may run: its `shell_words`, and the `files_meant_by` each."""
+"""`files_meant_by`: the files that a word of a command may have it run."""
 
 import os
-import re
-import shlex
 from collections.abc import Iterator
-from itertools import groupby
-
-OPERATOR_CHARACTERS = "();<>|&`\n"
-_OPERATOR_OR_WORD = re.compile(rf"""[{OPERATOR_CHARACTERS}]+|[^\s'"{OPERATOR_CHARACTERS}]+""")
-
-
-def shell_words(line: str) -> list[str]:
-    """Return a shell line's words without their quotes. Each run of operators is a word too."""
-    lexer = shlex.shlex(line.replace("\\\n", ""), posix=True, punctuation_chars=OPERATOR_CHARACTERS)
-    lexer.whitespace = " \t\r"
-    lexer.whitespace_split = True
-    lexer.commenters = ""  # It would take the # in a URL for a comment, and miss all that follows.
-    try:
-        return list(lexer)
-    except ValueError:  # A quote is left open, perhaps in a comment.
-        return _OPERATOR_OR_WORD.findall(line)
-
-
-def simple_commands_in(line: str) -> list[str]:
-    """Return each part of a line's lists, pipelines and substitutions, with single spaces and no quotes."""
-    parts = groupby(shell_words(line), key=lambda word: not word.strip(f"{OPERATOR_CHARACTERS}$"))
-    return [" ".join(words) for is_operator, words in parts if not is_operator]
 
 
 def files_meant_by(name: str, start_folder: str) -> Iterator[str]:

@@ -7,21 +7,18 @@ commonly read it. A wrong guess costs a question, and never allows anything.
 import glob
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import islice, pairwise
 
 from infinity_daemon.tools.base import Span
-from infinity_daemon.tools.permissions import open_quote
+from infinity_daemon.tools.shell import Command, read_line
+from infinity_daemon.tools.shell_words import Word
 from infinity_daemon.workspace.policy import Boundary, PathJudge, within
 
 MAX_PATHS = 2_000
 """The most paths that are looked at for one command. One that names more asks."""
 
-FOLDER_CHANGING_WORDS = ("cd", "pushd", "-C")
-
-_WORD = re.compile(r"""(?:[^ \t\n'"\\;&|<>()]|\\.|'[^']*+'|"(?:\\.|[^"\\])*+")++""", re.DOTALL)
 _GLOB_CHARACTER = re.compile(r"[*?[]")
 _SHORT_OPTIONS = re.compile(r"-[A-Za-z0-9]+")
 # As in --output=PATH, -Wl,PATH, curl's @PATH and git's HEAD:PATH. What follows the colon of a web address is no path.
@@ -37,46 +34,56 @@ def stars_stay_in_bounds(boundary: Boundary, command: str, stars: list[Span]) ->
 
     `stars` are the stretches of the command that the rule's stars matched, in order.
     """
-    words = list(_WORD.finditer(command))
+    if not stars:
+        return True
+    checker = _WordChecker(boundary)
     try:
-        checker = _WordChecker(boundary, [word[0] for word in words])
-        for word in words:
-            spelled_part = _part_before_first_star(word, stars)
-            if spelled_part is not None and not checker.accepts(_unquote(word[0]), _unquote(spelled_part)):
-                return False
-    except (_CannotTell, ValueError):  # A quote is left open, or a name is one that no file can have.
+        for part in read_line(command).commands:
+            checker.note_folders(part.words)
+            for word in part.words_and_targets:
+                spelled_part = _part_before_first_star(word, stars)
+                if spelled_part is not None and not checker.accepts(word.value, spelled_part):
+                    return False
+            checker.note_cd(part)
+    except (_CannotTell, ValueError):  # A name is one that no file can have.
         return False
     return True
 
 
-def _part_before_first_star(word: re.Match[str], stars: list[Span]) -> str | None:
+def _part_before_first_star(word: Word, stars: list[Span]) -> str | None:
     """Return the start of the word that the rule spells out, or None if it spells out the whole word."""
     for star in stars:
-        starts_in_word = word.start() <= star.start < word.end()
-        runs_into_word = star.start < word.start() < star.end
+        starts_in_word = word.start <= star.start < word.end
+        runs_into_word = star.start < word.start < star.end
         if starts_in_word or runs_into_word:
-            return word.string[word.start() : star.start]
+            return word.value_before(star.start)
     return None
 
 
-def _unquote(text: str) -> str:
-    """Return a word, or the start of one, as its program gets it. Any variable in it was written by the rule."""
-    return os.path.expandvars("".join(shlex.split(text + open_quote(text))))
-
-
 class _WordChecker:
-    """Checks the words of one command."""
+    """Checks the words of one line, in order."""
 
-    def __init__(self, boundary: Boundary, words: list[str]) -> None:
+    def __init__(self, boundary: Boundary) -> None:
         self._judge = PathJudge(boundary, writing=True)  # A command may do either.
         self._paths_left = MAX_PATHS
-        self._working_folders = [boundary.folder]
-        """The folders that a relative path may start from."""
+        self._working_folders = {boundary.folder}
+        """The folders that a relative path may start from. A `cd` may fail or be skipped, so none is ever dropped."""
+
+    def note_folders(self, words: list[Word]) -> None:
+        """Take note of the folders that a program is told to work in, as by `git -C app`."""
         for word, following in pairwise(words):
-            if word in FOLDER_CHANGING_WORDS:
-                folder = os.path.join(self._working_folders[-1], os.path.expanduser(_unquote(following)))
-                if os.path.isdir(folder):
-                    self._working_folders.append(os.path.realpath(folder))
+            if word.text == "-C":
+                self._working_folders.update(filter(os.path.isdir, self._folders_meant_by(following)))
+
+    def note_cd(self, part: Command) -> None:
+        if part.arguments[:1] in (["cd"], ["pushd"]):
+            self._working_folders.update(self._folders_meant_by(part.words[-1]))
+
+    def _folders_meant_by(self, word: Word) -> list[str]:
+        self._count_paths(len(self._working_folders))
+        paths = [os.path.join(folder, os.path.expanduser(word.value)) for folder in self._working_folders]
+        # The shell takes `link/..` for the folder that has the link, and a program for the one above its target.
+        return [os.path.realpath(spelling) for path in paths for spelling in (path, os.path.normpath(path))]
 
     def accepts(self, word: str, spelled_part: str) -> bool:
         """Return whether all that the word may name is free to use, or lies in a folder that `spelled_part` names."""

@@ -5,18 +5,18 @@ So whatever is in doubt is reported.
 """
 
 import os
-import shlex
 import time
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from infinity_daemon.tools.shell import read_line
 
 WRITE_SECONDS = 2
 COMMAND_SECONDS = 30
 LONGEST_COMMAND = 10_000
 MOVING_PROGRAMS = ("mv",)
 DELETING_PROGRAMS = ("rm", "unlink", "trash")
-SHELL_OPERATORS = "();<>|&\n"
 
 
 class _Act(NamedTuple):
@@ -90,17 +90,6 @@ def _paths_removed_by(command: str) -> Iterator[str]:
 
 
 def _simple_commands(command: str) -> list[list[str]]:
-    """Split a shell command at its operators. One whose quotes do not match gives nothing."""
-    lexer = shlex.shlex(command, posix=True, punctuation_chars=SHELL_OPERATORS)
-    lexer.whitespace = " \t\r"
-    lexer.whitespace_split = True
-    commands: list[list[str]] = [[]]
-    try:
-        for word in lexer:
-            if word and not word.strip(SHELL_OPERATORS):
-                commands.append([])
-            else:
-                commands[-1].append(word)
-    except ValueError:
-        return []
-    return [words for words in commands if words]
+    """Return the program and arguments of each part of a shell command. One that is not plain is in doubt."""
+    line = read_line(command)
+    return [part.arguments for part in line.commands if part.arguments and line.is_plain]

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 
 from infinity_daemon.daemon.config.server_entry import ServerEntry
-from infinity_daemon.workspace.command_files import files_meant_by, shell_words
+from infinity_daemon.tools.shell import read_line
+from infinity_daemon.workspace.command_files import files_meant_by
 from infinity_daemon.workspace.policy import within
 
 
@@ -35,4 +36,5 @@ def words_of(entry: ServerEntry) -> list[str]:
     # `expand` has left references in the line. A NUL stands in for a value's spaces, so that it stays one word.
     for name, value in entry.env.items():
         line = line.replace(f'"${name}"', value.replace(" ", "\0"))
-    return [word.replace("\0", " ") for word in shell_words(line)]
+    words = [word for command in read_line(line).commands for word in command.words_and_targets]
+    return [word.text.replace("\0", " ") for word in words]

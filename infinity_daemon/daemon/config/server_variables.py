@@ -11,9 +11,9 @@ from infinity_daemon.core.values import clip
 from infinity_daemon.daemon.config.server_entry import ServerEntry
 from infinity_daemon.errors import BadInput
 from infinity_daemon.mcp.oauth_client import OAuthClient
-from infinity_daemon.tools.permissions import open_quote
 
 _VARIABLE = re.compile(r"\$\{(?P<name>(?:env|input):[^}:]+|\w+|/)(?::-(?P<default>[^}]{0,4000}))?\}")
+_WITH_QUOTES_CLOSED = re.compile(r"""(?:[^'"\\]|\\.|'[^']*'|"(?:\\.|[^"\\])*+")*+""", re.DOTALL)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -115,7 +115,7 @@ class _Variables:
 
     def _reference_to(self, variable: re.Match[str]) -> str:
         name = variable["name"]
-        quote = open_quote(variable.string[: variable.start()])
+        quote = _open_quote(variable.string[: variable.start()])
         is_escaped = quote == "\\"
         is_the_lines_own = name.islower() and ":" not in name and name not in self.values
         if is_escaped or is_the_lines_own:
@@ -124,6 +124,19 @@ class _Variables:
         self.passed_to_shell[shell_name] = self._value_of(variable)
         # Any open quote is closed before the reference, and opened again after it.
         return f'{quote}"${shell_name}"{quote}'
+
+
+def _open_quote(line: str) -> str:
+    """Return the quote that is open at the end of a shell line, or a backslash if the next character is escaped."""
+    closed_part = _WITH_QUOTES_CLOSED.match(line)
+    assert closed_part  # The expression also matches nothing at all.
+    rest = line[closed_part.end() :]
+    if rest.startswith("'"):
+        return "'"  # A backslash means nothing in single quotes.
+    trailing_backslashes = len(rest) - len(rest.rstrip("\\"))
+    if trailing_backslashes % 2 == 1:
+        return "\\"
+    return rest[:1]
 
 
 def _is_web_address(text: str) -> bool:

@@ -11,8 +11,8 @@ from infinity_daemon.features.jobs.schemas import JobChanges
 from infinity_daemon.features.jobs.steering import JobSteering
 from infinity_daemon.system.base import System
 from infinity_daemon.tools.base import Approval, Arguments, Tool, ToolContext, ToolError
+from infinity_daemon.tools.command_spellings import spellings_of_command
 from infinity_daemon.tools.jobs import BY_EVENT, JOB_PARAMETERS, TIMING_PARAMETERS, JobDesk, ScheduleTool
-from infinity_daemon.workspace.command_files import simple_commands_in
 
 CHECK_PARAMETER = {
     "type": "object",
@@ -34,7 +34,7 @@ class ScheduleWithCheck(ScheduleTool):
 
     async def subjects(self, args: Arguments) -> list[str]:
         check = self.check_of(args)
-        return await super().subjects(args) + simple_commands_in(check.command if check and check.command else "")
+        return await super().subjects(args) + (spellings_of_command(check.command) if check and check.command else [])
 
     async def approval(self, args: Arguments) -> Approval | None:
         trigger = self.trigger_of(args, "", "")

@@ -2,9 +2,9 @@
 
 from infinity_daemon.core.inputs import ToolResult
 from infinity_daemon.tools.base import Approval, Arguments, Tool, ToolContext
+from infinity_daemon.tools.command_spellings import spellings_of_command
 from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.workspace.approvals import READING_TOOLS, approval, spellings_of
-from infinity_daemon.workspace.command_files import simple_commands_in
 from infinity_daemon.workspace.work_folder import WorkFolder
 
 
@@ -31,7 +31,7 @@ class AskingTool(Tool):
 
     async def subjects(self, args: Arguments) -> list[str]:
         if "command" in args:
-            return [args["command"], *simple_commands_in(args["command"])]
+            return spellings_of_command(args["command"])
         boundary = await self._folder.boundary(writing=False)
         paths: list[str] = await call_without_blocking(spellings_of, boundary, str(args.get("path", ".")))
         return paths

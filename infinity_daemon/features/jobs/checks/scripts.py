@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import dropwhile, islice
 
-from infinity_daemon.workspace.command_files import OPERATOR_CHARACTERS, files_meant_by, shell_words
+from infinity_daemon.tools.shell import read_line
+from infinity_daemon.workspace.command_files import files_meant_by
 
 MAX_GLOB_MATCHES = 200
 MAX_START_FOLDERS = 8
@@ -33,8 +34,7 @@ _READER = re.compile(
 _INTERPRETER = re.compile(r"(ba|da|k|z)?sh|source|\.|python[\d.]*|node|perl|php|ruby")
 _DATA_FILE = re.compile(r".*\.(csv|db|html?|jsonl?|log|md|pdf|sqlite3?|tsv|txt|xlsx?|xml)", re.IGNORECASE | re.DOTALL)
 _BEFORE_PROGRAM = re.compile(r"\w+=.*|[!{}]|if|then|elif|else|fi|while|until|do|done|exec|time", re.DOTALL)
-_REDIRECTION = re.compile(r"&?[<>]+&?")
-_HOLDS_COMMAND = re.compile(rf"[\s{OPERATOR_CHARACTERS}]")
+_HOLDS_COMMAND = re.compile(r"[\s();<>|&`]")
 
 
 def scripts_named_by(command: str, folder: str) -> list[str]:
@@ -80,20 +80,13 @@ def _runs_python_from_here(words: list[str]) -> bool:
 
 def _simple_commands(line: str, depth: int) -> Iterator[list[str]]:
     """Yield the words of each command in a line's lists, pipelines and substitutions, less where its output goes."""
-    words: list[str] = []
-    is_output_next = False
-    for word in shell_words(line.replace("\0", "")):
-        is_operator = bool(word) and not word.strip(OPERATOR_CHARACTERS)
-        if is_operator and not _REDIRECTION.fullmatch(word):
-            yield words
-            words = []
-        elif not is_operator and not is_output_next:
-            words.append(word)
-        is_output_next = is_operator and word.endswith((">", ">&"))
-        runs_quoted_word = not _only_reads(words) or "$(" in word or "`" in word
-        if depth and not is_operator and runs_quoted_word and _HOLDS_COMMAND.search(word):
-            yield from _simple_commands(word, depth - 1)  # As in `sh -c "./x.sh now"` and "$(./x.sh)".
-    yield words
+    for command in read_line(line.replace("\0", "")).commands:
+        inputs = [target for operator, target in command.redirections if ">" not in operator]
+        words = [word.text for word in [*command.words, *inputs]]
+        yield words
+        if depth and not _only_reads(words):
+            for word in filter(_HOLDS_COMMAND.search, words):
+                yield from _simple_commands(word, depth - 1)  # As in `sh -c "./x.sh now"`.
 
 
 def _from_program(words: list[str]) -> list[str]:
