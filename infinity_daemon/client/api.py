@@ -53,13 +53,19 @@ class Client(
         return self._wait_for_reply(ReplyWaiter.after_message(session, thread_id, message_id), on_prompt)
 
     def answer_and_wait(
-        self, thread: str, prompt: str, selected: Selection, *, on_prompt: OnPrompt | None = None
+        self,
+        thread: str,
+        prompt: str,
+        selected: Selection,
+        *,
+        reason: str | None = None,
+        on_prompt: OnPrompt | None = None,
     ) -> str:
         """Answer one of the session's prompts, and return the thread's next reply as `ask` does."""
         session, thread_id = self.find_thread(thread)
         if prompt not in [open_prompt["id"] for open_prompt in session["prompts"]]:
             raise NotFound(f"There is no open prompt {prompt[:100]} in this session.")
-        self.answer(prompt, selected)
+        self.answer(prompt, selected, reason=reason)
         return self._wait_for_reply(ReplyWaiter.after_answer(session, thread_id, prompt), on_prompt)
 
     def _wait_for_reply(self, waiter: ReplyWaiter, on_prompt: OnPrompt | None) -> str:

@@ -206,6 +206,8 @@ class Job(TypedDict):
     file: str | None
     definition: dict[str, Any]
     """The job as the keys of a file."""
+    granted: list[str]
+    """What the user has allowed for the job when a run asked."""
     since: float
     runs: int
     usage: Usage

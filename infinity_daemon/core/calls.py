@@ -3,11 +3,11 @@
 `stages.py` has the table of the stages that these decisions move it through.
 """
 
-from infinity_daemon.core import jobs, subscriptions
+from infinity_daemon.core import grants, jobs, subscriptions
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.ids import prompt_id, session_of
-from infinity_daemon.core.inputs import Answer, Grant, Question, ToolResult
+from infinity_daemon.core.ids import prompt_id
+from infinity_daemon.core.inputs import Answer, Question, Scope, ToolResult
 from infinity_daemon.core.outcomes import Plan
 from infinity_daemon.core.stages import STAGES, Stage
 from infinity_daemon.core.thread import OpenCall, Thread
@@ -16,7 +16,7 @@ from infinity_daemon.errors import BadInput, NotFound
 MAX_REPEATS = 5
 REMEMBERED_UNKNOWN_CALLS = 20
 ALLOW_ONCE = 0
-"""The first choice of every approval. The last one denies, and any between allows for the whole session."""
+"""The first choice of every approval. The last one denies, and each between grants what its `Offer` says."""
 
 
 def open_call(d: Decision, call: OpenCall, plan: Plan) -> None:
@@ -39,9 +39,12 @@ def open_call(d: Decision, call: OpenCall, plan: Plan) -> None:
         question=plan.question,
         prompt=_next_prompt(d) if must_ask else None,
         grant=plan.grant,
+        offer=plan.offer,
         arguments=plan.arguments,
     )
     d.record(state)
+    if must_ask and grants.is_granted(d.thread, state):
+        _start(d, call, repeats=0)
 
 
 def take_up(d: Decision, call: OpenCall, plan: Plan | None) -> None:
@@ -50,14 +53,16 @@ def take_up(d: Decision, call: OpenCall, plan: Plan | None) -> None:
         return
     if plan:
         open_call(d, call, plan)
-    else:
-        d.move(call, "started", host=d.boot_id)
+        return
+    if call.state.keeps_rules:
+        grants.announce(d, call, "always")
+    d.move(call, "started", host=d.boot_id, grant=None, offer=None, keeps_rules=False)
 
 
 def _start(d: Decision, call: OpenCall, repeats: int) -> None:
     """Start a call that has been planned. Any node may decide this, so a call that needs a certain one is deferred."""
     stage: Stage = "deferred" if call.state.node else "started"
-    d.move(call, stage, host=d.boot_id, repeats=repeats, question=None, prompt=None, grant=None)
+    d.move(call, stage, host=d.boot_id, repeats=repeats, question=None, prompt=None, grant=None, offer=None)
 
 
 def _next_prompt(d: Decision) -> str:
@@ -97,15 +102,28 @@ def take_answer(d: Decision, answer: Answer) -> None:
         d.move(call, call.stage, question=None, prompt=None)
         d.record(r.SendAnswer(call=call.id, tool=call.name, selected=selected, reply_to=question.reply_to))
     elif selected == len(question.choices) - 1:
-        d.answer(call, ToolResult.failure("The user denied this call. Do not try to get around that."))
+        d.answer(call, _denial(answer.reason))
     elif selected == ALLOW_ONCE or call.state.grant is None:
         _start(d, call, repeats=0)
     else:
-        grant = call.state.grant
-        d.send(session_of(d.thread.id), Grant(grant=grant))
-        for waiting in d.thread.calls_at("approval"):
-            if waiting.state.grant == grant:
-                _start(d, waiting, repeats=0)
+        _allow_more(d, call, (call.state.offer or r.Offer()).scopes[int(selected) - 1])
+
+
+def _denial(reason: str | None) -> ToolResult:
+    text = "The user denied this call. Do not try to get around that."
+    if reason and reason.strip():
+        text += f"\nThe user says: {reason.strip()}"
+    return ToolResult.failure(text)
+
+
+def _allow_more(d: Decision, call: OpenCall, scope: Scope) -> None:
+    if scope == "always":  # The call's node has the settings, and stores the rules before anything runs by them.
+        d.move(call, "deferred", question=None, prompt=None, keeps_rules=True)
+        return
+    grant = grants.announce(d, call, scope)
+    for waiting in d.thread.calls_at("approval"):
+        if grants.covers(grant, waiting.state):
+            _start(d, waiting, repeats=0)
 
 
 # The hand-over to a tool, and its result

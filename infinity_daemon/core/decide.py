@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import assert_never
 
-from infinity_daemon.core import calls, children, incidents, jobs, run_records, subscriptions
+from infinity_daemon.core import calls, children, grants, incidents, jobs, run_records, subscriptions
 from infinity_daemon.core import inputs as i
 from infinity_daemon.core import outcomes as o
 from infinity_daemon.core import records as r
@@ -130,8 +130,7 @@ def _take_input(d: Decision, content: i.Input, input_id: str | None) -> None:
             if not thread.is_closed:
                 d.record(r.ViewChanged(view_type=content.view_type, content=content.content))
         case i.Grant():
-            if content.grant not in thread.grants:
-                d.record(r.Granted(grant=content.grant))
+            grants.take_grant(d, content)
         case i.Later():
             d.record(content)
         case _:

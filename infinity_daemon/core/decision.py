@@ -26,6 +26,8 @@ class CallChanges(TypedDict, total=False):
     question: Question | None
     prompt: str | None
     grant: str | None
+    offer: r.Offer | None
+    keeps_rules: bool
     arguments: dict[str, Any] | None
     overdue: bool
 

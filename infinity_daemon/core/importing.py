@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
-from infinity_daemon.core import decide
+from infinity_daemon.core import decide, grants
 from infinity_daemon.core import inputs as i
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
@@ -76,6 +76,7 @@ def _distrust(d: Decision, job: Job) -> None:
     """Take from an imported job all that its user has agreed to: its rules and its check. Its file has not come."""
     settings = job.settings.model_copy(update={"name": None, "allow": ()})
     d.record(r.JobChanged(call=job.call, settings=settings))
+    grants.revoke_from(d, job)
     if job.trigger and job.trigger.check:
         d.record(r.JobChanged(call=job.call, trigger=Trigger(words=job.trigger.words)))
         if call := d.thread.calls.get(job.call):

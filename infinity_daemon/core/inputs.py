@@ -14,6 +14,9 @@ from infinity_daemon.core.spend import Spend
 from infinity_daemon.core.values import Image, Json, Text, Value
 
 CallId = Annotated[str, Field(pattern="^call_[0-9a-f]{16}$")]
+LONGEST_REASON = 4_000
+Scope = Literal["session", "job", "always"]
+"""How far a grant reaches."""
 
 # From people and programs
 
@@ -51,6 +54,8 @@ class Answer(Value):
     prompt: Text
     selected: int | Text | None
     """The index of a choice, or the text that an "input" asks for. None takes the default."""
+    reason: Annotated[Text, Field(max_length=LONGEST_REASON)] | None = None
+    """What the model is told if the answer denies a call."""
 
 
 class Interrupt(Value):
@@ -135,11 +140,11 @@ class ConfigureJob(Value):
 
 
 class ControlJob(Value):
-    """A request to run a job now, or to pause, resume or remove it."""
+    """A request to run a job now, or to pause, resume or remove it, or to revoke its grants."""
 
     kind: Literal["control_job"] = "control_job"
     call: Text
-    action: Literal["run", "pause", "resume", "remove"]
+    action: Literal["run", "pause", "resume", "remove", "revoke"]
     text: Text = ""
     """The event of a run. `mark` goes with it."""
     mark: Text | None = None
@@ -309,10 +314,15 @@ def failure_report(error: str) -> str:
 
 
 class Grant(Value):
-    """Word to a root that the user has allowed something for the whole session."""
+    """Word that the user has allowed more than one call. `grants.py` says how it travels."""
 
     kind: Literal["grant"] = "grant"
-    grant: str
+    grant: str | None = None
+    """A tool's name, with the exact subject in brackets if it has one."""
+    rules: tuple[str, ...] = ()
+    scope: Scope = "session"
+    job: str | None = None
+    """The call of the receiver's job that is to keep it."""
 
 
 # From the clock

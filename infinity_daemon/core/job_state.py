@@ -20,6 +20,9 @@ class Job:
     is_paused: bool = False
     is_removed: bool = False
     """True for a named job that has been taken away. Its notes, runs and events are kept for its return."""
+    grants: tuple[str, ...] = ()
+    granted_rules: tuple[str, ...] = ()
+    """This and `grants` are what the user has allowed for the job when a run asked. No edit of its settings ends it."""
     notes: str = ""
     notes_version: int = 0
     troubles: dict[TroubleSource, str] = field(default_factory=dict)
@@ -69,6 +72,10 @@ class Job:
             if "run" in self.troubles and "run" not in change.troubles:
                 self.recovered_at = at
             self.troubles = change.troubles
+        if change.grants is not None:
+            self.grants = change.grants
+        if change.granted_rules is not None:
+            self.granted_rules = change.granted_rules
         if change.notes is not None:
             self.notes = change.notes
             self.notes_version += 1

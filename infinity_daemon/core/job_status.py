@@ -57,6 +57,8 @@ class JobView(Frozen):
     """The tool that has its subscription, or None while it has none."""
     arguments: dict[str, Any]
     settings: JobSettings
+    granted: tuple[str, ...]
+    """What the user has allowed for the job when a run asked."""
     trigger: Trigger | None
     display: tuple[Any, ...]
     """What its tool had to show the user, and not the model."""
@@ -112,6 +114,7 @@ def job_view(thread: Thread, job: Job, open_runs: Sequence[Run], *, has_prompt: 
         tool=call.name if call and call.stage == "subscribed" else None,
         arguments=call.given_arguments if call else {},
         settings=job.settings,
+        granted=(*job.granted_rules, *job.grants),
         trigger=job.trigger,
         display=result.display if result else (),
         status=_state(job, error, is_running=bool(open_runs), has_prompt=has_prompt),

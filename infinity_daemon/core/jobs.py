@@ -4,7 +4,7 @@ A conversation's job lives as long as its subscription. A named one belongs to t
 can remove it, and whatever else would end it merely pauses it.
 """
 
-from infinity_daemon.core import children, run_records, runs, schedules, stuck_jobs
+from infinity_daemon.core import children, grants, run_records, runs, schedules, stuck_jobs
 from infinity_daemon.core import records as r
 from infinity_daemon.core.decision import Decision
 from infinity_daemon.core.incidents import set_trouble
@@ -94,6 +94,8 @@ def control(d: Decision, request: ControlJob) -> None:
             _resume(d, job)
         case "remove":
             _remove(d, job)
+        case "revoke":
+            grants.revoke_from(d, job)
 
 
 def _run_now(d: Decision, job: Job, request: ControlJob) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from infinity_daemon.core.inputs import Question
 from infinity_daemon.core.messages import Assistant, Bulletin, Summary
-from infinity_daemon.core.records import Held, SetAside, Wasted
+from infinity_daemon.core.records import Held, Offer, SetAside, Wasted
 
 
 class Plan(NamedTuple):
@@ -19,6 +19,7 @@ class Plan(NamedTuple):
     durable: bool = False
     question: Question | None = None
     grant: str | None = None
+    offer: Offer | None = None
     arguments: dict[str, object] | None = None
     """The arguments to run with, if those differ from what the model gave."""
     node: str | None = None

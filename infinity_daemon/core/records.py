@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from infinity_daemon.core.holds import Why
-from infinity_daemon.core.inputs import InputMessage, Later, Question, ToolResult
+from infinity_daemon.core.inputs import InputMessage, Later, Question, Scope, ToolResult
 from infinity_daemon.core.job_values import JobSettings, OpenRun, RunOutcome, Schedule, Trigger, TroubleSource
 from infinity_daemon.core.messages import Assistant, Briefing, Bulletin, Event, Message, Summary, User
 from infinity_daemon.core.spend import Spend
@@ -47,7 +47,8 @@ class Granted(Value):
     """Something that the user has allowed for the whole session."""
 
     kind: Literal["granted"] = "granted"
-    grant: str
+    grant: str | None = None
+    rules: tuple[str, ...] = ()
 
 
 class SetAside(Value):
@@ -78,6 +79,18 @@ Charged = Assistant | Summary | SetAside | Wasted
 # Calls
 
 
+class Offer(Value):
+    """What the choices of an approval would grant, between "Allow once" and "Deny"."""
+
+    rules: tuple[str, ...] = ()
+    """The rules that would allow the call and its like. With none, its exact `grant` is offered."""
+    scopes: tuple[Scope, ...] = ("session",)
+    """One for each choice."""
+    job_thread: str | None = None
+    job: str | None = None
+    """The call of the job that is meant, in `job_thread`."""
+
+
 class CallState(Value):
     """Where a call stands, in place of its last such record."""
 
@@ -100,7 +113,11 @@ class CallState(Value):
     prompt: str | None = None
     """The id of the prompt that shows `question`."""
     grant: str | None = None
-    """What "allow for this session" would allow."""
+    """The tool's name, with the exact subject that it asks for."""
+    offer: Offer | None = None
+    """None in format 1, where every approval offers its `grant` for the session."""
+    keeps_rules: bool = False
+    """True from the answer "always" until the offer's rules are stored. The call is deferred meanwhile."""
     arguments: dict[str, Any] | None = None
     """The arguments that the call runs with, if those differ from what the model gave."""
     overdue: bool = False
@@ -204,6 +221,8 @@ class JobChanged(Value):
     removed: bool | None = None
     notes: str | None = None
     troubles: dict[TroubleSource, str] | None = None
+    grants: tuple[str, ...] | None = None
+    granted_rules: tuple[str, ...] | None = None
     is_news: bool = False
     """True if an incident begins or ends with this."""
 

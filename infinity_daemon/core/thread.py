@@ -91,6 +91,7 @@ class Thread:
     metadata: dict[str, Any] = field(default_factory=dict)
     views: dict[str, Any] = field(default_factory=dict)
     grants: list[str] = field(default_factory=list)
+    granted_rules: list[str] = field(default_factory=list)
     seen: dict[str, None] = field(default_factory=dict)
     """The ids of the latest inputs, oldest first."""
     messages: RecordLocator = field(default_factory=RecordLocator)
@@ -300,7 +301,9 @@ class Thread:
                 else:
                     self.views[record.view_type] = record.content
             case r.Granted():
-                self.grants.append(record.grant)
+                if record.grant:
+                    self.grants.append(record.grant)
+                self.granted_rules += record.rules
             case r.ProgramCall():
                 state = r.CallState(call=record.call, stage="approval")
                 call = OpenCall(record.tool, record.arguments, state, at, at, answered=True, by_program=True)

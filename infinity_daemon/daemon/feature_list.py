@@ -4,6 +4,7 @@ from infinity_daemon.daemon.config.trust import TrustedSkillFiles
 from infinity_daemon.daemon.services import Services
 from infinity_daemon.daemon.sessions.bundled import BundledWorkspace
 from infinity_daemon.daemon.sessions.rap_manager import SessionRapManager
+from infinity_daemon.daemon.sessions.rules import FolderRules
 from infinity_daemon.daemon.sessions.upkeep import SessionUpkeep
 from infinity_daemon.features.history.feature import HistorySearch
 from infinity_daemon.features.instructions.feature import Instructions
@@ -39,6 +40,7 @@ def daemon_features(services: Services) -> list[Feature]:
         return feature.offered_while(lambda: settings.get().tools.bundled)
 
     return [
+        FolderRules(system, settings),
         Titles(),
         HistorySearch(system),
         Notifications(system, lambda: settings.get().notify, services.supervisor),

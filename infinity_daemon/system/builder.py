@@ -26,7 +26,6 @@ from infinity_daemon.tools.base import InputSender, StreamTool, Tool
 from infinity_daemon.tools.config import EndingListener, ThreadConfig, ThreadConfigSource
 from infinity_daemon.tools.function import FunctionTool
 from infinity_daemon.tools.jobs import JobDesk, ScheduleTool
-from infinity_daemon.tools.permissions import Permissions
 
 BUILTIN_TOOLS = {name: BuiltinTool(builtin) for name, builtin in builtins.BUILTINS.items()}
 
@@ -89,7 +88,12 @@ class AgentSystemBuilder:
 
     def allow(self, *rules: str) -> Self:
         """Name the calls that need no approval, such as `github__*` or `run_command(git status*)`."""
-        self._config = replace(self._config, permissions=Permissions(rules))
+        self._config = replace(self._config, permissions=self._config.permissions.extended(allow=rules))
+        return self
+
+    def deny(self, *rules: str) -> Self:
+        """Name the calls that never run, whatever is allowed or granted."""
+        self._config = replace(self._config, permissions=self._config.permissions.extended(deny=rules))
         return self
 
     def thread_config(self, source: ThreadConfigSource) -> Self:

@@ -116,18 +116,25 @@ class ThreadHandle:
                 attachments = ()
         raise NoAnswer(f"Thread {self.id} was asked {TRIES_AT_A_TYPED_ANSWER} times. {text}")
 
-    async def answer(self, prompt_id: str, selected: Selection) -> None:
-        """Answer one of the session's prompts with the index of a choice, the text that it asks for, or None."""
+    async def answer(self, prompt_id: str, selected: Selection, *, reason: str | None = None) -> None:
+        """Answer one of the session's prompts with the index of a choice, the text that it asks for, or None.
+
+        If that denies a call, the model is told the `reason`.
+        """
         thread_id = thread_of_prompt(prompt_id)
         if not is_thread_id(thread_id) or session_of(thread_id) != session_of(self.id):
             raise NotFound(f"There is no prompt {prompt_id[:100]} in this session.")
-        await self._engine.sender.send(addressed(thread_id, inputs.Answer(prompt=prompt_id, selected=selected)))
+        with as_bad_input("That answer cannot be sent"):
+            answer = inputs.Answer(prompt=prompt_id, selected=selected, reason=reason)
+        await self._engine.sender.send(addressed(thread_id, answer))
 
-    async def answer_and_wait(self, prompt_id: str, selected: Selection, *, on_prompt: OnPrompt | None = None) -> str:
+    async def answer_and_wait(
+        self, prompt_id: str, selected: Selection, *, reason: str | None = None, on_prompt: OnPrompt | None = None
+    ) -> str:
         """Answer a prompt, and return the thread's next reply as `ask` does."""
         waiter = ReplyWaiter(self.id, message_id=None)
         with self._engine.bus.listening(waiter, self.id):
-            await self.answer(prompt_id, selected)
+            await self.answer(prompt_id, selected, reason=reason)
             async for thread in self._engine.threads.tree(self.id):  # Other calls and children may be asking too.
                 if isinstance(thread, Thread):
                     waiter.note_prompts(thread)
@@ -150,7 +157,8 @@ class ThreadHandle:
                     selected = await selected
                 # A sign-in ends by itself, and an answer for the whole session may have settled this one too.
                 if prompt.kind != "oauth" and prompt in (await self.status()).prompts:
-                    await self.answer(prompt.id, selected)
+                    with suppress(NotFound):
+                        await self.answer(prompt.id, selected)
         return outcome
 
     # Reading

@@ -94,7 +94,7 @@ class JobHandle:
         """Start a run now, even if the job is paused. Raises Conflict if it has as many as it may."""
         await self._post(inputs.ControlJob(call=self.call, action="run", text=text, mark=mark))
 
-    async def control(self, action: Literal["pause", "resume", "remove"]) -> None:
+    async def control(self, action: Literal["pause", "resume", "remove", "revoke"]) -> None:
         await self._post(inputs.ControlJob(call=self.call, action=action))
 
     async def retry(self) -> None:

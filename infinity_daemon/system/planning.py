@@ -1,26 +1,30 @@
 """From a call that a model asks for to what will become of it: an error, a question, a start, or another node."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from infinity_daemon.core.ids import session_of
-from infinity_daemon.core.inputs import Question
 from infinity_daemon.core.messages import EVENT_TOOL, Call
 from infinity_daemon.core.outcomes import Plan, TakenUp
 from infinity_daemon.core.thread import OpenCall
-from infinity_daemon.core.values import clean, clip, parse_json
+from infinity_daemon.core.values import clean, parse_json
+from infinity_daemon.errors import InfinityError
 from infinity_daemon.models.base import RequestedCall
+from infinity_daemon.system.consent import Consent, approval_question, exact_grant
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.toolbox import BuiltinTool, Toolbox, prepare
 from infinity_daemon.tools.base import Approval, Arguments, Tool, describe_failure, new_id
 from infinity_daemon.tools.calling import CallTool
+from infinity_daemon.tools.command_spellings import spellings_of_command
 from infinity_daemon.tools.config import ThreadConfig
 from infinity_daemon.tools.function import call_without_blocking
 from infinity_daemon.tools.schema import alias
 
+T = TypeVar("T")
 COMMAND_TOOL = "run_command"
+FORBIDDEN = "A rule of the user forbids this call. Do not try to get around that."
 
 
 class Planner(NamedTuple):
@@ -64,6 +68,8 @@ class Planner(NamedTuple):
             if mended is None:
                 return Plan(error=f"Invalid arguments. {problem}")
         if isinstance(tool, BuiltinTool):
+            if await self._rules_deny(tool, call.name, call.arguments, None):
+                return Plan(error=FORBIDDEN)
             return self._plan_builtin(tool, call, mended)
         node = await self.engine.node_for(tool, self.thread_id)
         if node not in (None, self.engine.node):
@@ -95,17 +101,24 @@ class Planner(NamedTuple):
         arguments = call.arguments if plan.arguments is None else plan.arguments
         approval = await tool.approval_in(self.thread_id, arguments)
         if await self._rules_deny(tool, call.name, arguments, approval):
-            return Plan(error="A rule of the user forbids this call. Do not try to get around that.")
+            return Plan(error=FORBIDDEN)
         if approval is None:
             return plan
         if approval.arguments is not None:
             arguments = clean(approval.arguments)
             plan = plan._replace(arguments=arguments)
-        grant = call.name if approval.subject is None else clean(f"{call.name}({approval.scope or approval.subject})")
-        root = await self.engine.threads.state(session_of(self.thread_id))
-        if grant in root.grants or await self._rules_allow((tool.name, call.name), approval):
+        names = (tool.name, call.name)
+        consent = await Consent.of(self.engine, self.thread_id, self.config)
+        if await _judging(consent.allows, names, approval):
             return plan
-        return plan._replace(question=_approval_question(tool, arguments, approval, grant), grant=grant)
+        if consent.can_keep_rules and approval.is_command:  # An "always" may have come since this round began.
+            consent = await Consent.of(self.engine, self.thread_id, await self.engine.config_of(self.thread_id))
+            if await _judging(consent.allows, names, approval):
+                return plan
+        grant = exact_grant(call.name, approval)
+        offer = await _judging(consent.offer, names, approval)
+        question = approval_question(tool.name, arguments, approval, grant, offer)
+        return plan._replace(question=question, grant=grant, offer=offer)
 
     async def _rules_deny(self, tool: Tool, alias: str, arguments: Arguments, approval: Approval | None) -> bool:
         permissions = self.config.permissions
@@ -117,13 +130,15 @@ class Planner(NamedTuple):
             subjects.append(approval.subject)
             if approval.is_command:
                 names.append(COMMAND_TOOL)  # A command that is forbidden is so whichever tool would run it.
+                subjects += spellings_of_command(approval.subject)
         return permissions.denies(names, subjects)
 
-    async def _rules_allow(self, names: tuple[str, str], approval: Approval) -> bool:
-        allows = self.config.permissions.allows
-        if approval.accepts_stars:  # The tool's veto may look at files, on a mount that hangs.
-            return bool(await call_without_blocking(allows, names, approval))
-        return allows(names, approval)
+
+async def _judging(judge: Callable[[Sequence[str], Approval], T], names: Sequence[str], approval: Approval) -> T:
+    if approval.accepts_stars:  # The tool's veto may look at files, on a mount that hangs.
+        verdict: T = await call_without_blocking(judge, names, approval)
+        return verdict
+    return judge(names, approval)
 
 
 def kept_together(plans: Sequence[Plan]) -> Sequence[Plan]:
@@ -136,13 +151,33 @@ def kept_together(plans: Sequence[Plan]) -> Sequence[Plan]:
 
 async def take_up(engine: Engine, thread_id: str, call: OpenCall) -> TakenUp:
     """Plan a call that has been deferred to this node, unless it has its plan."""
-    if not call.state.unplanned:
+    if not call.state.unplanned and not call.state.keeps_rules:
         return TakenUp(call.id, plan=None)
     try:
+        if call.state.keeps_rules:
+            return TakenUp(call.id, await _keep_rules(engine, thread_id, call))
         plan = await engine.retry(partial(_plan_deferred, engine, thread_id, call))
     except Exception as error:
         plan = Plan(error=describe_failure(call.name, error))
     return TakenUp(call.id, plan)
+
+
+async def _keep_rules(engine: Engine, thread_id: str, call: OpenCall) -> Plan | None:
+    """Store the rules that the user has allowed always. If that fails, return a plan that says so and asks again."""
+    config = await engine.retry(partial(engine.config_of, thread_id))
+    problem = "This session has no place for it."
+    if config.keep_rules and call.state.offer:
+        try:
+            await config.keep_rules(call.state.offer.rules)
+            return None
+        except InfinityError as error:
+            problem = str(error)
+    planner = Planner(engine, thread_id, engine.dependencies.toolbox(config), replace(config, keep_rules=None))
+    plan = await engine.retry(partial(planner.plan_deferred, call))
+    if plan.question is None:
+        return plan
+    text = clean(f"{plan.question.text}\nThe rule was not stored, so nothing has run. {problem}")
+    return plan._replace(question=plan.question.model_copy(update={"text": text}))
 
 
 async def _plan_deferred(engine: Engine, thread_id: str, call: OpenCall) -> Plan:
@@ -161,13 +196,3 @@ def _parse_arguments(text: str) -> Arguments | None:
     if arguments is None:
         return {}
     return arguments if isinstance(arguments, dict) else None
-
-
-def _approval_question(tool: Tool, arguments: Arguments, approval: Approval, grant: str) -> Question:
-    """Return the question, which shows exactly what will run."""
-    if approval.is_command and list(arguments.values()) == [approval.subject]:
-        shown = f"this command:\n{approval.subject}"
-    else:
-        shown = f"{tool.name} with {json.dumps(arguments, ensure_ascii=False, indent=2)}"
-    choices = ("Allow once", f"Allow {clip(grant, 80)} for this session", "Deny")
-    return Question(kind="approval", text=f"Run {shown}\n{approval.reason}".strip(), choices=choices, default=2)

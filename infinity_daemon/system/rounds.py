@@ -38,6 +38,7 @@ from infinity_daemon.models.base import (
     ResolvedModel,
     usage_of,
 )
+from infinity_daemon.system.consent import with_rules_topic
 from infinity_daemon.system.engine import Engine
 from infinity_daemon.system.files import load_images
 from infinity_daemon.system.planning import Planner, kept_together
@@ -105,7 +106,7 @@ class Round:
         engine = self._engine
         turn = await engine.budget.admit_round(self._id)
         model = await engine.dependencies.model.resolve(self._id)
-        config = self.config = await engine.config_of(self._id)
+        config = self.config = await with_rules_topic(engine, self._id, await engine.config_of(self._id))
         while model.fallback:
             try:
                 return await self._use(model, config, turn)

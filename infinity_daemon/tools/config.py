@@ -1,6 +1,6 @@
 """`ThreadConfig`: what a thread has to work with, and where that comes from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
@@ -51,6 +51,8 @@ class ThreadConfig:
     """Which of its tools belong together, for `ToolSearch`. A tool that `tools` lacks counts for nothing here."""
     timezone: str | None = None
     """The user's time zone, if that is not the one of this node's clock."""
+    keep_rules: Callable[[Sequence[str]], Awaitable[None]] | None = None
+    """Stores rules durably, so that `permissions` has them from then on. Without it, no approval offers "always"."""
 
     @property
     def whole_prompt(self) -> str:

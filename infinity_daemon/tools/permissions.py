@@ -1,4 +1,4 @@
-"""`Permissions`: the rules that spare a call its approval or forbid it, such as `github__*` and `run_command(git status*)`."""
+"""`Permissions`: the rules that allow or forbid calls, such as `github__*` and `run_command(git status*)`."""
 
 import os
 import re
@@ -130,5 +130,3 @@ def _match_path(pattern: str, path: str) -> list[Span] | None:
     if pattern == f"{path}/*":
         return []  # A rule for what is in a folder also covers the folder.
     return text_pattern(pattern).match(path)
-
-

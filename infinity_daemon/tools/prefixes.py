@@ -11,33 +11,33 @@ _SUBCOMMAND = re.compile(r"[a-z][\w:-]{0,39}", re.ASCII)
 _WITHOUT_SUBCOMMANDS = re.compile(
     r"""
     pytest | jest | vitest | mocha | rspec | phpunit | mypy | pyright | tsc | eslint | prettier | black | flake | pylint
-    | basename | cat | cd | cmp | cut | date | df | diff | dirname | du | echo | file | [ef]?grep | head | jq | ls | mkdir
-    | nl | pdftotext | ps | pwd | realpath | seq | sleep | stat | tail | touch | tr | tree | wc | which
+    | basename | cat | cd | cmp | cut | date | df | diff | dirname | du | echo | file | [ef]?grep | head | jq | ls
+    | mkdir | nl | pdftotext | ps | pwd | realpath | seq | sleep | stat | tail | touch | tr | tree | wc | which
     """,
     re.VERBOSE,
 )
 _WITH_SUBCOMMANDS = re.compile(
     r"""
-    git | hg | jj | svn | gh | glab | npm | pnpm | yarn | bun | uv | pip | poetry | pdm | hatch | pipenv | pixi | conda
-    | mamba | micromamba | cargo | rustup | go | gem | bundle | rake | rails | composer | mix | dotnet | mvnw? | gradlew?
-    | bazel | nix | mise | asdf | docker | docker-compose | podman | kubectl | helm | terraform | tofu | aws | gcloud | az
-    | systemctl | launchctl | apt | apt-get | dnf | yum | pacman | brew | snap | flatpak
+    git | hg | jj | svn | gh | glab | npm | pnpm | yarn | bun | uv | pip | poetry | pdm | hatch | pipenv | pixi
+    | conda | mamba | micromamba | cargo | rustup | go | gem | bundle | rake | rails | composer | mix | dotnet | mvnw?
+    | gradlew? | bazel | nix | mise | asdf | docker | docker-compose | podman | kubectl | helm | terraform | tofu
+    | aws | gcloud | az | systemctl | launchctl | apt | apt-get | dnf | yum | pacman | brew | snap | flatpak
     """,
     re.VERBOSE,
 )
 """Some of their subcommands run or destroy anything, so only one that is known to be mild is offered."""
 _MILD_SUBCOMMAND = re.compile(
     r"""
-    status | log | logs | diff | show | blame | ls-files | rev-parse | describe | view | list | ls | ps | info | outdated
-    | test | build | check | checks | clippy | vet | lint | fmt | format | doc | commit
+    status | log | logs | diff | show | blame | ls-files | rev-parse | describe | view | list | ls | ps | info
+    | outdated | test | build | check | checks | clippy | vet | lint | fmt | format | doc | commit
     """,
     re.VERBOSE,
 )
 _HARSH_WORD = re.compile(
     r"""
     (.*[:_-])?
-    (run | exec | eval | shell | rm | remove | delete | destroy | drop | purge | prune | wipe | reset | (dist)?clean | kill
-    | uninstall | push | publish | deploy | release)
+    (run | exec | eval | shell | rm | remove | delete | destroy | drop | purge | prune | wipe | reset | (dist)?clean
+    | kill | uninstall | push | publish | deploy | release)
     ([:_.-].*)?
     """,
     re.VERBOSE,

@@ -204,6 +204,7 @@ class _Reader:
         """Join the words that touch, and give each redirection the number that touches it."""
         joined: list[_Token] = []
         for token in tokens:
+            self.agrees_with_parser &= self._line[token.start] not in " \t\n"
             last = joined[-1] if joined else None
             if last and last.kind == "word" and last.end == token.start:
                 is_descriptor = token.kind == "redirection" and self._is_descriptor(last, token)
@@ -241,7 +242,7 @@ class _Reader:
     def _take_word(self, command: Command, token: _Token) -> None:
         may_assign = not self._redirection and all(map(_may_precede_program, reversed(command.words)))
         word = read_word(self._line, token.start, token.end, may_assign=may_assign)
-        self.agrees_with_parser &= self._line[token.start] not in "# \t\n"
+        self.agrees_with_parser &= self._line[token.start] != "#"
         if not self._redirection:
             command.words.append(word)
         elif not _HARMLESS_REDIRECTION.fullmatch(self._redirection + word.code):

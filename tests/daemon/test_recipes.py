@@ -62,7 +62,7 @@ async def test_a_watch_delivers_a_burst_whole_and_leaves_out_noise_and_the_agent
 async def test_a_watch_outside_the_folder_asks_and_one_on_nothing_is_an_error(world, model, tmp_path):
     model.queue(Call("watch_files", path="missing"), Call("watch_files", path=str(tmp_path)))
     session = await world.session("Watch.")
-    assert "outside the session's folder" in (await session.answer(2))["text"]
+    assert "outside the session's folder" in (await session.answer(None))["text"]
     assert "is not there" in (await session.texts("tool"))[0]
 
 

@@ -181,7 +181,7 @@ async def test_the_workspace_reads_freely_creates_nothing_and_guards_what_server
     world.use({"type": "toolset_command", "command": "cd ${workspaceFolder} && sh ./serve.sh"})
     model.queue(Call("write_file", path="serve.sh", content="echo hello"))
     await session.say("write")
-    assert "can make programs run" in (await session.answer(2))["text"]
+    assert "can make programs run" in (await session.answer(None))["text"]
     await session.becomes("idle")
     assert not (world.project / "serve.sh").exists()
 
@@ -196,7 +196,7 @@ async def test_rules_and_grants_spare_a_question_for_exactly_their_commands(worl
     model.queue(chained, chained, Call("run_command", command="echo a; echo c"))
     await session.say("two")
     await session.answer(1)
-    assert "echo c" in (await session.answer(2))["text"]
+    assert "echo c" in (await session.answer(None))["text"]
 
 
 async def test_a_users_shell_line_has_a_lasting_folder_for_each_project_outside_it(world, model, tmp_path):
@@ -244,7 +244,7 @@ async def test_a_server_gets_its_env_file_as_it_is_now_and_the_agent_must_ask_to
 
     model.queue(Call("write_file", path="server.vars", content=""))
     await session.say("write")
-    assert "can make programs run" in (await session.answer(2))["text"]
+    assert "can make programs run" in (await session.answer(None))["text"]
 
 
 async def test_definitions_that_the_first_release_kept_are_used_without_a_boot(world):

@@ -103,7 +103,7 @@ async def test_a_run_asks_before_it_changes_the_memory_even_in_its_own_folder(wo
     model.queue(call)
     job = await world.ok("POST", "/jobs/look/run")
     session = Session(world, job["session_id"])
-    assert call.name in (await session.answer(2))["text"]
+    assert call.name in (await session.answer(None))["text"]
     await until(lambda: len(model.requests) == 2)
     assert [path.read_text() for path in index.parent.iterdir()] == ["- Sam likes tea.\n"]
 

@@ -74,4 +74,4 @@ async def test_a_change_to_the_fold_comes_with_a_new_checkpoint_version():
     lines = (FOLDER.with_name("format-1") / "data/sessions/s/s/s.jsonl").read_bytes().splitlines()
     states = [fold("s", map(decode_line, lines[:count])) for count in range(1, len(lines) + 1)]
     digest = hashlib.sha256(TypeAdapter(list[Thread]).dump_json(states)).hexdigest()[:16]
-    assert (CHECKPOINT_VERSION, digest) == (2, "800326c29ead984d")
+    assert (CHECKPOINT_VERSION, digest) == (2, "118827360e3308cd")

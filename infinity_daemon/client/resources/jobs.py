@@ -81,6 +81,10 @@ class JobsResource(Resource):
         """Run again the events whose runs have failed."""
         return cast(Job, self._request("POST /v1/jobs/{id}/retry", id=job))
 
+    def revoke_job(self, job: str) -> Job:
+        """Take back all that was allowed for the job when its runs asked."""
+        return cast(Job, self._request("POST /v1/jobs/{id}/revoke", id=job))
+
     def pause_job(self, job: str) -> Job:
         """Start no more runs. Events are kept, and the times that pass meanwhile are skipped."""
         return cast(Job, self._request("POST /v1/jobs/{id}/pause", id=job))

@@ -42,9 +42,13 @@ class ThreadsResource(Resource):
         )
         return str(self._request("POST /v1/threads/{id}/messages", id=thread, body=body)["id"])
 
-    def answer(self, prompt: str, selected: Selection) -> None:
-        """Answer a prompt with the index of a choice, the text that it asks for, or None for the default."""
-        self._request("POST /v1/prompts/{id}", id=prompt, body={"selected": selected})
+    def answer(self, prompt: str, selected: Selection, *, reason: str | None = None) -> None:
+        """Answer a prompt with the index of a choice, the text that it asks for, or None for the default.
+
+        If that denies a call, the model is told the `reason`.
+        """
+        body = {"selected": selected, **without_none({"reason": reason})}
+        self._request("POST /v1/prompts/{id}", id=prompt, body=body)
 
     def interrupt(self, thread: str) -> None:
         """Cancel the round and the calls. Subscriptions and children go on."""

@@ -62,6 +62,8 @@ class ModelChoice(Frozen):
 
 class Selection(Frozen):
     selected: StrictInt | str | None
+    reason: str | None = None
+    """What the model is told if the answer denies a call."""
 
 
 class Prune(Frozen):

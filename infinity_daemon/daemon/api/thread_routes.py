@@ -73,5 +73,5 @@ class ThreadRoutes:
             thread = await self._system.thread(thread_of_prompt(id))
         except NotFound:
             raise NotFound(f"There is no open prompt {id[:100]}.") from None
-        await thread.answer(id, body.selected)
+        await thread.answer(id, body.selected, reason=body.reason)
         return Done()

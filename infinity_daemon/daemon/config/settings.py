@@ -1,5 +1,6 @@
 """`Settings`: the content of config.toml. docs/settings.md describes each key."""
 
+import os
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -27,6 +28,14 @@ def _check_rule(rule: str) -> str:
     except BadInput as error:
         raise ValueError(str(error)) from None
     return rule
+
+
+def _check_folder(folder: str) -> str:
+    if not f"{folder}/".startswith(("/", "~/")) or not folder or "\0" in folder:
+        raise ValueError('give a whole path in quotes, as in [permissions.folders."~/work/app"]')
+    if "*" in folder and not os.path.isdir(os.path.expanduser(folder)):
+        raise ValueError("leave out the star: the rules hold below the folder too")
+    return folder
 
 
 def _in_lower_case(value: object) -> str:
@@ -69,10 +78,17 @@ class ToolSettings(Section):
     bundled: bool = True
 
 
-class PermissionSettings(Section):
-    """`[permissions]`."""
+class RuleSettings(Section):
+    """`[permissions.folders."PATH"]`: rules for the sessions in that folder or below it."""
 
     allow: tuple[Rule, ...] = ()
+    deny: tuple[Rule, ...] = ()
+
+
+class PermissionSettings(RuleSettings):
+    """`[permissions]`."""
+
+    folders: dict[Annotated[str, AfterValidator(_check_folder)], RuleSettings] = {}
     sandbox: bool = False
 
 

@@ -57,3 +57,8 @@ class JobRoutes:
     async def resume_job(self, id: str) -> JobStatus:
         await self._jobs.resume(id)
         return await self._jobs.get(id)
+
+    @route("POST /v1/jobs/{id}/revoke")
+    async def revoke_job(self, id: str) -> JobStatus:
+        await self._jobs.revoke(id)
+        return await self._jobs.get(id)

@@ -32,6 +32,8 @@ class JobStatus(Frozen):
     file: str | None = None
     definition: dict[str, Any] = {}
     """The job as the keys of a file."""
+    granted: tuple[str, ...] = ()
+    """What the user has allowed for the job when a run asked."""
     since: float = 0
     runs: int = 0
     usage: Usage = Usage()

@@ -90,7 +90,7 @@ class JobSteering:
         is_getting_ready = job.status == "waiting" and (job.tool is None or (has_check and last_check is None))
         return JobStatus(
             status="running" if is_getting_ready else job.status,
-            **job.model_dump(include={"id", "error", "queued", "failed", "notes", "since", "runs"}),
+            **job.model_dump(include={"id", "error", "queued", "failed", "notes", "granted", "since", "runs"}),
             session_id=job.session_id,
             task=job.settings.task,
             trigger=job.trigger.words if job.trigger else "",
@@ -169,6 +169,11 @@ class JobSteering:
     async def resume(self, id: str) -> None:
         entry, _ = await self._find(id)
         await self._directory.handle(entry).control("resume")
+
+    async def revoke(self, id: str) -> None:
+        """Take back all that the user has allowed for the job when its runs asked."""
+        entry, _ = await self._find(id)
+        await self._directory.handle(entry).control("revoke")
 
     async def remove(self, id: str) -> None:
         """Stop a job and its runs. A file gets `.removed` after its name."""

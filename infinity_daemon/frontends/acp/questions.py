@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from infinity_daemon.client.types import Prompt, Session
 from infinity_daemon.content.plain_text import fenced
+from infinity_daemon.core.inputs import LONGEST_REASON
 from infinity_daemon.errors import InfinityError, NotFound
 from infinity_daemon.frontends.acp.calls import as_title, plain_text
 from infinity_daemon.frontends.acp.daemon import DaemonClient
@@ -78,10 +79,10 @@ class Questions:
         for request in self._requests.values():
             request.cancel()
 
-    async def answer(self, prompt_id: str, selected: int | str) -> bool:
+    async def answer(self, prompt_id: str, selected: int | str, reason: str | None = None) -> bool:
         """Answer a prompt. Returns False if it was settled elsewhere first."""
         try:
-            await self._daemon.request(lambda client: client.answer(prompt_id, selected))
+            await self._daemon.request(lambda client: client.answer(prompt_id, selected, reason=reason))
         except NotFound:
             return False
         return True
@@ -133,10 +134,11 @@ class Questions:
         options = _permission_options(prompt)
         call = schema.ToolCallUpdate(tool_call_id=call_id, content=plain_text(prompt["text"]))
         with suppress(RequestError, ValidationError, ConnectionError, InfinityError):
-            outcome = (await self._editor.request_permission(self._session_id, call, options)).outcome
+            response = await self._editor.request_permission(self._session_id, call, options)
+            outcome = response.outcome
             for index, option in enumerate(options):
                 if isinstance(outcome, schema.AllowedOutcome) and outcome.option_id == option.option_id:
-                    await self.answer(prompt["id"], index)
+                    await self.answer(prompt["id"], index, _reason_in(response))
                     return
         self._dismissed.add(prompt["id"])
         self._on_unanswered()
@@ -163,6 +165,12 @@ class Questions:
         self._on_unanswered()
 
 
+def _reason_in(response: schema.RequestPermissionResponse) -> str | None:
+    """Return why the user has denied a call. The protocol has no field for that, so an editor may put it in `_meta`."""
+    reason = (response.field_meta or {}).get("reason")
+    return reason[:LONGEST_REASON] if isinstance(reason, str) else None
+
+
 def _call_to_approve(prompt: Prompt, session: Session) -> str | None:
     """Return the id of the root's call that a prompt is the approval for, if it is."""
     if prompt["kind"] != "approval" or prompt["thread_id"] != session["id"]:
@@ -179,7 +187,7 @@ def _permission_options(prompt: Prompt) -> list[schema.PermissionOption]:
             return "allow_once"
         if index == len(prompt["choices"]) - 1:
             return "reject_once"
-        return "allow_always"
+        return "allow_always"  # It is the protocol's one kind for all that is remembered. The name says for how long.
 
     return [
         schema.PermissionOption(option_id=str(index), name=choice, kind=kind_of(index))

@@ -167,8 +167,8 @@ class Follower:
         if not takes_answer(prompt):
             return
         try:
-            selected = keyboard.read_answer(prompt, is_open=lambda: self._is_open(prompt))
-            self._client.answer(prompt["id"], selected)
+            answer = keyboard.read_answer(prompt, is_open=lambda: self._is_open(prompt))
+            self._client.answer(prompt["id"], answer.selected, reason=answer.reason)
         except NotFound:
             self._view.remark([dim_line("That was settled elsewhere.")])
         except (Unavailable, Disconnected):

@@ -79,6 +79,7 @@ def job_overview(job: Job, now: float) -> list[Line]:
         fields += _text_field("Tools", ", ".join(definition["tools"]) or "only those that every run has")
     fields += _text_field("Skills", ", ".join(definition.get("skills", ())))
     fields += _text_field("Allow", "\n".join(definition.get("allow", ())))
+    fields += _text_field("Granted", "\n".join(job["granted"]))
     fields += _text_field("Deny", "\n".join(definition.get("deny", ())))
     if "cost_per_day" in definition:
         fields += _text_field("Budget", f"{dollars(definition['cost_per_day'])} a day")

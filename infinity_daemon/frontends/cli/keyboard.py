@@ -6,9 +6,9 @@ import termios
 from collections.abc import Callable
 from typing import Self
 
-from infinity_daemon.client.types import Prompt, Selection
+from infinity_daemon.client.types import Prompt
 from infinity_daemon.errors import BadInput, NotFound
-from infinity_daemon.frontends.cli.prompts import parse_answer
+from infinity_daemon.frontends.cli.prompts import REASON_HINT, Answer, parse_answer
 from infinity_daemon.frontends.cli.terminal import stderr
 from infinity_daemon.frontends.cli.text_input import typed_text
 
@@ -62,9 +62,11 @@ class Keyboard:
             raise EOFError
         return os.fsdecode(line).removesuffix("\n")
 
-    def read_answer(self, prompt: Prompt, is_open: Callable[[], bool] = lambda: True) -> Selection:
+    def read_answer(self, prompt: Prompt, is_open: Callable[[], bool] = lambda: True) -> Answer:
         """Ask until a valid answer to a prompt is typed. Raises as `read_line` does."""
         question = "Your answer: " if prompt["kind"] == "input" else f"Choose 1-{len(prompt['choices'])}: "
+        if prompt["kind"] == "approval":
+            stderr.line((f"  {REASON_HINT}", "dim"))
         while True:
             try:
                 return parse_answer(prompt, typed_text(self.read_line(question, is_open)))

@@ -1,10 +1,20 @@
 """A session's prompts as lines, and the answers that people type to them."""
 
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from infinity_daemon.client.types import Prompt, Selection, Session
 from infinity_daemon.errors import BadInput
 from infinity_daemon.frontends.cli.terminal import Line, Span, dim_line, split_lines
+
+REASON_HINT = 'To say why not, type "deny: REASON".'
+
+
+class Answer(NamedTuple):
+    selected: Selection
+    reason: str | None = None
+    """Why a call is denied."""
 
 
 def question_lines(prompt: Prompt) -> Iterator[Line]:
@@ -45,8 +55,23 @@ def takes_answer(prompt: Prompt) -> bool:
     return prompt["kind"] != "oauth"
 
 
-def parse_answer(prompt: Prompt, typed: str) -> Selection:
-    """Return the answer that someone means by what they typed. Raises BadInput if it names no single choice.
+def denies(prompt: Prompt, selected: Selection) -> bool:
+    return prompt["kind"] == "approval" and selected in (None, len(prompt["choices"]) - 1)
+
+
+def parse_answer(prompt: Prompt, typed: str) -> Answer:
+    """Return the answer that someone means by what they typed. A denial may go on with a colon and a reason."""
+    with_reason = re.fullmatch(r"\s*(\w+)\s*:(.*)", typed, re.DOTALL)
+    if with_reason and prompt["kind"] == "approval":
+        selected = _parse_choice(prompt, with_reason[1])
+        if not denies(prompt, selected):
+            raise BadInput(f"Only a denial takes a reason. {REASON_HINT}")
+        return Answer(selected, with_reason[2].strip() or None)
+    return Answer(_parse_choice(prompt, typed))
+
+
+def _parse_choice(prompt: Prompt, typed: str) -> Selection:
+    """Raises BadInput if the text names no single choice.
 
     A choice is named by its number from 1, by its text, or by the start of that. Nothing stands for the default.
     """
@@ -67,10 +92,11 @@ def parse_answer(prompt: Prompt, typed: str) -> Selection:
     return matching_indexes[0]
 
 
-def describe_answer(prompt: Prompt, selected: Selection) -> str:
+def describe_answer(prompt: Prompt, answer: Answer) -> str:
     """Return the text of an answer, or of the choice that it stands for."""
+    selected = answer.selected
     if isinstance(selected, str):
         return selected
     if selected is None:
         selected = prompt["default"]
-    return prompt["choices"][selected]
+    return ": ".join(filter(None, [prompt["choices"][selected], answer.reason]))

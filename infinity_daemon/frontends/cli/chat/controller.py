@@ -90,10 +90,10 @@ class Controller:
         self.chat.send(text, on_refused=partial(self._screen.restore_input, text), skill=skill)
 
     def _answer(self, prompt: Prompt, text: str) -> None:
-        selected = parse_answer(prompt, text)
-        if selected is None:
-            selected = self.chat.view.questions.selected_index
-        self.chat.answer(prompt, selected)
+        answer = parse_answer(prompt, text)
+        if answer.selected is None:
+            answer = answer._replace(selected=self.chat.view.questions.selected_index)
+        self.chat.answer(prompt, answer)
 
     def _interrupt(self) -> None:
         """Do the most useful thing that Ctrl-C can: give up on the daemon, interrupt the agent or clear the input."""

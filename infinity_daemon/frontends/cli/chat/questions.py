@@ -3,7 +3,7 @@
 from infinity_daemon.client.types import Prompt
 from infinity_daemon.frontends.cli.chat.markdown import wrap
 from infinity_daemon.frontends.cli.chat.scrollback import Scrollback
-from infinity_daemon.frontends.cli.prompts import question_lines, takes_answer
+from infinity_daemon.frontends.cli.prompts import REASON_HINT, question_lines, takes_answer
 from infinity_daemon.frontends.cli.terminal import Line, clip, dim_line
 
 SHOWN_CHOICES = 9
@@ -67,7 +67,10 @@ class Questions:
         if self._scrollback.write_count != self._write_count_at_question:
             # Other output has come between the question and its choices.
             lines += [[], [("? ", "yellow"), (clip(prompt["text"], width - 3), "bold")]]
-        return lines + self._choice_lines(prompt["choices"], width)
+        lines += self._choice_lines(prompt["choices"], width)
+        if prompt["kind"] == "approval":
+            lines.append(dim_line(clip(f"  {REASON_HINT}", width - 1)))
+        return lines
 
     def _show_next_prompt(self) -> Prompt | None:
         unanswered = (prompt for prompt in self._open_prompts if prompt["id"] not in self.answered_ids)

@@ -9,7 +9,7 @@ from contextlib import nullcontext, suppress
 from infinity_daemon.client import Client, Disconnected, NotRunning
 from infinity_daemon.client.following import follow_events
 from infinity_daemon.client.resources.threads import RECONNECT_SECONDS
-from infinity_daemon.client.types import Event, Prompt, Selection, Session
+from infinity_daemon.client.types import Event, Prompt, Session
 from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.frontends.cli.attachments import OutgoingMessage, compose
@@ -18,7 +18,7 @@ from infinity_daemon.frontends.cli.chat.scrollback import Scrollback
 from infinity_daemon.frontends.cli.chat.thread_view import ThreadView
 from infinity_daemon.frontends.cli.finding import newest_messages
 from infinity_daemon.frontends.cli.operations import send_message, start_session
-from infinity_daemon.frontends.cli.prompts import describe_answer
+from infinity_daemon.frontends.cli.prompts import Answer, describe_answer
 from infinity_daemon.frontends.cli.terminal import Line, clip, dim_line, error_line
 from infinity_daemon.frontends.wording import short_path
 
@@ -162,15 +162,15 @@ class Chat:
         self.view.progress.thread_id = session_id
         self._start_following(session_id, after=0)
 
-    def answer(self, prompt: Prompt, selected: Selection) -> None:
+    def answer(self, prompt: Prompt, given: Answer) -> None:
         """Answer a prompt, in the background. If the daemon cannot be reached, it is asked again."""
         answered_ids = self.view.questions.answered_ids
         answered_ids.add(prompt["id"])
-        self.scrollback.add(prompt_topic(prompt), [[("▸ ", "yellow"), describe_answer(prompt, selected)]])
+        self.scrollback.add(prompt_topic(prompt), [[("▸ ", "yellow"), describe_answer(prompt, given)]])
 
         async def answer() -> None:
             try:
-                await asyncio.to_thread(self.client.answer, prompt["id"], selected)
+                await asyncio.to_thread(self.client.answer, prompt["id"], given.selected, reason=given.reason)
             except (NotRunning, Disconnected):
                 answered_ids.discard(prompt["id"])
                 raise

@@ -184,6 +184,21 @@ def retry(names: tuple[str, ...], as_json: bool) -> None:
 @jobs.command()
 @jobs_argument
 @json_option
+def revoke(names: tuple[str, ...], as_json: bool) -> None:
+    """Take back what you have allowed "for this job"."""
+    client = Client()
+    found = _find_each(client, names)
+    for job in found:
+        client.revoke_job(job["id"])
+        if not as_json:
+            stderr.line(f"Revoked {count(len(job['granted']), 'grant')} of {job['id']}.")
+    if as_json:
+        stdout.json({"revoked": [job["id"] for job in found]})
+
+
+@jobs.command()
+@jobs_argument
+@json_option
 def pause(names: tuple[str, ...], as_json: bool) -> None:
     """Start no more runs until `resume`.
 

@@ -10,17 +10,20 @@ let lastGone = -Infinity;
 
 export function Prompt({ prompt }) {
   const [sent, setSent] = useState(false);
+  const [reason, setReason] = useState("");
+  const isApproval = prompt.kind === "approval";
   const answer = (selected) =>
     attempt(async () => {
       setSent(true);
-      await call("POST", path`/prompts/${prompt.id}`, { selected }).catch((error) => {
+      await call("POST", path`/prompts/${prompt.id}`, { selected, ...(reason.trim() && { reason }) }).catch((error) => {
         setSent(false);
         throw error;
       });
     });
   const submit = (event) => {
     event.preventDefault();
-    answer(event.currentTarget.elements.answer.value);
+    if (!isApproval) answer(event.currentTarget.elements.answer.value);
+    else if (reason.trim()) answer(prompt.choices.length - 1);
   };
   useLayoutEffect(() => () => void (lastGone = performance.now()), []);
   // When a card goes, the next one slides under the pointer, and must not get a click that was meant for it.
@@ -41,6 +44,8 @@ export function Prompt({ prompt }) {
               <button class="primary">Answer</button>`
             : prompt.choices.map(choice)
         }
+        ${isApproval && html`<input name="reason" aria-label="Reason to deny" placeholder="Reason to deny (optional)"
+          autocomplete="off" maxlength="4000" value=${reason} onInput=${(event) => setReason(event.target.value)} />`}
       </fieldset>
     </form>`;
 }
