@@ -79,7 +79,7 @@ class Consent(NamedTuple):
             lines.append("Each part of a command must match. $(), loops and redirects to files ask.")
         if forbidden:
             lines.append(f"These are forbidden: {_listed(forbidden)}")
-        return clean("\n".join(lines))
+        return "\n".join(lines)
 
 
 async def with_rules_topic(engine: Engine, thread_id: str, config: ThreadConfig) -> ThreadConfig:

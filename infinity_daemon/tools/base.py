@@ -108,7 +108,7 @@ class Approval:
     """The tool's veto of a rule that matches. It gets the stretches of the subject that the rule's stars stand for."""
     scope: str | None = None
     """What a grant for the session covers, if that is more than the subject, such as the site of an address."""
-    folder: str | None = None
+    folder: str | None = field(default=None, compare=False)
     """The folder in which a command starts. A `cd` to it needs no rule."""
 
 

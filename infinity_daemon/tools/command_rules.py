@@ -11,7 +11,7 @@ from typing import NamedTuple
 from infinity_daemon.tools import shell_words as marks
 from infinity_daemon.tools.base import Approval, Span
 from infinity_daemon.tools.programs import CHANGE_THE_SHELL, INTERPRETERS, READ_CODE, program_name
-from infinity_daemon.tools.shell import Command, read_line
+from infinity_daemon.tools.shell import Command, plain_commands
 from infinity_daemon.tools.stars import Pattern
 
 MAX_PARTS = 50
@@ -44,10 +44,9 @@ class _Part(NamedTuple):
 
 def allows_command(rules: Sequence[CommandRule], approval: Approval) -> bool:
     text = approval.subject or ""
-    line = read_line(text)
-    if not line.is_plain or len(line.commands) > MAX_PARTS:
+    commands = plain_commands(text)
+    if not commands or len(commands) > MAX_PARTS:
         return any(rule.text.strip(" \n") == text.strip(" \n") for rule in rules) and _accepts(approval, [])
-    commands = line.commands
     if len(commands) > 1 and _stays_in_folder(commands[0], approval) and _all_covered(rules, commands[1:], approval):
         return True
     return _all_covered(rules, commands, approval)
@@ -145,8 +144,7 @@ def _span_in_line(span: Span, places: list[int]) -> Span:
 @lru_cache(1024)
 def _parts_of(rule: CommandRule) -> tuple[_Part, ...]:
     """Return the parts of a rule. One that is not plain has none, and allows only its own text."""
-    line = read_line(rule.text)
-    return tuple(_part_of(rule, command) for command in line.commands) if line.is_plain else ()
+    return tuple(_part_of(rule, command) for command in plain_commands(rule.text))
 
 
 def _part_of(rule: CommandRule, command: Command) -> _Part:

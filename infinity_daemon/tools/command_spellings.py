@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from infinity_daemon.tools.programs import RUN_ARGUMENTS, program_name
-from infinity_daemon.tools.shell import read_line
+from infinity_daemon.tools.shell import plain_commands, read_line
 
 MAX_QUOTING_DEPTH = 3
 MAX_WORDS_SKIPPED = 16
@@ -16,6 +16,14 @@ def spellings_of_command(line: str) -> list[str]:
     """Return the line, and each command in it with single spaces, no quotes, and whatever leads up to it left out."""
     spellings = dict.fromkeys(_spellings(line, MAX_QUOTING_DEPTH))
     return [line, *spellings, *(f"{spelling} " for spelling in spellings)]  # `rm *` also means a bare `rm`.
+
+
+def without_quotes(pattern: str) -> str:
+    """Return a rule's pattern as those spellings have it, if it is one command, and else as it is."""
+    commands = plain_commands(pattern) if re.search(r"""['"\\]|\s\s""", pattern) else ()
+    if len(commands) != 1 or commands[0].redirections:
+        return pattern
+    return " ".join(word.text for word in commands[0].words)
 
 
 def _spellings(line: str, depth: int) -> Iterator[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from infinity_daemon.errors import BadInput
 from infinity_daemon.tools.base import Approval, Span
 from infinity_daemon.tools.command_rules import CommandRule, allows_command
+from infinity_daemon.tools.command_spellings import without_quotes
 from infinity_daemon.tools.stars import text_pattern
 
 _RULE = re.compile(r"(?P<tool>[^()]+?)\s*(?:\((?P<subject>.+)\))?", re.DOTALL)
@@ -85,9 +86,9 @@ class Permissions:
         for rule in _rules_for(self._deny, names):
             if rule.subject_pattern is None:
                 return True
-            pattern = text_pattern(os.path.expanduser(rule.subject_pattern))
-            if any(pattern.match(text) is not None for text in subjects):
-                return True
+            for spelling in {os.path.expanduser(rule.subject_pattern), without_quotes(rule.subject_pattern)}:
+                if any(text_pattern(spelling).match(text) is not None for text in subjects):
+                    return True
         return False
 
 

@@ -3,7 +3,7 @@
 import re
 
 from infinity_daemon.tools.programs import CHANGE_THE_SHELL, DESTROY_OR_SEND, RUN_ARGUMENTS, program_name
-from infinity_daemon.tools.shell import read_line
+from infinity_daemon.tools.shell import plain_commands
 
 _NAME = re.compile(r"[\w./][\w./:@+-]{0,79}", re.ASCII)
 _SUBCOMMAND = re.compile(r"[a-z][\w:-]{0,39}", re.ASCII)
@@ -48,10 +48,7 @@ _RUN_IN_ENVIRONMENT = (["uv", "run"], ["poetry", "run"], ["pdm", "run"], ["pipen
 
 def prefixes_of(line: str) -> list[str]:
     """Return a pattern for each part of a plain line that has a sensible one."""
-    shell_line = read_line(line)
-    if not shell_line.is_plain:
-        return []
-    prefixes = [_prefix_of(command.arguments) for command in shell_line.commands]
+    prefixes = [_prefix_of(command.arguments) for command in plain_commands(line)]
     return list(dict.fromkeys(" ".join([*prefix, "*"]) for prefix in prefixes if prefix))
 
 

@@ -77,11 +77,23 @@ class _Token(NamedTuple):
     end: int
 
 
-@lru_cache(256)
 def read_line(line: str) -> ShellLine:
     """Return the commands in a line. They are shared between callers, so do not change them."""
     if len(line) > LONGEST_PARSED_LINE:
         return ShellLine(tuple(_rough_commands(line)), is_plain=False)
+    return _read_with_parser(line)
+
+
+def plain_commands(line: str) -> tuple[Command, ...]:
+    """Return the commands in a line, or none if it is not plain."""
+    if len(line) > LONGEST_PARSED_LINE:
+        return ()
+    commands, is_plain = _read_with_parser(line)
+    return commands if is_plain else ()
+
+
+@lru_cache(16)  # One call's line is read by its rules, its tool and its offer.
+def _read_with_parser(line: str) -> ShellLine:
     root = _parse(line)
     nodes = [root]
     reader = _Reader(line)

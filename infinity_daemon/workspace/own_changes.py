@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from infinity_daemon.tools.shell import read_line
+from infinity_daemon.tools.shell import plain_commands
 
 WRITE_SECONDS = 2
 COMMAND_SECONDS = 30
@@ -91,5 +91,4 @@ def _paths_removed_by(command: str) -> Iterator[str]:
 
 def _simple_commands(command: str) -> list[list[str]]:
     """Return the program and arguments of each part of a shell command. One that is not plain is in doubt."""
-    line = read_line(command)
-    return [part.arguments for part in line.commands if part.arguments and line.is_plain]
+    return [part.arguments for part in plain_commands(command) if part.arguments]

@@ -179,6 +179,19 @@ async def test_a_prompt_that_is_answered_elsewhere_stops__asking(infinity, model
     assert "shipped" not in run.text
 
 
+async def test_a_denial_tells_the_model_its_reason(infinity, model):
+    model.queue(Call("deploy", version="v1"), Call("deploy", version="v2"), "as you wish")
+    await infinity.serve()
+    run = await infinity.terminal("run", "ship")
+    await run.shows("Choose 1-")
+    run.type("deny: Not v1.\n")
+    await run.shows("v2")
+    assert "Only the denial" in (await infinity("answer", infinity.newest, "1", "--reason", "No.")).err
+    await infinity.ok("answer", infinity.newest, "--reason", "Nor v2.")
+    assert await run.exit() == 0
+    assert all(f"The user says: {reason}" in model.requests[-1].text for reason in ("Not v1.", "Nor v2."))
+
+
 async def test_ctrl_d_leaves_a_prompt_open(infinity, model):
     model.queue(Call("deploy", version="v1"))
     await infinity.serve()

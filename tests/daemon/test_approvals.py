@@ -38,7 +38,7 @@ async def test_one_approval_settles_three_children_and_no_other_command(world, m
     assert left["choices"] == ["Allow once", "Allow run_command(rm -r .) for this session", "Deny"]
 
     await world.ok("POST", f"/prompts/{left['id']}", {"selected": None, "reason": "I need those."})
-    assert "denied" in (await model.sees("The user says: I need those.")).last.text
+    assert "denied" in (await model.sees("The user says: I need those.")).last
 
 
 async def test_an_exact_grant_is_no_pattern_but_counts_as_a_part(world, model):
@@ -50,6 +50,7 @@ async def test_an_exact_grant_is_no_pattern_but_counts_as_a_part(world, model):
 
 
 async def test_always_is_a_rule_for_the_folder_that_the_user_can_remove(world, model, tmp_path):
+    world.configure("[permissions]\nallow = []\n[callbacks]", bundled=True)
     settings = world.home / "config.toml"
     settings.write_text(before := f"# Mine.\n{settings.read_text()}")
     model.queue(run("touch a"), run("mkdir b"), "made")

@@ -76,6 +76,10 @@ def test_a_denial_finds_its_command_anywhere_in_a_line(line):
     assert not rules.denies(["run"], spellings_of_command("git commit -m 'git push it'"))
 
 
+def test_a_denial_holds_however_it_and_the_command_are_quoted():
+    assert Permissions(deny=['run(cat  "my notes"*)']).denies(["run"], spellings_of_command(r"cat my\ notes.txt"))
+
+
 def test_a_prefix_is_offered_only_where_other_arguments_are_as_harmless():
     line = "pytest -k a | tail -3; git status -s && npm run test -- a; uv run pytest a"
     assert prefixes_of(line) == ["pytest *", "tail *", "git status *", "npm run test *", "uv run pytest *"]

@@ -222,6 +222,15 @@ async def test_a_double_click_does_not_allow_the_call_that_slides_under_it(page,
     assert sorted([len((await session.info())["prompts"]) for session in sessions]) == [0, 1]
 
 
+async def test_a_reason_goes_with_a_denial(page, world, model):
+    world.configure(bundled=True)
+    model.queue(Call("run_command", command="touch a"))
+    await show(page, await world.session("go"))
+    await page.get_by_label("Reason to deny").fill("Not here.")
+    await page.keyboard.press("Enter")
+    assert "denied" in (await model.sees("The user says: Not here.")).last
+
+
 async def test_a_jobs_trigger_and_what_its_runs_notify_are_shown_unfolded(world, model, page):
     world.configure(bundled=True)
     model.queue(Call("schedule", cron="0 10 * * *", task="Look."), "Set.")

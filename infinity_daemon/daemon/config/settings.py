@@ -1,6 +1,5 @@
 """`Settings`: the content of config.toml. docs/settings.md describes each key."""
 
-import os
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -33,7 +32,7 @@ def _check_rule(rule: str) -> str:
 def _check_folder(folder: str) -> str:
     if not f"{folder}/".startswith(("/", "~/")) or not folder or "\0" in folder:
         raise ValueError('give a whole path in quotes, as in [permissions.folders."~/work/app"]')
-    if "*" in folder and not os.path.isdir(os.path.expanduser(folder)):
+    if folder.endswith("*"):
         raise ValueError("leave out the star: the rules hold below the folder too")
     return folder
 
