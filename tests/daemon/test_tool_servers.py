@@ -192,11 +192,11 @@ async def test_rules_and_grants_spare_a_question_for_exactly_their_commands(worl
     session = await world.session()
     assert "free" in (await session.ask("one")).last
 
-    chained = Call("run_command", command="echo a; echo b")
-    model.queue(chained, chained, Call("run_command", command="echo a; echo c"))
+    chained = Call("run_command", command="echo a; true b")
+    model.queue(chained, chained, Call("run_command", command="echo a; true c"))
     await session.say("two")
     await session.answer(1)
-    assert "echo c" in (await session.answer(None))["text"]
+    assert "true c" in (await session.answer(None))["text"]
 
 
 async def test_a_users_shell_line_has_a_lasting_folder_for_each_project_outside_it(world, model, tmp_path):

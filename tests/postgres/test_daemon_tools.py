@@ -212,11 +212,11 @@ async def test_a_session_that_needs_a_daemon_without_slots_is_refused_or_says_so
 async def test_always_is_stored_on_the_node_that_has_the_folder_whichever_is_told(front, back, model):
     for world in (front, back):
         world.configure(bundled=True)
-    await back.start()
+    await front.start()
     model.queue([Call("run_command", command=f"touch {name}") for name in "ab"], "made")
-    session = await front.session("go")
+    session = await back.session("go")
     first, _ = (await session.becomes("needs_input"))["prompts"]
-    await back.ok("POST", f"/prompts/{first['id']}", {"selected": 2})
+    await front.ok("POST", f"/prompts/{first['id']}", {"selected": 2})
     await session.says("made")
-    assert sorted(path.name for path in front.project.iterdir()) == ["a", "b"]
-    assert ["touch *" in (world.home / "config.toml").read_text() for world in (front, back)] == [True, False]
+    assert sorted(path.name for path in back.project.iterdir()) == ["a", "b"]
+    assert ["touch *" in (world.home / "config.toml").read_text() for world in (front, back)] == [False, True]
