@@ -17,7 +17,9 @@ from infinity_daemon.tools.prefixes import prefixes_of
 
 MAX_OFFERED_RULES = 5
 TOPIC = "permissions"
-TOPIC_CHARACTERS_PER_LIST = 1_000
+CHARACTERS_PER_LIST = 1_000
+CHARACTERS_PER_LIST_IN_RUN = 350
+"""A job pays for them anew in each run."""
 LONGEST_SHOWN_RULE = 200
 
 
@@ -72,13 +74,14 @@ class Consent(NamedTuple):
         """Return what the model is told of the rules for its tools. With none, that is nothing."""
         allowed = self.permissions.allowing(tool_names)
         forbidden = self.permissions.denying(tool_names)
+        room = CHARACTERS_PER_LIST_IN_RUN if self.job else CHARACTERS_PER_LIST
         lines = []
         if allowed:
-            lines.append(f"These calls need no approval: {_listed(allowed)}")
+            lines.append(f"These calls need no approval: {_listed(allowed, room)}")
         if any(rule.startswith("run_command(") for rule in allowed):
             lines.append("Each part of a command must match. $(), loops and redirects to files ask.")
         if forbidden:
-            lines.append(f"These are forbidden: {_listed(forbidden)}")
+            lines.append(f"These are forbidden: {_listed(forbidden, room)}")
         return "\n".join(lines)
 
 
@@ -91,14 +94,14 @@ async def with_rules_topic(engine: Engine, thread_id: str, config: ThreadConfig)
     return config.with_topic(TOPIC, consent.topic(names))
 
 
-def _listed(rules: list[str]) -> str:
+def _listed(rules: list[str], room: int) -> str:
     shown: list[str] = []
-    room = TOPIC_CHARACTERS_PER_LIST
     for rule in rules:
-        shown.append(clip(rule, LONGEST_SHOWN_RULE))
-        room -= len(shown[-1]) + 2
-        if room <= 0 and len(shown) < len(rules):
+        text = clip(rule, LONGEST_SHOWN_RULE)
+        room -= len(text) + 2
+        if room < 0:
             return f"{', '.join(shown)}, and {len(rules) - len(shown):,} more"
+        shown.append(text)
     return ", ".join(shown)
 
 

@@ -131,3 +131,13 @@ async def test_a_grant_for_a_job_outlasts_edits_and_restarts_until_it_is_revoked
     assert (await world.ok("POST", "/jobs/tidy/revoke"))["granted"] == []
     await run_job("touch c")
     await prompts(world, job["session_id"], 1)
+
+
+async def test_the_model_is_shown_only_so_many_rules(world, model):
+    rules = [f"run_command(tool{number} *)" for number in range(500)]
+    world.configure(f"[permissions]\nallow = {['absent__*', *rules]}", bundled=True)
+    await (await world.session("Hello.")).says("ok")
+    shown = model.requests[0].last
+    assert "need no approval: run_command(tool0 *)" in shown
+    assert " more\n" in shown
+    assert len(shown) < 1_500
