@@ -108,6 +108,8 @@ class Approval:
     """The tool's veto of a rule that matches. It gets the stretches of the subject that the rule's stars stand for."""
     scope: str | None = None
     """What a grant for the session covers, if that is more than the subject, such as the site of an address."""
+    folder: str | None = field(default=None, compare=False)
+    """The folder in which a command starts. A `cd` to it needs no rule."""
 
 
 class Tool:
@@ -131,6 +133,8 @@ class Tool:
     """True if each call needs approval."""
     is_local = False
     """True if it uses the session's folder or machine. Only the node that has those judges and runs its calls."""
+    denied_with: tuple[str, ...] = ()
+    """The tools whose `deny` rules also hold for this one, since it could do the same."""
     needs_conversation = False
     """True if it serves a conversation, as by making jobs. A fresh run gets it only if its job names it."""
 

@@ -8,6 +8,7 @@ from infinity_daemon.tools.base import Approval, Arguments, Span
 from infinity_daemon.workspace.command_paths import stars_stay_in_bounds
 from infinity_daemon.workspace.commands import OUTSIDE_SANDBOX, RUNS_OUTSIDE
 from infinity_daemon.workspace.policy import APPROVED_PATH, Boundary, PathJudge, Verdict
+from infinity_daemon.workspace.removals import first_loss_by
 
 READING_TOOLS = ("read_file", "list_files", "grep")
 WRITING_TOOLS = ("write_file", "edit_file")
@@ -30,8 +31,18 @@ def _command_approval(boundary: Boundary, command: str, sandboxed: bool) -> Appr
         # A sandbox always shows its own folder, so it cannot hide the credentials that this folder may lie among.
         _, objection = boundary.check(".", writing=False)
         if objection is None:
-            return None
-    return Approval(subject=command, is_command=True, accepts_stars=partial(stars_stay_in_bounds, boundary, command))
+            return _loss_approval(boundary, command)
+    accepts_stars = partial(stars_stay_in_bounds, boundary, command)
+    return Approval(subject=command, is_command=True, accepts_stars=accepts_stars, folder=boundary.folder)
+
+
+def _loss_approval(boundary: Boundary, command: str) -> Approval | None:
+    loss = first_loss_by(command, boundary)
+    if loss is None:
+        return None
+    path, gap = loss
+    # The subject is not the command, or to allow this for the session would also let it run outside the sandbox.
+    return Approval(subject=f"deleting {path}", reason=f"{path} could not be brought back, since {gap}.")
 
 
 def path_approval(boundary: Boundary, args: Arguments, *, writing: bool) -> Approval | None:

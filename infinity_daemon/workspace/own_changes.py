@@ -5,16 +5,15 @@ So whatever is in doubt is reported.
 """
 
 import os
-import shlex
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePath
 from typing import NamedTuple
 
 from infinity_daemon.workspace.changes.values import Change
+from infinity_daemon.workspace.removals import paths_removed_by
 
 WRITE_SECONDS = 2
 COMMAND_SECONDS = 30
@@ -22,9 +21,6 @@ KEPT_ACTS = 2_000
 KEPT_SECONDS = 300
 """An act is forgotten once it is neither among the latest nor this recent."""
 LONGEST_COMMAND = 10_000
-MOVING_PROGRAMS = ("mv",)
-DELETING_PROGRAMS = ("rm", "unlink", "trash")
-SHELL_OPERATORS = "();<>|&\n"
 
 
 class _Act(NamedTuple):
@@ -67,7 +63,7 @@ class OwnChanges:
         """Note that the session has run this shell command in its folder."""
         if len(command) > LONGEST_COMMAND or "\0" in command:
             return
-        for path in _paths_removed_by(command):
+        for path in paths_removed_by(command):
             self._note(self._removals, session_id, path)
 
     def of_session(self, session_id: str, folder: str) -> "SessionChanges":
@@ -96,37 +92,3 @@ class SessionChanges(NamedTuple):
 
     def explains_removal(self, path: str) -> bool:
         return not self.removed_paths.isdisjoint([path, *map(str, PurePath(path).parents)])
-
-
-def _paths_removed_by(command: str) -> Iterator[str]:
-    """Yield the files and folders that a shell command moves away or deletes by name. Wildcards are not followed."""
-    folder = ""
-    for words in _simple_commands(command):
-        if words[0] == "git":
-            words = words[1:] or words
-        program = os.path.basename(words[0])
-        operands = [os.path.expanduser(word) for word in words[1:] if word and not word.startswith("-")]
-        if program == "cd":
-            folder = os.path.join(folder, operands[0] if operands else os.path.expanduser("~"))
-        elif program in DELETING_PROGRAMS:
-            yield from (os.path.join(folder, operand) for operand in operands)
-        elif program in MOVING_PROGRAMS:
-            sources = operands[1:] if words[1:2] == ["-t"] else operands[:-1]
-            yield from (os.path.join(folder, source) for source in sources)
-
-
-def _simple_commands(command: str) -> list[list[str]]:
-    """Split a shell command at its operators. One whose quotes do not match gives nothing."""
-    lexer = shlex.shlex(command, posix=True, punctuation_chars=SHELL_OPERATORS)
-    lexer.whitespace = " \t\r"
-    lexer.whitespace_split = True
-    commands: list[list[str]] = [[]]
-    try:
-        for word in lexer:
-            if word and not word.strip(SHELL_OPERATORS):
-                commands.append([])
-            else:
-                commands[-1].append(word)
-    except ValueError:
-        return []
-    return [words for words in commands if words]

@@ -143,3 +143,12 @@ async def test_a_folder_that_cannot_be_copied_fails_the_spawn_and_no_child_runs(
     assert "No private copy of the folder could be made. The folder has over 1 files" in await agent.does(spawn("x"))
     assert len(model.requests) == 2
     assert copies(agent.world) == []
+
+
+async def test_a_deny_rule_holds_for_a_move_and_in_a_copy(agent, model):
+    plant(agent.folder, {"pay/list": "salaries"})
+    agent.world.configure(f'[permissions]\ndeny = ["read_file({agent.folder}/pay/*)"]', bundled=True)
+    assert "forbids" in await agent.does(Call("move_file", path="pay/list", to="list"))
+    script(model, parent=[spawn("peek")], peek=[Call("read_file", path="pay/list")])
+    await agent.session.ask("go")
+    assert sum("forbids" in request.last for request in model.requests) == 2

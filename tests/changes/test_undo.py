@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from infinity_daemon.workspace.approvals import approval
 from infinity_daemon.workspace.changes import disk, snapshot
 from infinity_daemon.workspace.changes.merging import merge_texts
+from infinity_daemon.workspace.policy import Boundary
 from tests.changes.conftest import Agent, plant, run, tree
 from tests.documents.making import pdf
 from tests.model_server import Call
@@ -290,3 +292,21 @@ async def test_the_invoice_recipe_files_200_pdfs_with_no_rule_and_one_undo_takes
     await model.sees("later.pdf")
     assert (await until(job))["runs"] == runs + 1
     assert len(os.listdir(folder / "inbox")) == 201
+
+
+@pytest.mark.parametrize(
+    ("command", "lost"),
+    [
+        ("rm a; rm -rf __pycache__ node_modules missing.log data/missing", None),
+        ("mv x.log y.log", None),
+        ("rm *.log", "x.log"),
+        ("cd data && rm -f 1", "data/1"),
+        ("rm -r src", "src/video"),
+    ],
+)
+def test_a_sandboxed_command_asks_before_it_deletes_what_has_no_copy(tmp_path, command, lost):
+    plant(tmp_path, dict.fromkeys(["a", "x.log", "data/1", "src/video", "__pycache__/a", "node_modules/a"], ""))
+    plant(tmp_path, {".gitignore": "*.log\ndata\n"})
+    os.truncate(tmp_path / "src/video", 60 * 2**20)
+    asked = approval(Boundary(str(tmp_path)), "run_command", {"command": command}, sandboxed=True)
+    assert (asked and asked.subject) == (lost and f"deleting {tmp_path.resolve() / lost}")

@@ -36,6 +36,14 @@ def _check_whole_path(path: str) -> str:
     return path
 
 
+def _check_folder(folder: str) -> str:
+    if not f"{folder}/".startswith(("/", "~/")) or not folder or "\0" in folder:
+        raise ValueError('give a whole path in quotes, as in [permissions.folders."~/work/app"]')
+    if folder.endswith("*"):
+        raise ValueError("leave out the star: the rules hold below the folder too")
+    return folder
+
+
 def _in_lower_case(value: object) -> str:
     return str(value).strip().lower()
 
@@ -76,10 +84,17 @@ class ToolSettings(Section):
     bundled: bool = True
 
 
-class PermissionSettings(Section):
-    """`[permissions]`."""
+class RuleSettings(Section):
+    """`[permissions.folders."PATH"]`: rules for the sessions in that folder or below it."""
 
     allow: tuple[Rule, ...] = ()
+    deny: tuple[Rule, ...] = ()
+
+
+class PermissionSettings(RuleSettings):
+    """`[permissions]`."""
+
+    folders: dict[Annotated[str, AfterValidator(_check_folder)], RuleSettings] = {}
     sandbox: bool = False
     readable: tuple[Annotated[str, AfterValidator(_check_whole_path)], ...] = ()
 

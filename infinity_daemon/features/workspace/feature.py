@@ -97,12 +97,13 @@ class Workspace(Feature):
             # A command that was started while the thread had a folder can still be cancelled.
             return config.with_holder(lambda call_id, _: self._commands.tool_of(CallKey(thread_id, call_id)))
         facts = await self._system.local_facts(self, session)
-        return config.extended(self._tools_for(session.id, folder, "is_sandboxed" in facts))
+        original = None if folder == session.folder else session.folder
+        return config.extended(self._tools_for(session.id, folder, original, "is_sandboxed" in facts))
 
     async def read_local(self, folder: str) -> LocalFacts:
         return {"is_sandboxed": True} if await self._uses_sandbox() else {}
 
-    def _make_tools(self, session_id: str, path: str, is_sandboxed: bool) -> list[Tool]:
+    def _make_tools(self, session_id: str, path: str, original: str | None, is_sandboxed: bool) -> list[Tool]:
         protected_paths = partial(self._all_protected_paths, session_id)
         readable_paths = partial(self._all_readable_paths, session_id)
         folder = WorkFolder(path, self._services, protected_paths, readable_paths, is_sandboxed=is_sandboxed)
@@ -111,7 +112,7 @@ class Workspace(Feature):
             *MovingTools(folder).all(),
             RunCommand(folder, self._commands, may_leave_sandbox=True),
         ]
-        return [AskingTool(tool, folder) for tool in tools]
+        return [AskingTool(tool, folder, original) for tool in tools]
 
     async def _count_children(self, thread_id: str) -> int:
         thread = await self._system.thread(thread_id)

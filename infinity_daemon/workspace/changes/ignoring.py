@@ -3,15 +3,17 @@
 import os
 import zlib
 from collections.abc import Collection
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
 from infinity_daemon.workspace import gitignore, sensitive
-from infinity_daemon.workspace.changes.values import CACHE, IGNORED, KEPT_BY_PROGRAMS
-from infinity_daemon.workspace.policy import folded
+from infinity_daemon.workspace.changes.values import CACHE, IGNORED, KEPT_BY_PROGRAMS, MAX_FILE_BYTES, TOO_LARGE
+from infinity_daemon.workspace.policy import folded, within
 
+MAX_VISITED_FOLDERS = 10_000
 HISTORY_FOLDERS = frozenset({".git", ".hg", ".svn", ".jj"})
 
 
@@ -56,6 +58,31 @@ class IgnoreRules(NamedTuple):
             if is_ignored is not None:
                 return IGNORED if is_ignored else ""
         return ""
+
+
+def find_uncovered(root: str, path: str) -> tuple[str, str] | None:
+    """Return something at or below a path that a snapshot of `root` leaves out, and why. Caches do not count."""
+    unvisited = [(root, IgnoreRules(()))]
+    for _ in range(MAX_VISITED_FOLDERS):
+        if not unvisited:
+            break
+        folder, rules = unvisited.pop()
+        rules = rules.entering(folder)
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if not (within(entry.path, path) or within(path, entry.path)):
+                    continue
+                is_folder = entry.is_dir(follow_symlinks=False)
+                gap = rules.gap_for(entry.path, is_folder=is_folder)
+                if gap == CACHE or (is_folder and is_dependency_folder(entry.path)):
+                    continue
+                if not gap and entry.stat(follow_symlinks=False).st_size > MAX_FILE_BYTES:
+                    gap = TOO_LARGE
+                if gap and os.path.lexists(path):
+                    return max(entry.path, path, key=len), gap
+                if is_folder:
+                    unvisited.append((entry.path, rules))
+    return None
 
 
 def _is_kept_by_programs(folder: str) -> bool:
