@@ -147,7 +147,9 @@ async def test_a_folder_that_cannot_be_copied_fails_the_spawn_and_no_child_runs(
 
 async def test_a_deny_rule_holds_for_a_move_and_in_a_copy(agent, model):
     plant(agent.folder, {"pay/list": "salaries"})
-    agent.world.configure(f'[permissions]\ndeny = ["read_file({agent.folder}/pay/*)"]', bundled=True)
+    agent.world.configure(
+        f'[permissions]\nallow = ["run_command"]\ndeny = ["read_file({agent.folder}/pay/*)"]', bundled=True
+    )
     assert "forbids" in await agent.does(Call("move_file", path="pay/list", to="list"))
     script(model, parent=[spawn("peek")], peek=[Call("read_file", path="pay/list")])
     await agent.session.ask("go")
