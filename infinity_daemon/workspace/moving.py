@@ -115,19 +115,26 @@ def _reason(request: _Request) -> str:
 
 
 def _judge(boundary: Boundary, args: Arguments, *, is_recording: bool) -> _Request:
-    given = [str(args[name]) for name in ("path", "to") if name in args]
-    if any("\0" in path or not path for path in given):
+    if any("\0" in args[name] or not args[name] for name in ("path", "to") if name in args):
         raise ToolError("A path cannot be empty, or have a NUL character in it.")
-    if given[-1].endswith("/") and "to" in args:
-        given[-1] += os.path.basename(given[0].rstrip("/"))
     judge = PathJudge(boundary, writing=True)
-    verdicts = [judge.judge(path, follows_last_link=False) for path in given]
-    paths = [verdict.real_path for verdict in verdicts]
     if "to" in args:
-        verdicts = [it if it.objection else judge.judge_below(paths[0], it.real_path) for it in verdicts]
-    elif verdicts[0].objection is None and (loss := _why_lost_for_good(paths[0], is_recording)):
-        verdicts = [Verdict(paths[0], f"could not be brought back, since {loss}")]
-    return _Request(paths, [verdict for verdict in verdicts if verdict.objection])
+        return _judge_move(judge, args["path"], args["to"])
+    verdict = judge.judge(args["path"], follows_last_link=False)
+    if verdict.objection is None and (loss := _why_lost_for_good(verdict.real_path, is_recording)):
+        verdict = Verdict(verdict.real_path, f"could not be brought back, since {loss}")
+    return _Request([verdict.real_path], [verdict] if verdict.objection else [])
+
+
+def _judge_move(judge: PathJudge, path: str, to: str) -> _Request:
+    if to.endswith("/"):
+        to += os.path.basename(path.rstrip("/"))
+    origin = judge.judge(path, follows_last_link=False)
+    destination = judge.judge(to, follows_last_link=False)
+    verdicts = [
+        end if end.objection else judge.judge_below(origin.real_path, end.real_path) for end in (origin, destination)
+    ]
+    return _Request([origin.real_path, destination.real_path], [verdict for verdict in verdicts if verdict.objection])
 
 
 def _why_lost_for_good(real_path: str, is_recording: bool) -> str | None:

@@ -187,6 +187,16 @@ async def test_the_users_repository_is_not_touched_and_nested_ones_are_covered(a
     assert tree(agent.folder) == before
 
 
+async def test_an_undo_says_that_it_leaves_a_commit(agent):
+    commit = "git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m x"
+    subprocess.run(f"git init -q; {commit}", shell=True, cwd=agent.folder, check=True)
+    await agent.does(run("git status"))
+    assert await agent.changes() == []
+    await agent.does(run(commit))
+    (left,) = (await agent.undo())["uncovered"]
+    assert "git reflog" in left["reason"]
+
+
 async def test_beside_a_long_command_others_keep_their_changes_and_the_users_are_left(agent, model, clock):
     other = Agent(agent.world, await agent.world.session())
     model.queue(run("touch started; until [ -e stop ]; do sleep 0.02; done"))

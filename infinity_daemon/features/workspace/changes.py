@@ -30,7 +30,7 @@ from infinity_daemon.workspace.changes.reading import describe_some, patch_for, 
 from infinity_daemon.workspace.changes.record import FolderRecord
 from infinity_daemon.workspace.changes.records import ChangeRecords
 from infinity_daemon.workspace.changes.store import ChangeStore
-from infinity_daemon.workspace.changes.values import CACHE, Change, Selection, Step, is_folder
+from infinity_daemon.workspace.changes.values import CACHE, GIT_HISTORY, Change, Selection, Step, is_folder
 from infinity_daemon.workspace.own_changes import OwnChanges
 
 TOLD_CHANGES = 10
@@ -155,7 +155,9 @@ def _read_page(selection: Selection, query: ChangesQuery, record: FolderRecord) 
 
 def _unwatched_folders(store: ChangeStore) -> list[str]:
     versions = {name: entry.version for name, entry in store.entries("").items()}
-    return [f"{clean(name)}/" for name, it in versions.items() if is_folder(it) and it.gap not in ("", CACHE)]
+    return [
+        f"{clean(name)}/" for name, it in versions.items() if is_folder(it) and it.gap not in ("", CACHE, GIT_HISTORY)
+    ]
 
 
 def _as_file_change(series: Series, patch: str) -> FileChange:

@@ -13,7 +13,7 @@ from infinity_daemon.workspace.changes.copying import copy_folder
 from infinity_daemon.workspace.changes.reading import describe, describe_some, patch_for, worth_showing
 from infinity_daemon.workspace.changes.record import FolderRecord
 from infinity_daemon.workspace.changes.records import ChangeRecords
-from infinity_daemon.workspace.changes.values import IGNORED, Change, Selection, Step
+from infinity_daemon.workspace.changes.values import GIT_HISTORY, IGNORED, Change, Selection, Step
 from infinity_daemon.workspace.own_changes import OwnChanges
 from infinity_daemon.workspace.policy import Boundary, PathJudge
 
@@ -104,7 +104,9 @@ class _Merge:
         """Return what to tell the parent, and whether the copy holds anything that the parent has not got."""
         with copy.opened() as store:
             recorded = list(store.changes(Selection()))[::-1]
-            changes = [c for c in recorded if not c.is_undone and not is_outside(c) and c.gap != IGNORED]
+            changes = [
+                c for c in recorded if not c.is_undone and not is_outside(c) and c.gap not in (IGNORED, GIT_HISTORY)
+            ]
             if has_finished:
                 applied = self._apply(copy, changes)
                 return self._report(copy, applied), bool(applied.left)

@@ -10,11 +10,18 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 from infinity_daemon.workspace import gitignore, sensitive
-from infinity_daemon.workspace.changes.values import CACHE, IGNORED, KEPT_BY_PROGRAMS, MAX_FILE_BYTES, TOO_LARGE
+from infinity_daemon.workspace.changes.values import (
+    CACHE,
+    GIT_HISTORY,
+    IGNORED,
+    KEPT_BY_PROGRAMS,
+    MAX_FILE_BYTES,
+    TOO_LARGE,
+)
 from infinity_daemon.workspace.policy import folded, within
 
 MAX_VISITED_FOLDERS = 10_000
-HISTORY_FOLDERS = frozenset({".git", ".hg", ".svn", ".jj"})
+HISTORY_FOLDERS = frozenset({".hg", ".svn", ".jj"})
 
 
 def is_dependency_folder(path: str) -> bool:
@@ -46,6 +53,8 @@ class IgnoreRules(NamedTuple):
 
     def gap_for(self, path: str, *, is_folder: bool) -> str:
         """Return why a path is left out, or nothing if it is not."""
+        if is_folder and os.path.basename(path) == ".git":
+            return GIT_HISTORY
         if path in self.hidden or (is_folder and _is_kept_by_programs(path)):
             return KEPT_BY_PROGRAMS
         if is_folder and is_cache_folder(path):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from infinity_daemon.workspace.changes.disk import read_at
 from infinity_daemon.workspace.changes.ignoring import IgnoreRules
 from infinity_daemon.workspace.changes.store import ChangeStore, Entry, Listing
-from infinity_daemon.workspace.changes.values import IGNORED, NO_ROOM, Version, is_below, is_folder
+from infinity_daemon.workspace.changes.values import GIT_HISTORY, IGNORED, NO_ROOM, Version, is_below, is_folder
 
 MAX_ENTRIES = 150_000
 MAX_COPIED_BYTES = 2**30
@@ -158,6 +158,8 @@ class Scan:
         else:
             return None
         entry = Entry(version, *_stamp_of(status))
+        if version.gap == GIT_HISTORY:
+            return entry._replace(size=0, modified_ns=_head_moved_at(self._real(path)))
         tick_ns = TICK_NS if status.st_ctime_ns % 10**9 else COARSE_TICK_NS
         if version.digest and status.st_ctime_ns > self._started_ns - tick_ns:
             return entry._replace(changed_ns=0)
@@ -201,6 +203,13 @@ def _statuses_of(names: list[str], descriptor: int) -> dict[str, os.stat_result]
         return statuses
 
 
+def _head_moved_at(git_folder: str) -> int:
+    """Return the time of a repository's last commit, checkout or reset. Its folder's own changes with each status."""
+    with suppress(OSError):
+        return os.stat(f"{git_folder}/logs/HEAD").st_mtime_ns
+    return 0
+
+
 def _copied_bytes_of(entries: Collection[Entry]) -> int:
     return sum(entry.size for entry in entries if entry.version.digest)
 
@@ -209,8 +218,9 @@ def _is_same(old: Entry, new: Entry) -> bool:
     if (old.version.kind, old.version.mode) != (new.version.kind, new.version.mode):
         return False
     if is_folder(new.version):
-        # All that shows of a change in an ignored folder is its own time.
-        return not old.version.gap == new.version.gap == IGNORED or old.modified_ns == new.modified_ns
+        # All that shows of a change in such a folder is one time.
+        is_out_of_sight = old.version.gap == new.version.gap and new.version.gap in (IGNORED, GIT_HISTORY)
+        return not is_out_of_sight or old.modified_ns == new.modified_ns
     if old.version.gap or new.version.gap:
         return (old.size, old.modified_ns) == (new.size, new.modified_ns)
     return old.version == new.version

@@ -29,7 +29,7 @@ def begin_undo(record: FolderRecord, selection: Selection, *, is_redo: bool) -> 
             if undo_id is None:
                 raise NotFound("There is no undo to take back.")
             selection = Selection(selection.thread_id, selection.paths, step_id=undo_id)
-        step = Step(selection.thread_id, "redo" if is_redo else "undo", json.dumps(selection), record.now())
+        step = Step(selection.thread_id, "redo" if is_redo else "undo", json.dumps(selection._asdict()), record.now())
         return store.add_step(step, is_open=True)
 
 
@@ -43,7 +43,7 @@ def run_undo(record: FolderRecord, step: Step, will_make: Callable[[str, str, Ch
 
     `will_make` hears of each change beforehand, with a session that it is about and the folder.
     """
-    selection = Selection(*json.loads(step.action))
+    selection = Selection(**json.loads(step.action))
     with record.opened() as store, record.apart_from_commands():
         # What has been begun since the request is no part of it.
         selected = [change for change in store.changes(selection) if change.step and change.step.id < step.id]

@@ -13,6 +13,7 @@ MAX_FILE_BYTES = 50 * 2**20
 # The gaps: why the record has no copy of something.
 IGNORED = "it is ignored"
 KEPT_BY_PROGRAMS = "it belongs to another program"
+GIT_HISTORY = "commits and checkouts are git's own. `git reflog` shows the way back"
 CACHE = "a program makes it again"
 TOO_LARGE = f"it is over {MAX_FILE_BYTES // 2**20} MiB"
 NO_ROOM = "its folder holds more than the record takes"
