@@ -11,11 +11,13 @@ _SUBCOMMAND = re.compile(r"[a-z][\w:-]{0,39}", re.ASCII)
 _WITHOUT_SUBCOMMANDS = re.compile(
     r"""
     pytest | jest | vitest | mocha | rspec | phpunit | mypy | pyright | tsc | eslint | prettier | black | flake | pylint
-    | basename | cat | cd | cmp | cut | date | df | diff | dirname | du | echo | file | [ef]?grep | head | jq | ls
+    | basename | cat | cd | cmp | cut | date | df | dirname | du | echo | file | head | jq | ls
     | mkdir | nl | pdftotext | ps | pwd | realpath | seq | sleep | stat | tail | touch | tr | tree | wc | which
     """,
     re.VERBOSE,
 )
+_READ_WHOLE_FOLDERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack", "diff")
+"""A rule for one of these would also let it read the keys that lie in a project, which the tool `grep` leaves out."""
 _WITH_SUBCOMMANDS = re.compile(
     r"""
     git | hg | jj | svn | gh | glab | npm | pnpm | yarn | bun | uv | pip | poetry | pdm | hatch | pipenv | pixi
@@ -57,6 +59,8 @@ def _prefix_of(arguments: list[str]) -> list[str]:
     if not arguments or not _NAME.fullmatch(arguments[0]):
         return []
     name = program_name(arguments[0])
+    if name in _READ_WHOLE_FOLDERS:
+        return []
     subcommands = _subcommands_in(arguments)
     if [name, *subcommands[:1]] in _RUN_IN_ENVIRONMENT:
         inner = _prefix_of(arguments[2:]) if arguments[2:3] != arguments[:1] else []

@@ -9,6 +9,8 @@ from infinity_daemon.tools.base import ToolError, new_id
 from infinity_daemon.workspace.access import CheckedPath, open_parent
 from infinity_daemon.workspace.text import MAX_TEXT_BYTES
 
+DRAFT_PATTERN = ".infinity-*.tmp"
+
 
 @dataclass(frozen=True, slots=True)
 class StoredFile:
@@ -44,7 +46,7 @@ def replace_file(target: CheckedPath, content: bytes, old: StoredFile | None, *,
     `old` is the file that the content is based on, if there was one. Raises ToolError if it has changed since.
     """
     with open_parent(target.real, create=True) as (parent, name):
-        draft = f".{new_id()}.tmp"
+        draft = draft_name()
         if mode is None and old:
             mode = stat.S_IMODE(old.status.st_mode)
         draft_mode = 0o666 if mode is None else 0o600  # Nobody may open the draft who could not open the file.
@@ -59,6 +61,10 @@ def replace_file(target: CheckedPath, content: bytes, old: StoredFile | None, *,
             os.unlink(draft, dir_fd=parent)
             raise
         sync_folder(parent)
+
+
+def draft_name() -> str:
+    return DRAFT_PATTERN.replace("*", new_id())
 
 
 def _fill_draft(descriptor: int, content: bytes, old: StoredFile | None, mode: int | None) -> None:

@@ -67,7 +67,7 @@ async def test_a_copy_has_the_files_as_they_are_and_git_works_in_it(agent, model
     assert "finished\n\nMerged into your files:\n- added made" in model.requests[-1].text
     assert (agent.folder / "draft").read_text() == "later\n"
     assert tree(top / ("main/.git" if kind == "worktree" else ".git")) == git_before
-    assert copies(agent.world) == []
+    assert "git's history:\n- changed .git/\nIts copy is kept" in model.requests[-1].text
     await agent.undo(id=f"{agent.id}.1")
     assert not (agent.folder / "made").exists()
     assert (agent.folder / "node_modules/x").exists()
@@ -154,3 +154,17 @@ async def test_a_deny_rule_holds_for_a_move_and_in_a_copy(agent, model):
     script(model, parent=[spawn("peek")], peek=[Call("read_file", path="pay/list")])
     await agent.session.ask("go")
     assert sum("forbids" in request.last for request in model.requests) == 2
+
+
+async def test_copies_with_unmerged_work_are_kept_within_a_bound_of_their_own(agent, model, clock):
+    agent.world.configure('[permissions]\nallow = ["run_command"]\n[changes]\nmax_megabytes = 1', bundled=True)
+    plant(agent.folder, {".gitignore": "out", "data": os.urandom(300_000), "precious": "!"})
+    await agent.does(run("rm precious"))
+    for number in range(4):
+        script(model, parent=[spawn("work", fresh=True)], work=[run(f"echo {number} > out")])
+        assert "Not merged, being ignored files or git's history:\n- added out" in (await agent.session.ask("go")).text
+        await clock.advance(hours=1)
+    assert [(copy / "out").read_text() for copy in copies(agent.world)] == ["2\n", "3\n"]
+    await agent.world.restart()
+    await agent.undo()
+    assert (agent.folder / "precious").exists()

@@ -187,6 +187,12 @@ async def test_the_users_repository_is_not_touched_and_nested_ones_are_covered(a
     assert tree(agent.folder) == before
 
 
+async def test_a_file_that_another_session_has_moved_is_a_conflict(agent):
+    await agent.does(Call("write_file", path="d/new", content="x"))
+    await Agent(agent.world, await agent.world.session()).does(Call("move_file", path="d", to="e"))
+    assert "moved to e/new" in (await agent.undo())["conflicts"][0]["reason"]
+
+
 async def test_an_undo_says_that_it_leaves_a_commit(agent):
     commit = "git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m x"
     subprocess.run(f"git init -q; {commit}", shell=True, cwd=agent.folder, check=True)

@@ -1,3 +1,4 @@
+from tests.cli.conftest import until
 from tests.model_server import Call
 
 
@@ -22,6 +23,12 @@ async def test_changes_are_listed_with_diffs_and_undone_by_id_file_or_time(infin
 
     assert "--yes" in (await infinity("undo", infinity.newest)).err
     assert "is no session, job or changed file" in (await infinity("undo", "typo", "--yes")).err
+    short = infinity.newest[:2]
+    model.queue(Call("write_file", path=short, content=""), Call("move_file", path=short, to="moved"), "done")
+    await infinity.ok("send", infinity.newest, "again")
+    await until((infinity.project / "moved").exists, lambda: "the move")
+    assert f"Write ./{short}" in (await infinity("undo", short, "--yes")).err
+    await infinity.ok("undo", f"./{short}", "--yes")
     assert (await infinity.ok("undo", "list", "--yes")).out == "restored list\n"
     assert path.read_text() == "eggs\n"
     await infinity.ok("undo", "--redo")

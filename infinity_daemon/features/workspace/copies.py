@@ -19,6 +19,7 @@ from infinity_daemon.workspace.policy import Boundary, PathJudge
 
 NAMED_CHANGES = 30
 LONGEST_DIFFS = 12_000
+NEVER_MERGED = (IGNORED, GIT_HISTORY)
 MERGED = 0
 """What a copy's record has in `undone_by` for a change that the parent has got."""
 
@@ -87,7 +88,7 @@ class Copies:
         if not is_needed:
             await records.remove_copy(copy)
             return text
-        await run_in_thread(partial(records.keep_copy, copy))
+        await records.keep_copy(copy)
         return f"{text}\nIts copy is kept in {copy}"
 
 
@@ -104,12 +105,11 @@ class _Merge:
         """Return what to tell the parent, and whether the copy holds anything that the parent has not got."""
         with copy.opened() as store:
             recorded = list(store.changes(Selection()))[::-1]
-            changes = [
-                c for c in recorded if not c.is_undone and not is_outside(c) and c.gap not in (IGNORED, GIT_HISTORY)
-            ]
+            changes = [change for change in recorded if not change.is_undone and not is_outside(change)]
             if has_finished:
-                applied = self._apply(copy, changes)
-                return self._report(copy, applied), bool(applied.left)
+                left_out = [change for change in changes if change.gap in NEVER_MERGED]
+                applied = self._apply(copy, [change for change in changes if change.gap not in NEVER_MERGED])
+                return self._report(copy, applied, left_out), bool(applied.left or left_out)
         unmerged = [net_change(series) for series in worth_showing(changes)]
         if not unmerged:
             return "It changed no files.", False
@@ -151,16 +151,19 @@ class _Merge:
         verdicts = [judge.judge_below(origin, self._parent.real(path)) for path in change.paths]
         return next((f"{it.real_path} {it.objection}" for it in verdicts if it.objection), None)
 
-    def _report(self, copy: FolderRecord, applied: Applied) -> str:
+    def _report(self, copy: FolderRecord, applied: Applied, left_out: list[Change]) -> str:
         with self._parent.opened() as store:
             # From the record, which also has what was merged before a crash.
             recorded = list(store.changes(Selection(self._child_id)))[::-1]
         merged = [net_change(series) for series in worth_showing(recorded)]
-        if not merged and not applied.left:
+        if not (merged or applied.left or left_out):
             return "It changed no files."
         parts = []
         if merged:
             parts.append(f"Merged into your files:\n{describe_some(merged, NAMED_CHANGES)}")
+        if left_out:
+            named = describe_some(list({change.path: change for change in left_out}.values()), NAMED_CHANGES)
+            parts.append(f"Not merged, being ignored files or git's history:\n{named}")
         if applied.left:
             with copy.opened() as source:
                 conflicts = [

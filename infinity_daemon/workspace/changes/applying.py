@@ -145,6 +145,8 @@ class Applying:
         found = disk.read(real_path)
         state = _State(found.version, found.content) if found else _State(None, b"")
         current = state.version
+        if current is None and joined[0].before:
+            self._check_not_moved(joined[0])
         for change in joined:
             state = self._after(change, state)
         if state.version == current:
@@ -161,6 +163,16 @@ class Applying:
         applied.made.append(made)
         if not _has_same_content(state.version, joined[-1].after):
             applied.merged.add(path)
+
+    def _check_not_moved(self, change: Change) -> None:
+        """Raise _Conflict if a file that should be there has not been deleted, but lives on elsewhere."""
+        with self.record.opened() as store:
+            move = store.latest_move_of(change.path)
+        # A merge's changes are numbered in another record.
+        if move and move.step != self.step and (self.step.kind == "merge" or move.id > change.id):
+            new_path = move.path + change.path.removeprefix(move.origin or "")
+            if disk.status_of(self.record.real(new_path)):
+                raise _Conflict(f"it has been moved to {new_path} since")
 
     def _after(self, change: Change, state: _State) -> _State:
         """Return what a change makes of what is there. Raises _Conflict."""

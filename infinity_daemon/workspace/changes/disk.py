@@ -3,12 +3,13 @@
 import errno
 import os
 import stat
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from infinity_daemon.tools.base import new_id
 from infinity_daemon.workspace.access import CheckedPath, open_parent
 from infinity_daemon.workspace.changes.values import MAX_FILE_BYTES, TOO_LARGE, UNREADABLE, Version
-from infinity_daemon.workspace.replacing import StoredFile, replace_file, sync_folder
+from infinity_daemon.workspace.replacing import DRAFT_PATTERN, StoredFile, draft_name, replace_file, sync_folder
 
 
 class Found(NamedTuple):
@@ -65,6 +66,13 @@ def missing_folders(real_path: str) -> list[str]:
     return [] if os.path.lexists(parent) else [*missing_folders(parent), parent]
 
 
+def remove_drafts_beside(real_path: str) -> None:
+    """Remove what a crash has left of a write to this path."""
+    with suppress(OSError):
+        for draft in Path(real_path).parent.glob(DRAFT_PATTERN):
+            draft.unlink()
+
+
 def put(real_path: str, old: Found | None, version: Version | None, content: bytes) -> None:
     """Put a version in place of `old`. A folder and a file cannot take each other's place in one go."""
     if version and version.kind == "file":
@@ -76,7 +84,7 @@ def put(real_path: str, old: Found | None, version: Version | None, content: byt
             remove = os.rmdir if old and old.version.kind == "folder" else os.unlink
             remove(name, dir_fd=parent)
         elif version.kind == "link":
-            draft = f".{new_id()}.tmp"
+            draft = draft_name()
             os.symlink(os.fsdecode(content), draft, dir_fd=parent)
             os.replace(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
         else:

@@ -145,7 +145,9 @@ class FolderRecord:
         """Look at the latest changes, which a crash or an error may have come ahead of."""
         first_id = store.fact("unconfirmed_from")
         if first_id is not None:
-            store.drop_changes(change.id for change in store.changes_from(first_id) if self._is_as_before(change))
+            for change in filter(self._is_as_before, store.changes_from(first_id)):
+                store.drop_changes([change.id])
+                disk.remove_drafts_beside(self.real(change.path))
             store.set_fact("unconfirmed_from", None)
 
     def _is_as_before(self, change: Change) -> bool:

@@ -3,11 +3,13 @@
 import asyncio
 import hashlib
 import logging
+import math
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, TypeVar
 from weakref import WeakValueDictionary
@@ -27,6 +29,7 @@ from infinity_daemon.workspace.policy import within
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
+KEPT_MARK = ".kept"
 IDLE_SECONDS = 30
 MAX_OPEN_RECORDS = 16
 SNAPSHOT_DAYS = 14
@@ -58,7 +61,9 @@ class ChangeRecords:
         record = self._records.get(real_folder)
         if record is None:
             name = hashlib.sha256(os.fsencode(real_folder)).hexdigest()[:24]
-            record = FolderRecord(real_folder, f"{self.path}/{name}.db", self._hidden, self._clock.now)
+            # A copy's record is what its merge is made from. It lies beside the copy, where nothing is trimmed.
+            place = os.path.dirname(real_folder) if within(real_folder, self._copies) else self.path
+            record = FolderRecord(real_folder, f"{place}/{name}.db", self._hidden, self._clock.now)
             self._records[real_folder] = record
         record.used_at = time.monotonic()
         self._open.pop(real_folder, None)
@@ -70,16 +75,15 @@ class ChangeRecords:
         """Do blocking work with a folder's record."""
         return await run_in_thread(partial(work, self.of(real_folder)))
 
-    async def for_each(self, work: Callable[[FolderRecord], T], *, with_copies: bool = True) -> dict[str, T]:
+    async def for_each(self, work: Callable[[FolderRecord], T]) -> dict[str, T]:
         """Do blocking work with each record that is stored, and return the results by folder."""
         results = {}
         for folder in await run_in_thread(lambda: list(self._stored_folders())):
-            if with_copies or not within(folder, self._copies):
-                try:
-                    results[folder] = await self.use(folder, work)
-                except (Unavailable, OSError) as error:
-                    logger.warning("The record of changes in %s was passed over: %s", folder, error)
-                await self.use(folder, FolderRecord.close)
+            try:
+                results[folder] = await self.use(folder, work)
+            except (Unavailable, OSError) as error:
+                logger.warning("The record of changes in %s was passed over: %s", folder, error)
+            await self.use(folder, FolderRecord.close)
         return results
 
     def _stored_folders(self) -> Iterator[str]:
@@ -93,11 +97,33 @@ class ChangeRecords:
         """Return where a child's copy of a folder is. It has the folder's name, which some build tools go by."""
         return f"{self._copies}/{thread_id}/{os.path.basename(folder) or 'folder'}"
 
-    def keep_copy(self, copy_path: str) -> None:
-        """Note that a copy's child has ended, so that the copy goes when it is old. This blocks."""
-        mark = Path(copy_path).with_name(".kept")
-        mark.touch()
-        os.utime(mark, (self._clock.now(), self._clock.now()))
+    async def keep_copy(self, copy_path: str) -> None:
+        """Note when a copy's child has ended and how large it is, so that it goes once it is old or in the way."""
+
+        def mark(record: FolderRecord) -> None:
+            _forget_snapshot(math.inf, record)
+            path = Path(copy_path).with_name(KEPT_MARK)
+            path.write_text(str(_size_of(path.parent.rglob("*"))))
+            os.utime(path, (self._clock.now(), self._clock.now()))
+
+        await self.use(copy_path, mark)
+        await self._trim_copies()
+
+    async def _trim_copies(self) -> None:
+        """Remove the kept copies that are too old, and the oldest of those that do not fit. The newest always fits."""
+
+        def find_unwanted() -> set[Path]:
+            marks = sorted(Path(self._copies).glob(f"*/{KEPT_MARK}"), key=os.path.getmtime, reverse=True)
+            totals = accumulate(int(mark.read_text() or 0) for mark in marks)
+            return {
+                mark.parent
+                for mark, total in zip(marks, totals, strict=True)
+                if os.path.getmtime(mark) < self._oldest or (total > self._max_bytes and mark != marks[0])
+            }
+
+        with suppress(FileNotFoundError):  # Another trim is at work.
+            unwanted = await run_in_thread(find_unwanted)
+            await self._remove_copies(unwanted.__contains__)
 
     async def remove_copy(self, copy_path: str) -> None:
         await self.use(copy_path, FolderRecord.delete)
@@ -137,31 +163,30 @@ class ChangeRecords:
                 if await self._is_too_large():
                     await self.trim()
 
+    @property
+    def _oldest(self) -> float:
+        return self._clock.now() - self.settings.keep_days * DAY_SECONDS
+
+    @property
+    def _max_bytes(self) -> float:
+        return self.settings.max_megabytes * 1e6
+
     async def trim(self) -> None:
-        """Forget what is too old. Then, while all is too large, forget the older half of the largest record."""
+        """Forget what is too old. If all is still too large, idle snapshots go, and then the oldest changes."""
+        await self._trim_copies()
         now = self._clock.now()
-        oldest = now - self.settings.keep_days * DAY_SECONDS
-        await self._remove_copies(partial(_was_kept_before, oldest))
-        forget_old = partial(_forget_old, oldest, now - SNAPSHOT_DAYS * DAY_SECONDS)
-        sizes = await self.for_each(forget_old, with_copies=False)
-        while sizes and await self._is_too_large():
+        sizes = await self.for_each(partial(_forget_old, self._oldest, now - SNAPSHOT_DAYS * DAY_SECONDS))
+        if await self._is_too_large():
+            sizes = await self.for_each(partial(_forget_snapshot, now - DAY_SECONDS))
+        while any(sizes.values()) and await self._is_too_large():
             largest = max(sizes, key=sizes.__getitem__)
-            try:
+            sizes[largest] = 0
+            with suppress(Unavailable, OSError):
                 sizes[largest] = await self.use(largest, _forget_half)
-            except (Unavailable, OSError):
-                sizes[largest] = 0
-            if not sizes[largest]:
-                del sizes[largest]
 
     async def _is_too_large(self) -> bool:
-        return await run_in_thread(self._size) > self.settings.max_megabytes * 1e6
-
-    def _size(self) -> int:
-        total = 0
-        for path in Path(self.path).glob("*.db*"):
-            with suppress(FileNotFoundError):
-                total += path.stat().st_size
-        return total
+        size = await run_in_thread(partial(_size_of, Path(self.path).glob("*.db*")))
+        return size > self._max_bytes
 
     async def forget_session(self, session_id: str) -> None:
         await self._remove_copies(lambda path: session_of(path.name) == session_id)
@@ -173,31 +198,47 @@ class ChangeRecords:
         self._open.clear()
 
 
-def _was_kept_before(oldest: float, path: Path) -> bool:
-    mark = path / ".kept"
-    return mark.exists() and mark.stat().st_mtime < oldest
+def _size_of(paths: Iterable[Path]) -> int:
+    total = 0
+    for path in paths:
+        with suppress(FileNotFoundError):
+            total += path.lstat().st_size
+    return total
+
+
+# Each of these returns the size of the record that is left, or 0 if no more can be gained from it.
+
+
+def _forget_snapshot(unless_scanned_since: float, record: FolderRecord) -> int:
+    with record.opened() as store:
+        if (store.fact("scanned_at") or 0) < unless_scanned_since and not store.open_steps():
+            with store.transaction():
+                store.drop_listings(store.listings())
+        store.sweep()
+        return os.path.getsize(record.path)
 
 
 def _forget_old(oldest_step: float, oldest_scan: float, record: FolderRecord) -> int:
     with record.opened() as store:
         with store.transaction():
             store.drop_steps_until(oldest_step)
-            if (store.fact("scanned_at") or 0) < oldest_scan and not store.open_steps():
-                store.drop_listings(store.listings())
-        return _sweep(record)
+        size = _forget_snapshot(oldest_scan, record)
+        # One that has had to make room stays, to say so.
+        if store.is_empty() and (store.fact("kept_since") or 0) <= oldest_step:
+            record.delete()
+            return 0
+        return size
 
 
 def _forget_half(record: FolderRecord) -> int:
-    """Forget the older steps, or else the snapshot. Return the record's size, or 0 if it can shrink no more."""
     with record.opened() as store:
         times = store.step_times()
+        if not times:
+            _forget_snapshot(math.inf, record)
+            return 0
         with store.transaction():
-            if times:
-                store.drop_steps_until(times[(len(times) - 1) // 2])
-            elif not store.open_steps():
-                store.drop_listings(store.listings())
-        size = _sweep(record)
-        return size if times else 0
+            store.drop_steps_until(times[(len(times) - 1) // 2])
+        return _forget_snapshot(0, record)
 
 
 def _forget_session(session_id: str, record: FolderRecord) -> None:
@@ -205,13 +246,4 @@ def _forget_session(session_id: str, record: FolderRecord) -> None:
         with store.transaction():
             has_dropped = store.drop_steps_of(session_id)
         if has_dropped:
-            _sweep(record)
-
-
-def _sweep(record: FolderRecord) -> int:
-    with record.opened() as store:
-        if store.is_empty():
-            record.delete()
-            return 0
-        store.sweep()
-        return os.path.getsize(record.path)
+            _forget_old(0, 0, record)

@@ -9,7 +9,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from infinity_daemon.core.values import clean
@@ -32,6 +32,7 @@ CREATE TABLE changes (
     path BLOB, origin BLOB, before TEXT, after TEXT, doubtful INTEGER, undone_by INTEGER
 );
 CREATE INDEX changes_by_step ON changes (step);
+CREATE INDEX moves_by_origin ON changes (origin) WHERE origin IS NOT NULL;
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
@@ -200,6 +201,15 @@ class ChangeStore:
         query = f"{_CHANGES} WHERE {' AND '.join(conditions)} ORDER BY changes.id DESC"
         values = selection._asdict() | {"thread": selection.thread_id, "step": selection.step_id, "before": before_id}
         return filter(selection.has_path_of, map(_change_of, self._db.execute(query, values)))
+
+    def latest_move_of(self, path: str) -> Change | None:
+        """Return the latest move that has taken this path away, alone or with its folder, and is not undone."""
+        origins = [os.fsencode(origin) for origin in (PurePath(path), *PurePath(path).parents)]
+        query = (
+            f"{_CHANGES} WHERE origin IN ({', '.join('?' * len(origins))}) AND undone_by IS NULL "
+            "AND steps.kind NOT IN ('undo', 'redo') ORDER BY changes.id DESC"
+        )
+        return next(map(_change_of, self._db.execute(query, origins)), None)
 
     def changes_undone_by(self, step_id: int) -> list[Change]:
         return list(map(_change_of, self._db.execute(f"{_CHANGES} WHERE undone_by = ?", (step_id,))))

@@ -59,13 +59,18 @@ class _Scope(NamedTuple):
 
 
 def _find_scope(client: Client, names: tuple[str, ...], since: float | None, until: float | None) -> _Scope:
-    """Read the arguments. The first is an id, unless it is the name of a file that the folder has, or has had."""
-    thread = _find_thread(client, names[0]) if names else None
+    """Read the arguments. The first is an id, or else a file that the folder has, or has had."""
+    here = _Scope(None, current_folder(), list(map(os.path.abspath, names)), since, until)
+    if not names:
+        return here
+    thread = _find_thread(client, names[0])
+    is_changed_file = bool(client.file_changes(folder=here.folder, path=here.paths[0], limit=1)["changes"])
     if thread is None:
-        scope = _Scope(None, current_folder(), list(map(os.path.abspath, names)), since, until)
-        if names and not os.path.lexists(names[0]) and not _list(client, scope._replace(since=None))["changes"]:
+        if not (is_changed_file or os.path.lexists(names[0])):
             raise NotFound(f"{names[0][:100]} is no session, job or changed file. `infinity ls` lists the sessions.")
-        return scope
+        return here
+    if is_changed_file and names[0] != thread:
+        raise BadInput(f"{names[0]} could be a file or a session. Write ./{names[0]}, or {thread}.")
     # A path means what it does in the shell, or else what it does in the list.
     folder = client.file_changes(thread, limit=1)["folder"]
     is_inside = f"{os.path.realpath(current_folder())}/".startswith(f"{folder}/")
