@@ -20,6 +20,9 @@ from infinity_daemon.errors import (
     NotFound,
     Unavailable,
 )
+from infinity_daemon.features.channels.feature import Channels
+from infinity_daemon.features.channels.host import ChannelHost
+from infinity_daemon.features.channels.settings import ChannelsSettings
 from infinity_daemon.features.history.feature import HistorySearch
 from infinity_daemon.features.instructions.feature import Instructions
 from infinity_daemon.features.jobs.feature import Jobs
@@ -125,6 +128,9 @@ __all__ = [
     "CallbackServer",
     "Catalog",
     "ChangesQuery",
+    "ChannelHost",
+    "Channels",
+    "ChannelsSettings",
     "Charge",
     "Check",
     "Clock",

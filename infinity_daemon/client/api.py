@@ -8,6 +8,7 @@ from infinity_daemon.client.resources.changes import ChangesResource
 from infinity_daemon.client.resources.daemon import DaemonResource
 from infinity_daemon.client.resources.jobs import JobsResource
 from infinity_daemon.client.resources.memory import MemoryResource
+from infinity_daemon.client.resources.pairings import PairingsResource
 from infinity_daemon.client.resources.sessions import SessionsResource
 from infinity_daemon.client.resources.threads import ThreadsResource
 from infinity_daemon.client.types import Image, Prompt, Selection, Session
@@ -20,6 +21,7 @@ class Client(
     DaemonResource,
     JobsResource,
     MemoryResource,
+    PairingsResource,
     SessionsResource,
     ThreadsResource,
 ):

@@ -225,6 +225,7 @@ class Console(TypedDict):
     """The web console's address with its token, and a private file that leads a browser there."""
 
     url: str
+    public_url: str | None
     launcher: str
 
 
@@ -345,6 +346,20 @@ class UndoResult(TypedDict):
     made: list[UndoneFile]
     conflicts: list[UndoneFile]
     uncovered: list[UndoneFile]
+
+
+class PairingCode(TypedDict):
+    code: str
+    expires: float
+
+
+class Admitted(TypedDict):
+    """Someone who may talk through a channel. One who is listed in the settings has not `paired`."""
+
+    channel: str
+    user: str
+    name: str
+    paired: float | None
 
 
 class Piece(TypedDict):

@@ -6,6 +6,8 @@ from infinity_daemon.daemon.sessions.bundled import BundledWorkspace
 from infinity_daemon.daemon.sessions.rap_manager import SessionRapManager
 from infinity_daemon.daemon.sessions.rules import FolderRules
 from infinity_daemon.daemon.sessions.upkeep import SessionUpkeep
+from infinity_daemon.features.channels.feature import Channels
+from infinity_daemon.features.channels.host import ChannelHost
 from infinity_daemon.features.history.feature import HistorySearch
 from infinity_daemon.features.instructions.feature import Instructions
 from infinity_daemon.features.jobs.checks.observing import Observer
@@ -36,6 +38,19 @@ def daemon_features(services: Services) -> list[Feature]:
         offers_tools=lambda: settings.get().tools.bundled,
     )
 
+    def link_to(thread_id: str) -> str | None:
+        return settings.get().console.link_to(thread_id)
+
+    host = ChannelHost(
+        read_variable=services.read_variable,
+        models=services.models,
+        jobs=jobs.steering,
+        link_to=link_to,
+        connects=not services.is_worker,
+    )
+    channels = Channels(system, lambda: settings.get().channels, host)
+    settings.on_change(channels.follow_settings)
+
     def bundled(feature: Feature) -> Feature:
         return feature.offered_while(lambda: settings.get().tools.bundled)
 
@@ -43,7 +58,8 @@ def daemon_features(services: Services) -> list[Feature]:
         FolderRules(system, settings),
         Titles(),
         HistorySearch(system),
-        Notifications(system, lambda: settings.get().notify, services.supervisor),
+        Notifications(system, lambda: settings.get().notify, services.supervisor, link_to),
+        channels,
         bundled(Watches(system, jobs.desk, services.own_changes, services.paths.private)),
         jobs,
         bundled(Webhooks(system, jobs.desk, services.read_variable)),

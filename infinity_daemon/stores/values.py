@@ -62,6 +62,19 @@ class Values:
         return self._prefix + key
 
 
+async def take_lease(values: Values, key: str, node: str, now: float, seconds: float) -> bool:
+    """Take or renew a node's sole right to something for some seconds, and return whether it has it."""
+    ours = f"{now + seconds} {node}".encode()
+
+    def take_if_free(lease: bytes | None) -> bytes:
+        if lease is None:
+            return ours
+        until, holder = lease.decode().split()
+        return ours if holder == node or float(until) <= now else lease
+
+    return await values.update(key, take_if_free) == ours
+
+
 def _as_bytes(value: object) -> bytes:
     if not isinstance(value, bytes):
         raise BadInput(f"A value is bytes, and not a {type(value).__name__}. Encode it first.")

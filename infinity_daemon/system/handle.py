@@ -237,6 +237,10 @@ class ThreadHandle:
         """Return whether it is a child that was given a private copy of its parent's folder."""
         return is_isolated(await self._engine.threads.state(self.id))
 
+    async def origin(self) -> str | None:
+        """Return the id of the parent's call or subscription that has led to this thread."""
+        return (await self._engine.threads.state(self.id)).origin
+
     async def is_closed(self) -> bool:
         return (await self._engine.threads.state(self.id)).is_closed
 

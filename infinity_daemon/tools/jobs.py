@@ -22,6 +22,8 @@ TIMING_PARAMETERS: dict[str, Any] = {
     "timezone": {"type": "string", "description": "An IANA name, such as Europe/Paris. The user's by default."},
 }
 BY_EVENT = "An event has led to this call, and not a message of yours."
+JOB_HEADING = "This is the job "
+"""The start of the line in which a job's trigger is said back."""
 
 
 class JobDesk:
@@ -82,7 +84,7 @@ class JobTool(Tool):
         """Return the result that makes the job. It says the trigger back in words, so that a slip is noticed."""
         spec = self.job_of(args, context.thread_id, call_id)
         await self._desk.register(context.thread_id, call_id, spec)
-        text = f"This is the job {job_id(call_id, spec.settings)}. Its trigger: {spec.trigger.words}.\n{text}"
+        text = f"{JOB_HEADING}{job_id(call_id, spec.settings)}. Its trigger: {spec.trigger.words}.\n{text}"
         return ToolResult(text=text, subscription=True, job=spec)
 
 

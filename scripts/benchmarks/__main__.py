@@ -27,6 +27,7 @@ from infinity_daemon.version import __version__
 from scripts.benchmarks import (
     ageing,
     changes,
+    channels,
     chart,
     cold_start,
     commands,
@@ -61,6 +62,7 @@ MEASUREMENTS = {
         *(streams.clients, providers.providers, commands.crowd, commands.chat, cold_start.cold_start),
         listing.listing,
         changes.recording,
+        channels.channels,
         documents.pdf,
         tool_search.many_tools,
         *(wide.routes, sizes.sizes, wide.flat),

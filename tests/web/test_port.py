@@ -162,3 +162,20 @@ async def test_the_timeline_says_when_a_thread_slept_and_woke(world, model, cloc
     assert [period["status"] for period in (slept, woke, rested)] == ["waiting", "running", "idle"]
     assert woke["start"] - slept["start"] == pytest.approx(3600, abs=1)
     assert len(timeline["usage"]) == 2
+
+
+async def test_behind_a_proxy_it_answers_its_public_address_and_no_other(world, unused_tcp_port):
+    world.configure(f'[console]\nport = {unused_tcp_port}\npublic_url = "https://box.example"')
+    await world.start()
+    public, _, token = (await world.ok("PUT", "/console"))["public_url"].partition("/#token=")
+
+    async def status(**headers):
+        async with aiohttp.request("GET", f"http://127.0.0.1:{unused_tcp_port}/v1/health", headers=headers) as response:
+            return response.status
+
+    bearer = f"Bearer {token}"
+    assert await status(Host="box.example", Origin=public, Authorization=bearer) == 200
+    assert await status(Origin=public, Authorization=bearer) == 200
+    assert await status(Host="box.example") == 401
+    assert await status(Host="other.example", Authorization=bearer) == 403
+    assert await status(Host="box.example", Origin="http://box.example", Authorization=bearer) == 403

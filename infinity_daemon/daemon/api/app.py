@@ -23,7 +23,12 @@ class Api:
         """`stopping` is set when a client asks the daemon to stop."""
         system = services.system
         self.changes = Changes(system, health.warnings)
-        self.console = Console(system, services.paths.data, lambda app: add_routes(app, self._routes))
+        self.console = Console(
+            system,
+            services.paths.data,
+            lambda: services.settings.get().console,
+            lambda app: add_routes(app, self._routes),
+        )
         owners = [
             DaemonRoutes(services, health, stopping),
             self,

@@ -20,8 +20,9 @@ from pydantic import ValidationError
 
 from infinity_daemon.core.values import Frozen
 from infinity_daemon.daemon.api import schemas
+from infinity_daemon.daemon.config.settings import ConsoleSettings
 from infinity_daemon.daemon.storage.console_address import StoredConsoleAddress
-from infinity_daemon.errors import InfinityError, NotFound, Unavailable
+from infinity_daemon.errors import Conflict, InfinityError, NotFound, Unavailable
 from infinity_daemon.net.serving import Forbidden, Handler, json_app, same_secret
 from infinity_daemon.stores.files.disk import Disk
 from infinity_daemon.system.base import System
@@ -64,8 +65,15 @@ class Address(Frozen):
 class Console:
     """The console, which is on or off. Entering it listens again if it was on when the daemon stopped."""
 
-    def __init__(self, system: System, data_folder: str, add_api: Callable[[web.Application], None]) -> None:
+    def __init__(
+        self,
+        system: System,
+        data_folder: str,
+        settings: Callable[[], ConsoleSettings],
+        add_api: Callable[[web.Application], None],
+    ) -> None:
         """`add_api` adds the API's routes to an application."""
+        self._settings = settings
         self._stored_address = StoredConsoleAddress(system)
         self._launcher = f"{data_folder}/console.html"
         """A private page that leads to the console. A browser is given this, so no command line shows the token."""
@@ -91,8 +99,12 @@ class Console:
     async def open(self) -> schemas.Console:
         """Turn the console on, unless it is, and return its address."""
         async with self._lock:
-            site = self._site or await self._open_anew()
-            return schemas.Console(url=site.address.url, launcher=self._launcher)
+            settings = self._settings()
+            site = self._site
+            if site is None or settings.port not in (None, site.address.port):
+                site = await self._open_anew(settings.port or 0)
+            public_url = settings.public_url and f"{settings.public_url}/#token={site.address.token}"
+            return schemas.Console(url=site.address.url, public_url=public_url, launcher=self._launcher)
 
     async def close(self) -> None:
         """Turn the console off, and void its token."""
@@ -112,8 +124,13 @@ class Console:
         with suppress(Unavailable):
             await self.close()
 
-    async def _open_anew(self) -> "_Site":
-        with socket.create_server((HOST, 0)) as listener:
+    async def _open_anew(self, port: int) -> "_Site":
+        try:
+            listener = socket.create_server((HOST, port))
+        except OSError as error:
+            raise Conflict(f"The console cannot use port {port}: {error.strerror}. Change console.port.") from None
+        with listener:
+            await self._stop_listening()
             address = Address(port=listener.getsockname()[1], token=secrets.token_urlsafe(32))
             page = f'<!doctype html><title>infinity</title><meta http-equiv="refresh" content="0;url={address.url}">'
             await self._change_launcher(lambda: self._disk.replace(self._launcher, page.encode()))
@@ -121,7 +138,7 @@ class Console:
             return await self._listen(address, listener.dup())
 
     async def _listen(self, address: Address, listener: socket.socket) -> "_Site":
-        site = _Site(address, self._add_api)
+        site = _Site(address, self._settings, self._add_api)
         await site.start(listener)
         self._site = site
         return site
@@ -146,7 +163,10 @@ class Console:
 class _Site:
     """One listener on the console's port."""
 
-    def __init__(self, address: Address, add_api: Callable[[web.Application], None]) -> None:
+    def __init__(
+        self, address: Address, settings: Callable[[], ConsoleSettings], add_api: Callable[[web.Application], None]
+    ) -> None:
+        self._settings = settings
         self.address = address
         self._boot = secrets.token_hex(16)
         """This listener's name, from which the page works out its key."""
@@ -183,12 +203,18 @@ class _Site:
             oldest.force_close()
         return server()
 
+    def _check_origin(self, request: web.Request) -> None:
+        """Refuse another site's page. A proxy may pass on the public host, or put ours in its place."""
+        own = f"http://{self._host}"
+        origins = [own, *filter(None, [self._settings().public_url])]
+        hosts = [origin.partition("://")[2] for origin in origins]
+        if request.headers.get("Host") not in hosts or request.headers.get("Origin", own) not in origins:
+            raise Forbidden(f"The console answers only its own page, at {own}. Behind a proxy, set console.public_url.")
+
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         """Serve the page's files and the proof to anyone, and the API only to those with the token or the key."""
-        origin = f"http://{self._host}"
-        if request.headers.get("Host") != self._host or request.headers.get("Origin", origin) != origin:
-            raise Forbidden(f"The console answers only its own page, at {origin}.")
+        self._check_origin(request)
         if request.method == "GET" and request.path in self._files:
             file = self._files[request.path]
             return web.Response(body=file.read_bytes(), content_type=MEDIA_TYPES[file.suffix], charset="utf-8")

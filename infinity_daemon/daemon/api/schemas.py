@@ -189,6 +189,7 @@ class Changes(Frozen):
 
 class Console(Frozen):
     url: str
+    public_url: str | None
     launcher: str
 
 

@@ -1,5 +1,6 @@
 """`Settings`: the content of config.toml. docs/settings.md describes each key."""
 
+import re
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -7,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from infinity_daemon.core.spend import Limits
 from infinity_daemon.core.values import Json
 from infinity_daemon.errors import BadInput
+from infinity_daemon.features.channels.settings import ChannelsSettings
 from infinity_daemon.features.jobs.settings import JobsSettings
 from infinity_daemon.features.notifications.settings import NotifySettings
 from infinity_daemon.models.known import KNOWN, Api
@@ -107,6 +109,30 @@ class CallbackSettings(Section):
     public_url: Url | None = None
 
 
+def _as_origin(url: str) -> str:
+    """Return an address as a browser writes its origin."""
+    found = re.fullmatch(r"(https://[a-z0-9.-]+|https://\[[0-9a-f:]+\])(?::443|(:[0-9]{1,5}))?/?", url.lower())
+    if found is None:
+        raise ValueError("give https:// and a host, with no path. A browser lets the page sign in only over HTTPS")
+    return found[1] + (found[2] or "")
+
+
+class ConsoleSettings(Section):
+    """`[console]`: how the web console is reached from elsewhere, through the user's own proxy."""
+
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    public_url: Annotated[str, AfterValidator(_as_origin)] | None = None
+
+    @model_validator(mode="after")
+    def _has_port_for_proxy(self) -> Self:
+        if self.public_url and self.port is None:
+            raise ValueError("with public_url, also set the port to which your proxy forwards")
+        return self
+
+    def link_to(self, thread_id: str) -> str | None:
+        return f"{self.public_url}/#/s/{thread_id}" if self.public_url else None
+
+
 class StoreSettings(Section):
     """`[store]`. Without a `url`, sessions are files, and the rest has no effect."""
 
@@ -132,6 +158,8 @@ class Settings(Section):
     permissions: PermissionSettings = PermissionSettings()
     callbacks: CallbackSettings = CallbackSettings()
     changes: ChangesSettings = ChangesSettings()
+    channels: ChannelsSettings = ChannelsSettings()
+    console: ConsoleSettings = ConsoleSettings()
     jobs: JobsSettings = JobsSettings()
     notify: NotifySettings = NotifySettings()
     store: StoreSettings = StoreSettings()

@@ -21,6 +21,7 @@ from infinity_daemon.errors import InfinityError, Unavailable
 from infinity_daemon.features.notifications.outbox import CLAIM_SECONDS, Outbox, Waiting
 from infinity_daemon.features.notifications.sending import Notification, Refused, send
 from infinity_daemon.features.notifications.settings import NotifySettings
+from infinity_daemon.features.notifications.titles import notice_title
 from infinity_daemon.processes.supervisor import Supervisor
 from infinity_daemon.system.base import System
 from infinity_daemon.system.clock import Timer
@@ -34,19 +35,23 @@ logger = logging.getLogger(__name__)
 REMIND_SECONDS = 5
 KEEP_ORDER_SECONDS = 300
 LONGEST_BACKOFF_SECONDS = 1_800
-HEADLINES = {
-    "finished": "has finished",
-    "failed": "has failed",
-    "paused": "is paused",
-    "needs_input": "needs an answer",
-}
 
 
 class Notifications(Feature, Listener):
     name = "notifications"
 
-    def __init__(self, system: System, settings: Callable[[], NotifySettings], supervisor: Supervisor) -> None:
-        """`settings` returns the settings as they are now. `supervisor` runs their command."""
+    def __init__(
+        self,
+        system: System,
+        settings: Callable[[], NotifySettings],
+        supervisor: Supervisor,
+        link_to: Callable[[str], str | None] = lambda thread_id: None,
+    ) -> None:
+        """`settings` returns the settings as they are now. `supervisor` runs their command.
+
+        `link_to` returns the address of a thread's page, if one can be reached from elsewhere.
+        """
+        self._link_to = link_to
         self._system = system
         self._settings = settings
         self._supervisor = supervisor
@@ -105,12 +110,13 @@ class Notifications(Feature, Listener):
         if notice.about != "message" and notice.about not in settings.on:
             return
         session_id = session_of(thread_id) if thread_id else ""
+        link = self._link_to(thread_id) if thread_id else None
         notification = Notification(
             id=hashlib.sha256(notice.id.encode()).hexdigest()[:24],
             about=notice.about,
             session=session_id,
-            title=await self._title(session_id, notice),
-            text=notice.text,
+            title=await notice_title(self._system, session_id, notice),
+            text=f"{notice.text}\n{link}" if link else notice.text,
             at=self._next_time(),
         )
         for way in settings.ways:
@@ -123,12 +129,6 @@ class Notifications(Feature, Listener):
         is_too_soon = 0 <= self._latest_time - now < 1
         self._latest_time = self._latest_time + 0.001 if is_too_soon else now
         return self._latest_time
-
-    async def _title(self, session_id: str, notice: Notice) -> str:
-        if not session_id:
-            return "infinity needs your attention"
-        name = (await self._system.status(session_id)).info.title
-        return f"infinity: {clip(name, 60)} ({session_id[:8]}) {HEADLINES.get(notice.about, '')}".strip()
 
     def watching_changed(self, session_id: str, is_watched: bool) -> None:
         if not is_watched and self._system.has_notice_takers:

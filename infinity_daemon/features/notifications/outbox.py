@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from infinity_daemon.core.spend import DAY_SECONDS
 from infinity_daemon.features.notifications.sending import SEND_SECONDS, Notification
+from infinity_daemon.stores.values import take_lease
 from infinity_daemon.system.base import System
 
 KEEP_SECONDS = 7 * DAY_SECONDS
@@ -57,17 +58,9 @@ class Outbox:
         node = self._system.node
         if node is None:
             return True
-        now = self._system.clock.now()
-        ours = f"{now + CLAIM_SECONDS} {node}".encode()
-
-        def take_if_free(claim: bytes | None) -> bytes:
-            if claim is None:
-                return ours
-            until, holder = claim.decode().split()
-            return ours if holder == node or float(until) <= now else claim
-
+        is_ours = await take_lease(self._claims, waiting.key, node, self._system.clock.now(), CLAIM_SECONDS)
         # Another node may have sent it, and dropped its claim, since it was listed.
-        return await self._claims.update(waiting.key, take_if_free) == ours and await self._still_waits(waiting)
+        return is_ours and await self._still_waits(waiting)
 
     async def mark_sent(self, waiting: Waiting) -> None:
         await self._sent.set(waiting.key, b"%f" % self._system.clock.now())

@@ -1,18 +1,21 @@
 // Getting in. The token stays in memory, and is neither sent nor stored: a stranger could take the port while the
 // daemon is down. What is sent, and kept for a reload, is a key that dies with the daemon that it was made for.
+// At a public address the token is kept, since a link from a phone has none and nobody is there to fetch it again.
 
 import { Cell } from "./ui.js";
 
 /** "connecting", "online", "offline", or "locked" when we have no token that the listener knows. */
 export const link = new Cell("connecting");
 
-let token = null;
+const isPublic = location.protocol === "https:";
+let token = isPublic ? localStorage.getItem("token") : null;
 let greeting = null;
 
 export function takeToken() {
   const given = new URLSearchParams(location.hash.slice(1)).get("token");
   if (!given) return;
   [token, greeting] = [given, null];
+  if (isPublic) localStorage.setItem("token", given);
   history.replaceState(null, "", "/");
 }
 

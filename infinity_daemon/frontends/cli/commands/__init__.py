@@ -47,6 +47,7 @@ MODULES_BY_COMMAND = {
     "import": "transfer",
     # Consent
     "trust": "trust",
+    "pair": "pair",
     # Operating
     "serve": "daemon",
     "worker": "daemon",

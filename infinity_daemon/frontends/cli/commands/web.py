@@ -2,16 +2,18 @@
 
 import click
 
+from infinity_daemon.errors import BadInput
 from infinity_daemon.frontends.cli.connecting import connect_or_start
 from infinity_daemon.frontends.cli.terminal import stderr, stdout
 
 
 @click.command()
 @click.option("--print-url", is_flag=True, help="Print the address with its token, and open no browser.")
+@click.option("--public", is_flag=True, help="Print the public address with its token, for another device.")
 @click.option("--stop", is_flag=True, help="Close the console's port, and void its token.")
-def web(print_url: bool, stop: bool) -> None:
+def web(print_url: bool, public: bool, stop: bool) -> None:
     """Open the web console in your browser."""
-    if print_url and stop:
+    if (print_url or public) and stop:
         raise click.UsageError("Give --print-url or --stop, not both.")
     client = connect_or_start()
     if stop:
@@ -19,7 +21,11 @@ def web(print_url: bool, stop: bool) -> None:
         stderr.line("The console is off.")
         return
     console = client.open_console()
-    if print_url:
+    if public:
+        if console["public_url"] is None:
+            raise BadInput("The console has no public address. Set port and public_url under [console] in config.toml.")
+        stdout.line(console["public_url"])
+    elif print_url:
         stdout.line(console["url"])
     # Other users can read a command line, so the browser is given a private file that leads to the address.
     elif _open_in_browser(console["launcher"]):
