@@ -303,10 +303,12 @@ class Slack(StandIn):
         return {key: items[end - 20 : end], "response_metadata": {"next_cursor": str(end) if end < len(items) else ""}}
 
     def users_conversations(self, types, limit, cursor=""):
-        channels = dict.fromkeys(channel for channel, _ in self.history)
+        channels = dict.fromkeys(["DGONE", *(channel for channel, _ in self.history)])
         return self._page("channels", [{"id": id, "is_im": id.startswith("D")} for id in channels], cursor)
 
     def conversations_history(self, channel, oldest, limit, cursor=""):
+        if channel == "DGONE":
+            return {"ok": False, "error": "channel_not_found"}
         here = [message for place, message in self.history if place == channel]
         latest = {message["thread_ts"]: message["ts"] for message in here if "thread_ts" in message}
         tops = [it for it in reversed(here) if "thread_ts" not in it and float(it["ts"]) > float(oldest)]

@@ -6,7 +6,7 @@ import pytest
 
 from infinity_daemon.features.channels import running
 from tests.channels.conftest import connect, in_time
-from tests.channels.services import Telegram
+from tests.channels.services import Slack, Telegram
 from tests.model_server import Call
 from tests.postgres.conftest import home, reused_database, url
 from tests.world import until
@@ -33,9 +33,11 @@ async def test_an_approval_shows_all_that_will_run_and_works_after_a_week_and_a_
     assert [labels[0], labels[-1]] == ["Allow once", "Deny"]
     allow = post.buttons["Allow once"]
 
-    await world.stop()
     clock.jump(days=8)
-    await world.start()
+    await connect(world, app)
+    await app.say(f"{app.prefix}status")
+    await app.shows("): needs input")
+    await connect(world, app)
     await app.press(post, allow, app.stranger)
     await app.press(post, "nonsense")
     await until(lambda: not app.unconfirmed)
@@ -142,6 +144,25 @@ async def test_a_second_poller_is_named(app, world, clock):
     await app.shows("Another program polls this bot")
     await in_time(clock, lambda: app.conflicts > 3, 30)
     assert len(app.posts) == 1
+
+
+@pytest.mark.parametrize("service", [Slack], indirect=True)
+async def test_a_connection_that_slack_turns_away_is_named_and_not_made_again_at_once(app, world):
+    session = await world.session()
+    await app.sockets[0].send_json({"type": "disconnect", "reason": "too_many_websockets"})
+    assert "too_many_websockets" in await until(session.warnings)
+    await until(lambda: not app.sockets)
+
+
+async def test_the_session_of_a_user_who_is_shut_out_reaches_the_others(app, world, model, clock):
+    await app.say((await world.ok("POST", "/pairings"))["code"], app.stranger)
+    await app.shows("You are paired")
+    model.queue(Call("sleep", seconds=60), Call("notify_user", message="Awake."))
+    await app.say("nap", app.stranger)
+    await model.sees("nap")
+    await world.ok("DELETE", f"/pairings/{app.stranger}")
+    await in_time(clock, lambda: any("Awake." in text for text in app.texts), 30)
+    assert (await app.shows("Awake.")).chat == app.chat_of(app.owner)
 
 
 async def test_of_two_daemons_one_polls_and_the_other_takes_over(home, model, monkeypatch):

@@ -40,7 +40,7 @@ async def test_the_commands(app, world, model):
     await app.shows("Its trigger: At 07:30")
     await app.shows("Done.")
     for command, answer in [
-        ("status", "is waiting"),
+        ("status", "): waiting"),
         ("jobs", "waiting. At 07:30"),
         ("model", "▸ test/one\n• test/two"),
         ("model nonsense", "There is no model nonsense"),

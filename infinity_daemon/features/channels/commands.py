@@ -62,7 +62,7 @@ class Commands:
         lines = [NO_SESSION]
         if session := await self._conversations.find(update):
             status = await session.status()
-            lines = [f"{status.info.title or 'This session'} ({status.id}) is {status.status.replace('_', ' ')}."]
+            lines = [f"{status.info.title or 'This session'} ({status.id}): {status.status.replace('_', ' ')}."]
             lines += [status.error] if status.error else []
             lines.append(f"Model: {status.info.model}" if status.info.model else "")
         asking = await self._channel.system.sessions_with_prompts()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from dataclasses import dataclass, field
 
+from infinity_daemon.core.spend import day_of
 from infinity_daemon.features.channels.host import ChannelHost
 from infinity_daemon.features.channels.service import Service, Trouble, Update
 from infinity_daemon.features.channels.settings import ChannelSettings
@@ -12,10 +13,11 @@ from infinity_daemon.system.base import System
 
 logger = logging.getLogger(__name__)
 LONGEST_BACKOFF_SECONDS = 60
-REMEMBERED_PROBLEMS = 100
+EPISODE_SECONDS = 3_600
+"""Trouble that returns after this long is news again."""
 
 
-def backoff_seconds(failures: int, trouble: Exception) -> float:
+def backoff_seconds(failures: int, trouble: Exception | None) -> float:
     """Return how long to wait after that many failures in a row."""
     asked = trouble.wait_seconds if isinstance(trouble, Trouble) else 0
     return asked or min(2.0 ** min(failures - 2, 10), LONGEST_BACKOFF_SECONDS)
@@ -32,13 +34,10 @@ class ChannelContext:
     """What is wrong just now, by the part that it is wrong with."""
     has_work: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when there may be something to send or to mark."""
-    _logged: set[str] = field(default_factory=set)
+    _reported_at: dict[str, float] = field(default_factory=dict)
 
     async def admits(self, user: str, sent_at: float | None = None) -> bool:
-        if user in self.settings.users:
-            return True
-        person = await self.state.people.get(user)
-        return person is not None and (sent_at is None or sent_at > (person.since or 0))
+        return await self.state.admits(self.settings.users, user, sent_at)
 
     async def everyone(self) -> list[str]:
         return list(dict.fromkeys([*self.settings.users, *(person.user for person in await self.state.people.all())]))
@@ -53,14 +52,14 @@ class ChannelContext:
         """Show a problem until it is over. It is logged once, and one that needs the user is also notified once."""
         text = f"{self.service.title}: {error}"
         self.problems[part] = text
-        if text in self._logged:
+        now = self.system.clock.now()
+        recent = {said: at for said, at in self._reported_at.items() if now - at < EPISODE_SECONDS}
+        self._reported_at = recent | {text: now}
+        if text in recent:
             return
-        if len(self._logged) > REMEMBERED_PROBLEMS:
-            self._logged.clear()
-        self._logged.add(text)
         logger.warning("%s", text)
         if isinstance(error, Trouble) and error.needs_user:
-            self.system.start_task(self._notify(text))
+            self.system.start_task(self._notify(text, f"{text} {day_of(now)}"))
 
-    async def _notify(self, text: str) -> None:
-        await self.system.notify("failed", text, id=text)
+    async def _notify(self, text: str, notice_id: str) -> None:
+        await self.system.notify("failed", text, id=notice_id)

@@ -88,14 +88,16 @@ class Channels(Feature):
         from infinity_daemon.features.channels.posting import post_notice
 
         for name, settings in self._settings().configured.items():
-            await post_notice(self._system, self._host, self._state_of(name), settings.on, thread_id, notice)
+            await post_notice(self._system, self._host, self._state_of(name), settings, thread_id, notice)
             self._wake(name)
 
     async def on_messages(self, thread_id: str, entries: Sequence[Entry]) -> None:
         from infinity_daemon.features.channels.posting import post_replies
         from infinity_daemon.features.channels.state import binding_of
 
-        if binding := await binding_of(self._system, thread_id).get(thread_id):
+        binding = await binding_of(self._system, thread_id).get(thread_id)
+        # Among several nodes, another may have the channel that this one lacks.
+        if binding and (binding.channel in self._settings().configured or self._system.node is not None):
             await post_replies(self._system, self._state_of(binding.channel), binding, thread_id, entries)
             self._wake(binding.channel)
 

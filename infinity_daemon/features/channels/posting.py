@@ -1,6 +1,6 @@
 """What sessions have for a channel, turned into messages in its outbox. This runs on whichever node has the thread."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from infinity_daemon.core.ids import session_of
@@ -8,6 +8,7 @@ from infinity_daemon.core.messages import Assistant, Entry, Result, User
 from infinity_daemon.core.records import Notice
 from infinity_daemon.errors import Damaged, NotFound
 from infinity_daemon.features.channels.host import ChannelHost
+from infinity_daemon.features.channels.settings import ChannelSettings
 from infinity_daemon.features.channels.state import Binding, ChannelState, Owed, Subject, binding_of
 from infinity_daemon.features.notifications.titles import notice_title
 from infinity_daemon.system.base import System
@@ -18,7 +19,7 @@ MESSAGE_ID_PREFIX = "channel "
 
 
 async def _is_muted(system: System, session_id: str) -> bool:
-    """Return whether a session that was begun elsewhere has last been written to from there."""
+    """Return whether a session has last been written to from elsewhere. Others may read the chat."""
     return await system.values("channels", session_id, private=True).get("muted") is not None
 
 
@@ -30,7 +31,7 @@ async def post_replies(
     for entry in entries:
         message = entry.message
         if isinstance(message, User):
-            is_muted = not binding.is_own and not (message.id or "").startswith(MESSAGE_ID_PREFIX)
+            is_muted = not (message.id or "").startswith(MESSAGE_ID_PREFIX)
         elif not is_muted and (text := _text_for_people(entry)):
             owed = Owed(
                 id=f"reply {session_id} {entry.seq}",
@@ -57,12 +58,12 @@ async def post_notice(
     system: System,
     host: ChannelHost,
     state: ChannelState,
-    occasions: Collection[str],
+    settings: ChannelSettings,
     thread_id: str | None,
     notice: Notice,
 ) -> None:
     """Owe a notice to the place of its session, or else to everyone. A chat hears all of its own session."""
-    is_wanted = notice.about == "message" or notice.about in occasions
+    is_wanted = notice.about == "message" or notice.about in settings.on
     now = system.clock.now()
     owed = Owed(id=f"notice {notice.id}", text=notice.text, is_markdown=notice.about in ("finished", "message"), at=now)
     if thread_id is None:
@@ -72,7 +73,12 @@ async def post_notice(
     session_id = session_of(thread_id)
     with suppress(NotFound, Damaged):  # It has just been deleted.
         binding = await binding_of(system, session_id).get(session_id)
-        is_in_chat = binding is not None and binding.channel == state.name and not await _is_muted(system, session_id)
+        is_in_chat = (
+            binding is not None
+            and binding.channel == state.name
+            and await state.admits(settings.users, binding.user)
+            and not await _is_muted(system, session_id)
+        )
         if is_in_chat and notice.about == "finished":
             return  # The reply itself is on its way.
         if not (is_wanted or is_in_chat):

@@ -13,7 +13,7 @@ from infinity_daemon.core.values import clip
 from infinity_daemon.errors import BadInput, NotFound
 from infinity_daemon.features.channels.context import ChannelContext
 from infinity_daemon.features.channels.markup import styled
-from infinity_daemon.features.channels.pages import choices_offered, pages_of
+from infinity_daemon.features.channels.pages import MAX_BUTTONS, choices_offered, pages_of
 from infinity_daemon.features.channels.posting import post_notice
 from infinity_daemon.features.channels.service import Posted, Refused, Span, Trouble, Update
 from infinity_daemon.features.channels.state import Owed, Shown, Subject
@@ -42,10 +42,10 @@ class Prompts(Listener):
         """Owe each open prompt. One that opened while somebody was watching, or before any channel, gave no notice."""
         channel = self._channel
         for prompt in await channel.system.prompts():
-            if not channel.system.is_watched(session_of(prompt.thread_id)):
+            if not channel.system.is_watched(session_of(prompt.thread_id)) and not await self._shown.get(prompt.id):
                 notice = make_notice("needs_input", prompt.text, prompt.id)
                 await post_notice(
-                    channel.system, channel.host, channel.state, channel.settings.on, prompt.thread_id, notice
+                    channel.system, channel.host, channel.state, channel.settings, prompt.thread_id, notice
                 )
         channel.has_work.set()
 
@@ -84,20 +84,19 @@ class Prompts(Listener):
             await self._answer(prompt, text)
         elif prompt.kind == "approval" and denial:
             await self._answer(prompt, len(prompt.choices) - 1, denial[1] or None)
-        elif re.fullmatch("[0-9]{1,4}", text):
+        elif len(prompt.choices) > MAX_BUTTONS and re.fullmatch("[0-9]{1,4}", text):
             await self._answer(prompt, int(text) - 1)
         else:
             return False
         return True
 
     async def _prompt_replied_to(self, update: Update, subject: Subject | None) -> Prompt | None:
-        if subject and subject.prompt_id:
-            shown = await self._shown.get(subject.prompt_id)
-            return shown.owed.prompt if shown else None
+        if subject and subject.prompt_id and (shown := await self._shown.get(subject.prompt_id)):
+            return shown.owed.prompt
         if not update.place.thread or not self._sessions:
             return None
         # Within a thread no message can be replied to, so the thread's latest prompt is meant.
-        here = [shown.owed for shown in await self._shown.all() if shown.owed.place == update.place]
+        here = [it.owed for it in await self._shown.all() if it.owed.place == update.place]
         return max(here, key=lambda owed: owed.order).prompt if here else None
 
     async def _answer(self, prompt: Prompt, selected: int | str, reason: str | None = None) -> str:
@@ -160,6 +159,10 @@ class Prompts(Listener):
         last_page = pages_of(shown.owed, service.longest_message).pages[-1]
         mark = styled(clip(f"✓ {shown.answer}", 140) if shown.answer else "Settled elsewhere.", "bold")
         for posted in shown.posts:
-            with suppress(Refused):  # The user has deleted it, or it has been marked before a crash.
+            try:
                 await service.replace(posted, [*last_page, Span("\n"), mark])
+            except (Refused, Trouble) as error:
+                # The message or its chat is gone. A button that is left says that it has been settled.
+                if isinstance(error, Trouble) and not error.needs_user:
+                    raise
         await self._shown.delete(prompt.id)

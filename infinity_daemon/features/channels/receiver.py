@@ -17,6 +17,7 @@ from infinity_daemon.system.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 PART = "receiving"
+LASTING_SECONDS = 120
 TRIES_AT_A_DOWNLOAD = 8
 LOGGED_STRANGERS = 20
 
@@ -49,15 +50,18 @@ class Receiver:
             await self._conversations.tasks.cancel()
 
     async def _receive(self) -> None:
+        """Receive until the connection ends, and wait before the next. Only one that has lasted ends the backoff."""
+        started = self._clock.now()
+        trouble = None
         try:
             await self._channel.service.receive(self)
         except (Trouble, Refused, Unavailable) as error:
-            self._failures += 1
+            trouble = error
             await self._channel.report(PART, error)
-            is_lasting = isinstance(error, Trouble) and error.needs_user
-            await self._clock.sleep(backoff_seconds(self._failures + 4 * is_lasting, error))
-        else:
-            await self._clock.sleep(0)
+        self._failures = 1 if self._clock.now() - started > LASTING_SECONDS else self._failures + 1
+        if trouble or self._failures > 1:
+            is_lasting = isinstance(trouble, Trouble) and trouble.needs_user
+            await self._clock.sleep(backoff_seconds(self._failures + 4 * is_lasting, trouble))
 
     # The door
 
@@ -82,9 +86,10 @@ class Receiver:
         await self._channel.tell(update, f"You are paired. {self._commands.help()}")
         await self._state.finish(self._state.inbox, update.id)
 
-    async def caught_up(self, until: float | None = None) -> None:
-        self._failures = 0
+    def works(self) -> None:
         self._channel.problems.pop(PART, None)
+
+    async def caught_up(self, until: float | None = None) -> None:
         if until is not None:
             await self._state.marks.set("heard until", Dated(at=until))
         # Only now, or an update could be forgotten that the service has yet to deliver again.

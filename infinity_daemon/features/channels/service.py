@@ -92,8 +92,11 @@ class Door(Protocol):
     async def take(self, update: Update) -> None:
         """Return once the update is stored, or is known to be of no use. Only then may it be confirmed."""
 
+    def works(self) -> None:
+        """Hear that the service is connected."""
+
     async def caught_up(self, until: float | None = None) -> None:
-        """Hear that the service works, and has handed in all that came up to that time."""
+        """Hear that the service has handed in all that came up to that time."""
 
     async def heard_until(self) -> float | None:
         """Return the last such time, for a service that keeps no backlog."""

@@ -95,9 +95,11 @@ class Slack:
             async with self._http.ws_connect(url, heartbeat=PING_SECONDS, proxy=proxy_for(url)) as socket:
                 async for envelope in _envelopes(socket):
                     if envelope.get("type") == "hello":
+                        door.works()
                         await self._catch_up(backlog, door)
                         await _check_alone(envelope, door)
                     elif envelope.get("type") == "disconnect":
+                        _check_routine(envelope)
                         return
                     elif "envelope_id" in envelope:
                         if update := self._read_envelope(envelope):
@@ -107,7 +109,14 @@ class Slack:
 
     async def _catch_up(self, backlog: Backlog, door: Door) -> None:
         started = time.time()
-        for message in await backlog.read(started):
+        try:
+            messages = await backlog.read(started)
+        except Trouble as trouble:
+            if not trouble.needs_user:
+                raise
+            await door.report(trouble)  # As for a scope that is missing. New messages can still be heard.
+            return
+        for message in messages:
             if update := self._read_message(message):
                 await door.take(update)
         await door.caught_up(started)
@@ -188,6 +197,14 @@ async def _envelopes(socket: aiohttp.ClientWebSocketResponse[bool]) -> AsyncIter
             yield frame.json()
 
 
+def _check_routine(disconnect: dict[str, Any]) -> None:
+    """Raise Trouble unless Slack only wants the connection renewed, as it does every few hours."""
+    reason = str(disconnect.get("reason"))[:100]
+    if reason not in ("warning", "refresh_requested"):
+        cure = "See that Socket Mode is on, and that no other program uses this app."
+        raise Trouble(f"It has closed the connection ({reason}). {cure}", needs_user=True)
+
+
 async def _check_alone(hello: dict[str, Any], door: Door) -> None:
     # Our own last connection may still be counted.
     if hello.get("num_connections", 1) > 2:
@@ -209,7 +226,9 @@ def _error_for(response: object, variable: str) -> Trouble | Refused:
         needed = str(data.get("needed", ""))[:100]
         return Trouble(f"The app lacks the scope {needed}. Add it, and install the app again.", needs_user=True)
     if code in PLACE_ERRORS:
-        return Trouble(f"The bot cannot write there ({code}). Invite it, or turn on its Messages tab.", needs_user=True)
+        return Trouble(
+            f"The bot cannot use that conversation ({code}). Invite it, or turn on its Messages tab.", needs_user=True
+        )
     if not code or code in PASSING_ERRORS or response.status_code >= 500:
         return Trouble(f"It answered with status {response.status_code}, and is tried again.")
     return Refused(f"Slack said: {code}")

@@ -1,13 +1,14 @@
 """`Backlog`: the messages that Slack has had for the bot since some time, read from its conversations' histories."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 from infinity_daemon.core.spend import DAY_SECONDS
 from infinity_daemon.features.channels.service import Refused, Trouble
 
+logger = logging.getLogger(__name__)
 Message = dict[str, Any]
 OVERLAP_SECONDS = 60
 """For the difference between our clock and Slack's. What is read twice is known by its id."""
@@ -29,9 +30,15 @@ class Backlog:
             types = "im,public_channel,private_channel"
             async for conversation in self._pages("users.conversations", "channels", types=types):
                 place = {"channel": conversation["id"], "channel_type": "im" if conversation.get("is_im") else ""}
-                with suppress(Refused):  # One that cannot be read must not hold up the others.
+                try:
                     found = await self._messages_in(conversation["id"], self._since - OVERLAP_SECONDS)
-                    messages += [message | place for message in found]
+                except (Refused, Trouble) as error:
+                    if isinstance(error, Trouble) and not error.needs_user:
+                        raise
+                    # One that can never be read must not hold up the others.
+                    logger.warning("Slack: the history of %s cannot be read. %s", conversation["id"], error)
+                    continue
+                messages += [message | place for message in found]
         self._since = now
         return sorted(messages, key=lambda message: float(message["ts"]))
 

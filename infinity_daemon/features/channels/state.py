@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import time
+from collections.abc import Collection
 from typing import Generic, TypeVar
 
 from infinity_daemon.core.spend import DAY_SECONDS
@@ -83,7 +84,7 @@ class Binding(Value):
     user: str
     place: Place
     is_own: bool
-    """True if the channel has begun the session. Of any other, only the answers to its own messages are sent."""
+    """True if the channel has begun the session. Its children's notices then go there too."""
 
 
 class Table(Generic[V]):
@@ -148,6 +149,12 @@ class ChannelState:
         self.shown = Table(system.values(f"{name}-prompts"), Shown)
         self.marks = Table(system.values(f"{name}-marks"), Dated)
         self._latest_order = 0
+
+    async def admits(self, listed: Collection[str], user: str, sent_at: float | None = None) -> bool:
+        if user in listed:
+            return True
+        person = await self.people.get(user)
+        return person is not None and (sent_at is None or sent_at > (person.since or 0))
 
     def next_order(self) -> int:
         self._latest_order = max(time.time_ns(), self._latest_order + 1)

@@ -114,6 +114,7 @@ class Telegram:
             for fields in updates:
                 if update := _read_update(bot_id, fields):
                     await door.take(update)
+            door.works()
             await door.caught_up()
             confirming = {"offset": updates[-1]["update_id"] + 1} if updates else {}
             if wait_seconds and not updates:
