@@ -33,7 +33,7 @@ def thread_in(session: Session, thread_id: str) -> Thread | None:
 
 def is_final_reply(message: Message) -> bool:
     """Return whether a message is a reply that makes no call, and so ends a turn."""
-    return message["role"] == "assistant" and not message.get("calls")
+    return message["role"] == "assistant" and not message.get("calls") and not message.get("interrupted")
 
 
 class ReplyWaiter:

@@ -119,6 +119,8 @@ class Thread(TypedDict):
     """How the reply that the thread owes is getting on, or None if it owes none."""
     unattended: bool
     """True if an event began its turn, and not a message from the user."""
+    retry_at: float | None
+    queued: list[str]
 
 
 class Prompt(TypedDict):
@@ -147,6 +149,8 @@ class Session(TypedDict):
     usage: Usage
     threads: list[Thread]
     prompts: list[Prompt]
+    needs_user: bool
+    forked_from: str | None
 
 
 class SessionPage(TypedDict):
@@ -239,6 +243,7 @@ class Lane(TypedDict):
 
     thread: str
     periods: list[Period]
+    error: str | None
 
 
 class Timeline(TypedDict):
@@ -273,6 +278,7 @@ class Message(TypedDict, total=False):
     images: list[Image]
     calls: list[Call]
     thinking: str
+    interrupted: bool
     model: str
     usage: Usage
     call: str
@@ -346,6 +352,45 @@ class UndoResult(TypedDict):
     made: list[UndoneFile]
     conflicts: list[UndoneFile]
     uncovered: list[UndoneFile]
+
+
+class JobNews(TypedDict):
+    id: str
+    runs: list[Run]
+    has_more: bool
+
+
+class Story(TypedDict):
+    """What is new in one session."""
+
+    session: Session
+    reply: str
+    jobs: list[JobNews]
+
+
+class News(TypedDict):
+    now: float
+    stories: list[Story]
+    has_more: bool
+
+
+class ThreadInfo(TypedDict):
+    id: str
+    status: Status
+    error: str | None
+    purpose: str
+    model: str
+
+
+class Children(TypedDict):
+    threads: list[ThreadInfo]
+    next: int | None
+
+
+class KeySet(TypedDict):
+    variable: str
+    resumed: list[str]
+    is_also_in_shell: bool
 
 
 class PairingCode(TypedDict):

@@ -21,6 +21,7 @@ from infinity_daemon.errors import BadInput
 
 LONGEST_SLEEP_SECONDS = 100 * 365 * DAY_SECONDS
 WAIT_FOR_PARENT_SECONDS = 300
+TASK_HEADING = "\n\nYour task:\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +109,7 @@ def spawn_thread(c: BuiltinCall) -> str | None:
     child = children.next_child(d)
     task = (
         "Do only the task below. Your final answer closes this thread and is your report to the parent."
-        f"\n\nYour task:\n{c['instructions']}"
+        f"{TASK_HEADING}{c['instructions']}"
     )
     opening: Result | Event
     if c["fresh"]:

@@ -161,6 +161,9 @@ class Context:
 
     def _add_reply(self, seq: int, at: float, reply: Assistant) -> None:
         text = reply.text if reply.text.strip() else ""
+        if reply.interrupted:
+            self._open(seq, at, ModelMessage("assistant", f"{text}\n{wording.INTERRUPTED}"))
+            return  # No provider has counted it.
         if text or reply.calls:
             calls = tuple([call.as_made for call in reply.calls]) if reply.calls else ()
             self._open(seq, at, ModelMessage("assistant", text, calls=calls, reasoning=reply.reasoning))

@@ -11,9 +11,10 @@ from infinity_daemon.core import records as r
 from infinity_daemon.core.advance import advance, keep_deadlines, recover_from_clock
 from infinity_daemon.core.checks import check_input
 from infinity_daemon.core.decision import Decision
-from infinity_daemon.core.messages import Event, User
+from infinity_daemon.core.messages import Assistant, Event, User
 from infinity_daemon.core.notices import Audience, notices
 from infinity_daemon.core.replies import end_round
+from infinity_daemon.core.values import Usage
 from infinity_daemon.errors import InfinityError
 
 MAX_RESTARTS = 10
@@ -204,6 +205,7 @@ def _cancel(d: Decision, wait_id: str) -> None:
 
 def _interrupt(d: Decision) -> None:
     thread = d.thread
+    _keep_draft(d)
     d.in_round = False
     by_model = [call for call in thread.calls.values() if not call.by_program]
     working = [call for call in by_model if call.stage not in ("subscribed", "unknown")]
@@ -218,6 +220,17 @@ def _interrupt(d: Decision) -> None:
             d.record(queued.message)
     d.lift_hold(by="interrupt")
     if thread.needs_reply or thread.wants_summary:
+        d.record(r.ReplyWaived())
+
+
+def _keep_draft(d: Decision) -> None:
+    """Keep what the user has read of a reply that they interrupt, since their next words may be about it."""
+    if d.draft is None or not d.in_round or not d.thread.needs_model:
+        return
+    model, text = d.draft()
+    d.draft = None
+    if text.strip():
+        d.record(Assistant(text=text, model=model, usage=Usage(), turn=d.thread.turn, interrupted=True))
         d.record(r.ReplyWaived())
 
 

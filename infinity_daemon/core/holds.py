@@ -25,7 +25,7 @@ class HoldRules:
 
 HOLDS: dict[Why, HoldRules] = {
     # The provider has trouble, and is tried again in seconds.
-    "retry": HoldRules(lifted_by=("message", "interrupt"), starts_event_threads=True),
+    "retry": HoldRules(lifted_by=("message", "resume", "interrupt"), starts_event_threads=True),
     # The same, with a wait that is long enough to be shown to the user.
     "parked": HoldRules(lifted_by=("message", "resume", "interrupt"), starts_event_threads=True),
     # A budget is spent, or the thread was imported. Events queue.

@@ -57,6 +57,8 @@ class Assistant(Value):
     """The session's turn that this round counts toward."""
     crowded: bool = False
     """True if the history now fills so much of the window that an event's thread would have to compact it."""
+    interrupted: bool = False
+    """True if this is only as far as the reply had got when the user interrupted it."""
 
 
 class Output(Value):

@@ -61,7 +61,7 @@ def _of_conversation(thread: Thread, seq: int, record: r.Record) -> r.Notice | N
             return make_notice("needs_input", question.text, here)
         case r.Held() if record is thread.hold and not thread.is_run:
             return _of_hold(thread, record, here)
-        case Assistant(calls=()) if not thread.is_child and _has_finished(thread):
+        case Assistant(calls=(), interrupted=False) if not thread.is_child and _has_finished(thread):
             return make_notice("finished", record.text, here)
     return None
 

@@ -6,6 +6,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from infinity_daemon.core.values import clip
 
+ATTACHMENT_HEADING = "Attached file "
 LONGEST_MADE_UP_TITLE = 80
 METADATA_KEYS = {
     "folder": "cwd",
@@ -77,4 +78,7 @@ class SessionInfo:
 
 
 def _title_from(opening: str) -> str:
+    """Return the start of what was typed, or else the name of the first attachment."""
+    typed, _, attached = f"\n\n{opening}".partition(f"\n\n{ATTACHMENT_HEADING}")
+    opening = typed.strip() or attached.partition(":\n")[0]
     return clip(" ".join(opening[: 5 * LONGEST_MADE_UP_TITLE].split()), LONGEST_MADE_UP_TITLE)

@@ -1,6 +1,7 @@
 """What a thread and a session look like from outside. All of it is derived from the threads' states."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, Literal, NamedTuple, Self
 
 from infinity_daemon.core.ids import parent_of, tree_order
@@ -9,11 +10,13 @@ from infinity_daemon.core.messages import Event
 from infinity_daemon.core.records import queue_name
 from infinity_daemon.core.session_info import SessionInfo
 from infinity_daemon.core.thread import OpenCall, Thread
-from infinity_daemon.core.values import Frozen, Usage
+from infinity_daemon.core.values import Frozen, Usage, clip
 
 Status = Literal["needs_input", "running", "paused", "failed", "stopped", "waiting", "idle", "closed"]
 URGENCY: tuple[Status, ...] = ("needs_input", "running", "paused", "failed", "stopped", "waiting", "idle", "closed")
 """A session has the most urgent status among its open threads."""
+SHOWN_QUEUED = 20
+LONGEST_QUEUED = 300
 ReplyState = Literal["working", "waiting", "paused", "failed"]
 
 
@@ -62,6 +65,10 @@ class ThreadStatus(Frozen):
     """How the reply that it owes is getting on, or None if it owes none. An open prompt hides this in `status`."""
     unattended: bool = False
     """True if an event began its turn, and not a message from the user."""
+    retry_at: float | None = None
+    """When its provider, which has failed, is tried again."""
+    queued: tuple[str, ...] = ()
+    """The start of each message from the user that waits for the end of a round."""
 
 
 class SessionStatus(Frozen):
@@ -100,6 +107,14 @@ class SessionStatus(Frozen):
         return SessionInfo.of(self.id, self.metadata, self.opening)
 
     @property
+    def needs_user(self) -> bool:
+        """True if it asks, has failed or paused, or has a job or an event that will not go on by itself."""
+        if self.status in ("needs_input", "failed", "paused") or self.failed_events:
+            return True
+        # A thread that tries again in a few seconds is at work.
+        return any(thread.error and thread.status not in ("running", "closed") for thread in self.threads)
+
+    @property
     def failed_events(self) -> int:
         return sum(backlog.failed for thread in self.threads for backlog in thread.backlogs)
 
@@ -127,7 +142,14 @@ def thread_status(thread: Thread) -> ThreadStatus:
         backlogs=tuple(_backlogs(thread)),
         reply=_reply_state(thread),
         unattended=thread.is_unattended,
+        retry_at=thread.hold.until if thread.hold and thread.hold.why in ("retry", "parked") else None,
+        queued=_queued_messages(thread) if thread.queues else (),
     )
+
+
+def _queued_messages(thread: Thread) -> tuple[str, ...]:
+    waiting = islice(thread.queues.get("user", {}).values(), SHOWN_QUEUED)
+    return tuple(clip(queued.message.text, LONGEST_QUEUED) for queued in waiting)
 
 
 def _error(thread: Thread) -> str | None:

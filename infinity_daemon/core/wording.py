@@ -11,6 +11,7 @@ from infinity_daemon.core.messages import Event, Summary, User
 from infinity_daemon.core.values import clip, moment
 
 LONGEST_RECALLED_TEXT = 300
+INTERRUPTED = "[The user interrupted this reply here.]"
 NO_HISTORY = "(The conversation so far is not available.)"
 LOST_MESSAGE = "(A message is missing here.)"
 LOST_TO_DAMAGE = "What became of it was in a part of the log that was damaged."

@@ -77,6 +77,8 @@ class Daemon:
             self.system.add_feature(feature)
         self.callbacks = CallbackServer(self.system, host=settings.callbacks.host, port=settings.callbacks.port)
         self.health = Health(self.services, self.callbacks, self.telemetry)
+        self._variables = self.services.variables.get()
+        self.services.variables.on_change(self._take_new_keys)
         self.settings.on_change(self._apply_settings)
         self._apply_settings()
 
@@ -87,6 +89,14 @@ class Daemon:
         """Read the user's files now. Each use does so too, so this only spares the wait for the next."""
         self.settings.get()
         self.services.user_servers.get()
+
+    def _take_new_keys(self) -> None:
+        """Use each provider's key that has just been changed in environment.toml."""
+        old = self._variables
+        self._variables = self.services.variables.get()
+        for name in self.services.models.key_variables():
+            if (key := self._variables.get(name)) and key != old.get(name):
+                os.environ[name] = key
 
     def _apply_settings(self) -> None:
         settings = self.settings.get()

@@ -245,6 +245,11 @@ class PostgresConversationStore(PostgresValues):
         statement = "select id, listed from threads where listed < %s order by listed desc limit %s"
         return [Listed(*row) for row in await self.database.rows(statement, cursor or "~", limit)]
 
+    async def last_active(self, limit: int) -> list[str]:
+        # No index has `updated`, which would make each commit's update of its row cost far more.
+        statement = "select session from threads where seq > 0 group by session order by max(updated) desc limit %s"
+        return await self.database.column(statement, limit)
+
     async def find(self, prefix: str) -> list[str]:
         if not is_thread_id(prefix):
             return []

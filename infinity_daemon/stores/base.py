@@ -118,11 +118,12 @@ class SessionFilter:
     folder: str | None = None
     """A real path that the session's folder is, or is below."""
     text: str | None = None
-    """A text that is in the title or in a message of the root, in any case."""
+    """Words that are all in the title or in messages of the root, in any case."""
+    needs_user: bool = False
 
     @property
     def is_empty(self) -> bool:
-        return not (self.status or self.folder or self.text)
+        return not (self.status or self.folder or self.text or self.needs_user)
 
 
 @runtime_checkable
@@ -136,6 +137,14 @@ class SearchIndex(Protocol):
 
         Those in `any_status` count as having a wanted status. Raises Unavailable if it might leave out any other.
         """
+
+
+@runtime_checkable
+class ActivityIndex(Protocol):
+    """What a `Catalog` may have besides. Without it, the newest sessions stand in for those that were active last."""
+
+    async def last_active(self, limit: int) -> list[str]:
+        """Return the ids of the sessions with the latest commits, latest first. Raises Unavailable."""
 
 
 @runtime_checkable

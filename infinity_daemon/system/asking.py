@@ -76,7 +76,7 @@ class ReplyWaiter(Listener):
         elif record.kind in ("call", "tool"):
             pass  # Every call has these, so they are ruled out early.
         elif isinstance(record, Assistant):
-            if not record.calls:
+            if not record.calls and not record.interrupted:
                 self._settle(record.text)
         elif isinstance(record, Held) and record.why in ("paused", "failed"):
             self._settle(NoAnswer(f"Thread {thread.id} has {record.why}. {record.reason}"))

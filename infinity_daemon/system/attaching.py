@@ -6,6 +6,7 @@ from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.content.documents import MAX_SCANS, read_pages
 from infinity_daemon.content.plain_text import fenced
 from infinity_daemon.content.readable import UnreadableContent
+from infinity_daemon.core.session_info import ATTACHMENT_HEADING
 from infinity_daemon.core.values import Image, clip
 from infinity_daemon.errors import BadInput
 from infinity_daemon.stores.base import BlobStore
@@ -14,12 +15,11 @@ from infinity_daemon.system.files import LONGEST_RESULT, MAX_IMAGES, SHOWN_CHARA
 MAX_ATTACHMENTS = 1_000
 LONGEST_WHOLE_TEXT = 2**18
 LONGEST_NAME = 1_000
-HEADING = "Attached file "
 
 
 def typed_part(message_text: str) -> str:
     """Return a message without its attachments, whose words are not the user's."""
-    return f"\n\n{message_text}".partition(f"\n\n{HEADING}")[0]
+    return f"\n\n{message_text}".partition(f"\n\n{ATTACHMENT_HEADING}")[0]
 
 
 class Draft:
@@ -45,7 +45,7 @@ class Draft:
                 shown = await self._start_of_document(attachment)
             else:
                 shown = await self._start_of_text(text)
-            paragraphs.append(f"{HEADING}{attachment.name}:\n{shown}")
+            paragraphs.append(f"{ATTACHMENT_HEADING}{attachment.name}:\n{shown}")
         self.text = "\n\n".join(paragraphs)
 
     async def _start_of_text(self, text: str) -> str:

@@ -36,6 +36,8 @@ from infinity_daemon.system.listing import (
     OpenPrompts,
     SessionPage,
     list_sessions,
+    recent_sessions,
+    search_children,
     status_or_damage,
 )
 from infinity_daemon.system.tasks import Tasks
@@ -287,10 +289,21 @@ class System(ABC):
         status: Collection[Status] = (),
         folder: str | None = None,
         text: str | None = None,
+        needs_user: bool = False,
+        in_children: bool = False,
     ) -> SessionPage:
-        """Return a page of sessions, newest first: all, or those with a status, below a folder, or with a text."""
-        wanted = SessionFilter(status, folder, text)
+        """Return a page of sessions, newest first: all, or those with a status, below a folder, or with some words.
+
+        `in_children` looks for the words in the sessions' children instead. That is slow, and gives only one page.
+        """
+        wanted = SessionFilter(status, folder, text, needs_user)
+        if in_children and text:
+            return SessionPage(await search_children(self._store, self._engine.threads, wanted, limit), None)
         return await list_sessions(self._store, self._engine.threads, wanted, limit, cursor)
+
+    async def recent_sessions(self, limit: int = 50) -> list[SessionStatus]:
+        """Return the sessions that were active last, latest first."""
+        return await recent_sessions(self._store, self._engine.threads, limit)
 
     async def prompts(self) -> list[Prompt]:
         """Return the open prompts of all sessions."""

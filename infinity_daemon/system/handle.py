@@ -11,15 +11,16 @@ from pydantic import TypeAdapter, ValidationError
 
 from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.core import inputs
+from infinity_daemon.core.builtins import TASK_HEADING
 from infinity_daemon.core.ids import is_thread_id, lineage, session_of, thread_of_prompt
 from infinity_daemon.core.isolation import is_isolated
 from infinity_daemon.core.job_status import JobView
 from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.records import Commit
 from infinity_daemon.core.session_info import SessionInfo
-from infinity_daemon.core.status import Prompt, SessionStatus
+from infinity_daemon.core.status import Prompt, SessionStatus, ThreadStatus, thread_status
 from infinity_daemon.core.thread import OpenCall, Thread
-from infinity_daemon.core.values import Image, as_bad_input, explain
+from infinity_daemon.core.values import Image, as_bad_input, clip, explain
 from infinity_daemon.errors import BadInput, Conflict, NoAnswer, NotFound
 from infinity_daemon.system.asking import NeedsInput, ReplyWaiter
 from infinity_daemon.system.attaching import Draft
@@ -36,6 +37,7 @@ Selection = int | str | None
 OnPrompt = Callable[[Prompt], Selection | Awaitable[Selection]]
 """Returns the answer to a prompt, as `ThreadHandle.answer` takes it."""
 TRIES_AT_A_TYPED_ANSWER = 3
+LONGEST_PURPOSE = 120
 AFTER_EVERY_RECORD = 2**62
 
 
@@ -236,6 +238,15 @@ class ThreadHandle:
     async def is_isolated(self) -> bool:
         """Return whether it is a child that was given a private copy of its parent's folder."""
         return is_isolated(await self._engine.threads.state(self.id))
+
+    async def own_status(self) -> ThreadStatus:
+        """Return the status of this thread alone, however long ago it has closed."""
+        return thread_status(await self._engine.threads.state(self.id))
+
+    async def purpose(self) -> str:
+        """Return a line on what the thread is for: its task, or what has set it off."""
+        opening = (await self._engine.threads.state(self.id)).opening or ""
+        return clip(" ".join(opening.rpartition(TASK_HEADING)[2].split()), LONGEST_PURPOSE)
 
     async def origin(self) -> str | None:
         """Return the id of the parent's call or subscription that has led to this thread."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from infinity_daemon.core.ids import session_of
@@ -9,7 +10,7 @@ from infinity_daemon.core.records import Commit
 from infinity_daemon.core.status import SessionStatus, prompts
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Damaged, Locked, NotFound, Unavailable
-from infinity_daemon.stores.base import Catalog, Listed, SearchIndex, SessionFilter
+from infinity_daemon.stores.base import ActivityIndex, Catalog, Listed, SearchIndex, SessionFilter
 from infinity_daemon.system.events.bus import Listener
 from infinity_daemon.system.threads import Threads
 
@@ -78,22 +79,63 @@ async def _status_if_wanted(threads: Threads, session_id: str, wanted: SessionFi
         status = await status_or_damage(threads, session_id)
         if wanted.status and status.status not in wanted.status:
             return None
+        if wanted.needs_user and not status.needs_user:
+            return None
         if wanted.folder and not f"{status.info.folder}/".startswith(f"{wanted.folder.rstrip('/')}/"):
             return None
-        if not wanted.text or await _mentions(threads, status, wanted.text.casefold()):
+        if not wanted.text or not await _words_not_in(threads, status.id, _words_not_in_title(wanted, status)):
             return status
     return None
 
 
-async def _mentions(threads: Threads, status: SessionStatus, text: str) -> bool:
-    if text in status.info.title.casefold():
-        return True
+def _words_not_in_title(wanted: SessionFilter, status: SessionStatus) -> set[str]:
+    title = status.info.title.casefold()
+    return {word for word in (wanted.text or "").casefold().split() if word not in title}
+
+
+async def _words_not_in(threads: Threads, thread_id: str, words: set[str]) -> set[str]:
+    """Return those of the words that are in none of a thread's own messages."""
     before = None
-    while entries := await threads.history(status.id, SEARCHED_MESSAGES_AT_ONCE, before):
-        if any(text in entry.text.casefold() for entry in entries):
-            return True
+    while words and (entries := await threads.history(thread_id, SEARCHED_MESSAGES_AT_ONCE, before)):
+        texts = [entry.text.casefold() for entry in entries]
+        words = {word for word in words if not any(word in text for text in texts)}
         before = entries[0].seq
+    return words
+
+
+async def search_children(catalog: Catalog, threads: Threads, wanted: SessionFilter, limit: int) -> list[SessionStatus]:
+    """Return the newest sessions in which one child has all the words. It reads their logs, which no index has."""
+    found: list[SessionStatus] = []
+    cursor = None
+    while len(found) < limit and (page := await catalog.sessions(SCANNED_AT_ONCE, cursor)):
+        cursor = page[-1].cursor
+        for session in page:
+            with suppress(NotFound, Damaged):
+                if len(found) < limit and await _has_child_with(catalog, threads, session.id, wanted.text or ""):
+                    status = await _status_if_wanted(threads, session.id, replace(wanted, text=None))
+                    found += [status] if status else []
+    return found
+
+
+async def _has_child_with(catalog: Catalog, threads: Threads, session_id: str, text: str) -> bool:
+    children = [thread_id for thread_id in await catalog.threads(session_id) if thread_id != session_id]
+    for start in range(0, len(children), SCANNED_AT_ONCE):
+        for child_id in await catalog.mentioning(children[start : start + SCANNED_AT_ONCE], text):
+            if not await _words_not_in(threads, child_id, set(text.casefold().split())):
+                return True
     return False
+
+
+async def recent_sessions(catalog: Catalog, threads: Threads, limit: int) -> list[SessionStatus]:
+    """Return the sessions that were active last, latest first."""
+    session_ids = None
+    if isinstance(catalog, ActivityIndex):
+        with suppress(Unavailable):
+            session_ids = await catalog.last_active(limit)
+    if session_ids is None:
+        session_ids = [session.id for session in await catalog.sessions(limit, None)]
+    statuses = await asyncio.gather(*(_status_if_wanted(threads, id, SessionFilter()) for id in session_ids))
+    return sorted(filter(None, statuses), key=lambda status: -status.updated)
 
 
 class OpenPrompts(Listener):

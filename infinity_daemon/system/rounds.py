@@ -117,6 +117,7 @@ class Round:
         return await self._use(model, config, turn)
 
     async def _use(self, model: ResolvedModel, config: ThreadConfig, turn: float) -> RoundOutcome:
+        self._log.draft_model = model.name
         self._engine.providers[id(model.provider)] = model.provider
         topics = fitted(config.topics, model.context_window) if config.topics else config.topics
         next_run = await next_run_of(self._engine.threads, self._id) if config.jobs else None

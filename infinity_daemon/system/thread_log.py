@@ -43,6 +43,7 @@ class ThreadLog:
         """True if the store may list the thread as busy."""
         self.draft: list[Delta] = []
         """The reply that is being written."""
+        self.draft_model = ""
         self.draft_request_seq = 0
         """The request that `draft` replies to."""
         self._checkpoint_seq = 0
@@ -106,6 +107,8 @@ class ThreadLog:
         self.unload()
         clock = dependencies.clock
         d = Decision(thread, clock.now(), dependencies.limits, boot_id=boot_id, timezone=lambda: clock.timezone)
+        if self.draft and self.draft_request_seq == thread.request_seq:
+            d.draft = self._draft_so_far
         decide.begin(d)
         take_inputs(d)
         commit = decide.finish(d, self._audience())
@@ -156,6 +159,9 @@ class ThreadLog:
         self.draft_request_seq = request_seq
         self.draft.append(delta)
         self._bus.streamed(self.id, delta)
+
+    def _draft_so_far(self) -> tuple[str, str]:
+        return self.draft_model, "".join(delta.text for delta in self.draft if not delta.thinking)
 
     def discard_draft(self) -> None:
         if self.draft:

@@ -120,7 +120,8 @@ class RunCommand(Tool):
                 if status != 0 and self._offers_way_out and not is_outside:
                     group.notes.append(FAILED_IN_SANDBOX)
                 ending = describe_exit(status)
-                last = ToolResult(text=_join_lines(group.output.take(MAX_OUTPUT_CHARACTERS), *group.notes, ending))
+                text = _join_lines(group.output.take(MAX_OUTPUT_CHARACTERS), *group.notes, ending)
+                last = ToolResult(text=text, error=status != 0)
             except Exception as error:
                 last = ToolResult.failure(describe_failure(self.name, error))
             await reporter.finish(last)

@@ -37,6 +37,7 @@ async def test_create_attach_stream_interrupt_switch_model_and_fork(world, model
     )
     model.queue(Stall("**Looking** at it"), Raw(*({"choices": [{"index": 0, **delta}]} for delta in deltas)))
     Image.new("RGB", (8, 8), "red").save(png := io.BytesIO(), "PNG")
+    await page.get_by_role("link", name="New session").click()
     await page.get_by_label("Folder").fill(str(world.project))
     files = {"dot.png": ("image/png", png.getvalue()), "notes.txt": ("text/plain", b"some notes")}
     files["letter.docx"] = ("", docx("Dear Medlar"))
@@ -70,6 +71,7 @@ async def test_create_attach_stream_interrupt_switch_model_and_fork(world, model
 
 
 async def test_a_file_that_is_not_utf8_is_not_attached(page):
+    await page.get_by_role("link", name="New session").click()
     for encoding, words in [("cp1252", "is not UTF-8"), ("utf-16", "is neither UTF-8")]:
         file = {"name": "old.ini", "mimeType": "text/plain", "buffer": "café".encode(encoding)}
         await page.set_input_files("[type=file]", file)
@@ -129,10 +131,10 @@ async def test_a_restart_misses_and_repeats_nothing_and_a_stranger_on_the_port_g
     heard, runner = [], web.ServerRunner(web.Server(stranger), shutdown_timeout=0.1)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", URL(url).port).start()
+    await until(lambda: heard)
     await expect(page.get_by_text("This page is locked")).to_be_visible()
     await runner.cleanup()
-    assert heard
-    assert url.partition("#token=")[2] not in f"{heard} {await page.evaluate('({...sessionStorage})')}"
+    assert url.partition("#token=")[2] not in f"{heard} {await page.evaluate('({...sessionStorage, ...localStorage})')}"
 
     await world.start()
     await expect(page.locator(".message :is(.text, .markdown)")).to_have_text(["first", "one", "second", "two"])

@@ -8,7 +8,10 @@ from infinity_daemon.client.types import (
     Console,
     DaemonStatus,
     Health,
+    KeySet,
     Models,
+    News,
+    Session,
     SkillList,
     StoreReport,
     UsageReport,
@@ -72,3 +75,21 @@ class DaemonResource(Resource):
     def close_console(self) -> None:
         """Close the web console's port, and void its token."""
         self._request("DELETE /v1/console")
+
+    def can_see(self, model: str) -> bool:
+        """Return whether a model takes images."""
+        return bool(self._request("GET /v1/model", query={"name": model})["images"])
+
+    def set_key(self, provider: str, key: str) -> KeySet:
+        """Store a provider's key, use it from now on, and let the threads that lacked it try again."""
+        return cast(
+            KeySet, self._request("PUT /v1/keys/{provider}", provider=provider, body={"key": key}, is_slow=True)
+        )
+
+    def recent_sessions(self, limit: int | None = None) -> list[Session]:
+        """Return the sessions that were active last, latest first."""
+        return cast(list[Session], self._request("GET /v1/recent", query={"limit": limit})["sessions"])
+
+    def news(self, since: float = 0, limit: int | None = None) -> News:
+        """Return the latest replies and runs since a time, in the sessions that were active last."""
+        return cast(News, self._request("GET /v1/news", query={"since": since, "limit": limit}))

@@ -30,11 +30,13 @@ class SessionsResource(Resource):
         status: Sequence[str] = (),
         cwd: Folder | None = None,
         text: str | None = None,
+        needs_user: bool = False,
+        in_children: bool = False,
     ) -> SessionPage:
         """Return a page of sessions, newest first. `cursor` is the `next` of the page before.
 
-        The filters keep those that have one of the statuses, are in or below `cwd`, and have `text` in their title or
-        in a message.
+        The filters keep those that have one of the statuses, are in or below `cwd`, need the user, and have the words
+        of `text` in their title or main thread. With `in_children`, the words must be in one child instead.
         """
         query = {
             "limit": limit,
@@ -42,6 +44,8 @@ class SessionsResource(Resource):
             "status": ",".join(status) or None,
             "cwd": absolute(cwd),
             "text": text,
+            "needs_user": "true" if needs_user else None,
+            "in_children": "true" if in_children else None,
         }
         return cast(SessionPage, self._request("GET /v1/sessions", query=query, is_slow=bool(text)))
 
@@ -114,3 +118,7 @@ class SessionsResource(Resource):
         """Add the session of an export, to work in the folder `cwd`. The file must be able to seek."""
         query = {"cwd": absolute(cwd)}
         return cast(Session, self._request("POST /v1/sessions/import", query=query, body=file, is_slow=True))
+
+    def job_ids(self, session: str) -> list[str]:
+        """Return the ids of the jobs that a session's main thread has."""
+        return list(self._request("GET /v1/sessions/{id}/jobs", id=session)["jobs"])

@@ -8,7 +8,7 @@ from socket import socket
 from typing import cast
 
 from infinity_daemon.client.resources.base import Resource, request_line, without_none
-from infinity_daemon.client.types import Event, Image, Message, Selection
+from infinity_daemon.client.types import Children, Event, Image, Message, Selection, ThreadInfo
 from infinity_daemon.client.wire import Disconnected, NotRunning, stream_events
 from infinity_daemon.content.attachment import Attachment
 from infinity_daemon.errors import Unavailable
@@ -53,6 +53,15 @@ class ThreadsResource(Resource):
     def interrupt(self, thread: str) -> None:
         """Cancel the round and the calls. Subscriptions and children go on."""
         self._request("POST /v1/threads/{id}/interrupt", id=thread)
+
+    def thread(self, thread: str) -> ThreadInfo:
+        """Return one thread, however long ago it has closed."""
+        return cast(ThreadInfo, self._request("GET /v1/threads/{id}", id=thread))
+
+    def children(self, thread: str, limit: int | None = None, before: int | None = None) -> Children:
+        """Return a page of a thread's own children, newest first. `before` is the `next` of the page before."""
+        query = {"limit": limit, "before": before}
+        return cast(Children, self._request("GET /v1/threads/{id}/children", id=thread, query=query))
 
     def stop_thread(self, thread: str) -> None:
         """Cancel all work in a thread and below it. A child closes, and its parent is told."""

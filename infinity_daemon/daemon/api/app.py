@@ -8,6 +8,8 @@ from infinity_daemon.daemon.api import schemas
 from infinity_daemon.daemon.api.changes import Changes
 from infinity_daemon.daemon.api.console import Console
 from infinity_daemon.daemon.api.daemon_routes import DaemonRoutes
+from infinity_daemon.daemon.api.key_routes import KeyRoutes
+from infinity_daemon.daemon.api.news import NewsRoutes
 from infinity_daemon.daemon.api.openapi import openapi
 from infinity_daemon.daemon.api.session_routes import SessionRoutes
 from infinity_daemon.daemon.api.thread_routes import ThreadRoutes
@@ -33,6 +35,8 @@ class Api:
             DaemonRoutes(services, health, stopping),
             self,
             self.changes,
+            NewsRoutes(system, health.warnings),
+            KeyRoutes(services),
             TransferRoutes(system, health.warnings),
             SessionRoutes(system, services.models, health.warnings),
             ThreadRoutes(system, services.models, health.warnings),

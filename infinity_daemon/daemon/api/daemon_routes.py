@@ -41,6 +41,10 @@ class DaemonRoutes:
         names = self._services.models.names()
         return schemas.Models(default=next(iter(names), None), models=names)
 
+    @route("GET /v1/model")
+    async def describe_model(self, query: schemas.ModelQuery) -> schemas.ModelInfo:
+        return schemas.ModelInfo(images=await self._services.models.can_see(query.name))
+
     @route("GET /v1/usage")
     async def usage(self, query: schemas.UsageQuery) -> UsageReport:
         return await self._system.usage(query.days)

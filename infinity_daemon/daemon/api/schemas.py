@@ -3,9 +3,10 @@
 import base64
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictInt
+from pydantic import Field, FiniteFloat, StrictInt
 
 from infinity_daemon.content.attachment import Attachment
+from infinity_daemon.core.job_status import Run
 from infinity_daemon.core.messages import Call, Entry
 from infinity_daemon.core.status import URGENCY, Prompt, SessionStatus, Status, ThreadStatus
 from infinity_daemon.core.values import Frozen, Image, Usage, Value
@@ -76,6 +77,28 @@ class SessionsQuery(Frozen):
     status: Annotated[str, Field(pattern=f"^{_STATUS}(,{_STATUS})*$")] | None = None
     cwd: str | None = None
     text: str | None = None
+    needs_user: bool = False
+    in_children: bool = False
+
+
+class RecentQuery(Frozen):
+    limit: Annotated[int, Field(ge=1, le=200)] = 20
+
+
+class NewsQuery(RecentQuery):
+    since: FiniteFloat = 0
+
+
+class ChildrenQuery(RecentQuery):
+    before: Seq | None = None
+
+
+class ModelQuery(Frozen):
+    name: str
+
+
+class NewKey(Frozen):
+    key: Annotated[str, Field(max_length=10_000, repr=False)]
 
 
 class ChangesQuery(Frozen):
@@ -146,6 +169,8 @@ class Session(Frozen):
     usage: Usage = Usage()
     threads: tuple[ThreadStatus, ...]
     prompts: tuple[Prompt, ...] = ()
+    needs_user: bool = False
+    forked_from: str | None = None
 
     @classmethod
     def of(cls, status: SessionStatus, warnings: list[str]) -> "Session":
@@ -155,6 +180,8 @@ class Session(Frozen):
             **{name: value for name, value in vars(status).items() if name not in ("metadata", "opening")},
             cwd=info.folder or "",
             title=info.title,
+            needs_user=status.needs_user,
+            forked_from=info.forked_from,
             model=info.model or "",
             warnings=(*warnings, *info.warnings, *_warnings_of_failed_events(status)),
         )
@@ -180,6 +207,55 @@ class Inbox(Frozen):
     sessions: list[Session]
 
 
+class JobIds(Frozen):
+    jobs: list[str]
+
+
+class JobNews(Frozen):
+    id: str
+    runs: list[Run]
+    has_more: bool
+
+
+class Story(Frozen):
+    """What is new in one session."""
+
+    session: Session
+    reply: str
+    jobs: list[JobNews]
+
+
+class News(Frozen):
+    now: float
+    stories: list[Story]
+    has_more: bool
+
+
+class ThreadInfo(Frozen):
+    id: str
+    status: Status
+    error: str | None
+    purpose: str
+    model: str
+    """The model that it has selected, or else inherits."""
+
+
+class Children(Frozen):
+    threads: list[ThreadInfo]
+    next: int | None
+
+
+class ModelInfo(Frozen):
+    images: bool
+
+
+class KeySet(Frozen):
+    variable: str
+    resumed: list[str]
+    is_also_in_shell: bool
+    """True if the daemon was started with another value, which would win again at its next start."""
+
+
 class Changes(Frozen):
     sessions: list[Session]
     deleted: list[str]
@@ -201,6 +277,8 @@ class Period(Frozen):
 class Lane(Frozen):
     thread: str
     periods: list[Period]
+    error: str | None = None
+    """Why it failed, if it has closed so."""
 
 
 class Timeline(Frozen):
@@ -230,6 +308,7 @@ class Message(Value):
     arguments: dict[str, Any] | None = None
     thread: str | None = None
     keep_from: int | None = None
+    interrupted: bool = False
 
     @classmethod
     def of(cls, entry: Entry) -> "Message":

@@ -3,18 +3,30 @@
 import asyncio
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 
 from aiohttp import web
 
+from infinity_daemon.core.ids import session_of
 from infinity_daemon.core.session_info import session_metadata
-from infinity_daemon.core.status import Status
+from infinity_daemon.core.status import SessionStatus, Status
 from infinity_daemon.daemon.api import schemas
 from infinity_daemon.daemon.api.timeline import timeline
 from infinity_daemon.daemon.models.selection import SelectedModels
+from infinity_daemon.errors import BadInput, NotFound
 from infinity_daemon.net.routes import route
 from infinity_daemon.system.base import System
 from infinity_daemon.system.finding import existing_folder, find_session_id, find_thread, full_id
+
+SHORTEST_SEARCHED_ID = 4
+
+
+def _as_meant(folder: str) -> str:
+    """Return a folder as it was typed, if there is one, or else with `~` expanded and no spaces around it."""
+    if "\0" in folder or os.path.isdir(folder):
+        return folder
+    return os.path.expanduser(folder.strip())
 
 
 class SessionRoutes:
@@ -26,7 +38,7 @@ class SessionRoutes:
 
     @route("POST /v1/sessions", 201)
     async def create_session(self, body: schemas.NewSession) -> schemas.Session:
-        folder = existing_folder(body.cwd)
+        folder = existing_folder(_as_meant(body.cwd))
         model = await self._models.check(body.model or self._models.default())
         root = await self._system.launch(self._system.metadata_for(folder) | session_metadata(model=model))
         return schemas.Session.of(await root.status(), self._warnings())
@@ -35,10 +47,29 @@ class SessionRoutes:
     async def list_sessions(self, query: schemas.SessionsQuery) -> schemas.Sessions:
         statuses = cast(list[Status], query.status.split(",") if query.status else [])
         folder = os.path.realpath(query.cwd.replace("\0", "")) if query.cwd else None
-        page = await self._system.sessions(query.limit, query.cursor, status=statuses, folder=folder, text=query.text)
+        page = await self._system.sessions(
+            query.limit,
+            query.cursor,
+            status=statuses,
+            folder=folder,
+            text=query.text,
+            needs_user=query.needs_user,
+            in_children=query.in_children,
+        )
+        found = page.sessions
+        if query.text and not (query.cursor or query.in_children or query.status or folder or query.needs_user):
+            found = await self._with_id(query.text.strip().lower(), found)
         warnings = self._warnings()
-        sessions = [schemas.Session.of(status, warnings) for status in page.sessions]
+        sessions = [schemas.Session.of(status, warnings) for status in found]
         return schemas.Sessions(sessions=sessions, next=page.next)
+
+    async def _with_id(self, text: str, found: list[SessionStatus]) -> list[SessionStatus]:
+        """Put the session first whose id starts with the text, or that has the thread of that id."""
+        if len(text) >= SHORTEST_SEARCHED_ID:
+            with suppress(NotFound, BadInput):
+                named = await self._system.status(await full_id(self._system, session_of(text)))
+                return [named, *(status for status in found if status.id != named.id)]
+        return found
 
     @route("GET /v1/inbox")
     async def get_inbox(self) -> schemas.Inbox:
@@ -74,6 +105,11 @@ class SessionRoutes:
         thread = await find_thread(self._system, id)
         await thread.discard_failed_events()
         return await self.get_session(id)
+
+    @route("GET /v1/sessions/{id}/jobs")
+    async def list_job_ids(self, id: str) -> schemas.JobIds:
+        root = await self._system.thread(await find_session_id(self._system, id))
+        return schemas.JobIds(jobs=[job.id for job in await root.jobs() if not job.is_removed])
 
     @route("GET /v1/sessions/{id}/timeline")
     async def get_timeline(self, id: str) -> schemas.Timeline:

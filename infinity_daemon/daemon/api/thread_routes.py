@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -10,10 +11,11 @@ from infinity_daemon.core.session_info import session_metadata
 from infinity_daemon.daemon.api import schemas
 from infinity_daemon.daemon.api.event_stream import EventStreams
 from infinity_daemon.daemon.models.selection import SelectedModels
-from infinity_daemon.errors import NotFound
+from infinity_daemon.errors import BadInput, Damaged, NotFound
 from infinity_daemon.net.routes import Done, route
 from infinity_daemon.system.base import System
 from infinity_daemon.system.finding import find_thread
+from infinity_daemon.system.handle import ThreadHandle
 from infinity_daemon.tools.base import new_id
 
 
@@ -22,6 +24,31 @@ class ThreadRoutes:
         self._system = system
         self._models = models
         self._streams = EventStreams(warnings)
+
+    @route("GET /v1/threads/{id}")
+    async def get_thread(self, id: str) -> schemas.ThreadInfo:
+        return await self._describe(await find_thread(self._system, id))
+
+    @route("GET /v1/threads/{id}/children")
+    async def list_children(self, id: str, query: schemas.ChildrenQuery) -> schemas.Children:
+        parent = await find_thread(self._system, id)
+        newest = await parent.children_spawned()
+        if query.before is not None:
+            newest = min(newest, query.before - 1)
+        numbers = range(newest, 0, -1)[: query.limit]
+        threads = []
+        for number in numbers:
+            with suppress(NotFound, Damaged):  # It has been pruned, or has yet to begin.
+                threads.append(await self._describe(await self._system.thread(f"{parent.id}.{number}")))
+        return schemas.Children(threads=threads, next=numbers[-1] if numbers and numbers[-1] > 1 else None)
+
+    async def _describe(self, thread: ThreadHandle) -> schemas.ThreadInfo:
+        status = await thread.own_status()
+        model = ""
+        with suppress(BadInput):  # No model is set up.
+            model = await self._models.selection(thread.id)
+        purpose = await thread.purpose()
+        return schemas.ThreadInfo(id=thread.id, status=status.status, error=status.error, purpose=purpose, model=model)
 
     @route("POST /v1/threads/{id}/messages", 202)
     async def send_message(self, id: str, body: schemas.NewMessage) -> schemas.Identified:

@@ -27,8 +27,8 @@ async def timeline(system: System, session_id: str) -> schemas.Timeline:
     lanes = []
     usage: list[ReplyUsage] = []
     for thread in (root, *reversed(children)):
-        periods, replies = await _read_lane(thread)
-        lanes.append(schemas.Lane(thread=thread.id, periods=periods))
+        lane, replies = await _read_lane(thread)
+        lanes.append(lane)
         usage += replies
     usage.sort(key=lambda reply: reply[0])
     return schemas.Timeline(now=system.clock.now(), lanes=lanes, usage=usage[-MAX_REPLIES:])
@@ -46,7 +46,7 @@ async def _latest_below(system: System, parent: ThreadHandle, limit: int) -> lis
     return found
 
 
-async def _read_lane(handle: ThreadHandle) -> tuple[list[schemas.Period], list[ReplyUsage]]:
+async def _read_lane(handle: ThreadHandle) -> tuple[schemas.Lane, list[ReplyUsage]]:
     thread = Thread(handle.id)
     periods: deque[schemas.Period] = deque(maxlen=MAX_PERIODS)
     replies: list[ReplyUsage] = []
@@ -60,7 +60,8 @@ async def _read_lane(handle: ThreadHandle) -> tuple[list[schemas.Period], list[R
             if not periods or periods[-1].status != status:
                 periods.append(schemas.Period(start=commit.at, status=status))
             replies += [(commit.at, record.usage) for record in commit.records if isinstance(record, Charged)]
-    return list(periods), replies
+    error = thread.hold.error if thread.hold else None
+    return schemas.Lane(thread=handle.id, periods=list(periods), error=error), replies
 
 
 def _status(thread: Thread) -> Status:

@@ -10,7 +10,9 @@ from infinity_daemon.paths import Paths
 from infinity_daemon.stores.files.disk import Disk
 from infinity_daemon.user_files.reading import read_text
 
-HEADING = "# The daemon reads this file when it starts. `infinity service install` rewrites it, without comments.\n"
+HEADING = (
+    "# The daemon's keys and variables. `infinity key` and `infinity service install` rewrite it, without comments.\n"
+)
 
 
 def parse_variables(text: str, path: str) -> dict[str, str]:

@@ -14,9 +14,7 @@ from infinity_daemon.models.known import KNOWN
 from infinity_daemon.processes.supervisor import Supervisor
 from infinity_daemon.user_files.reading import UserFile
 
-HOW_TO_PASS_A_KEY = (
-    "Once a key is set, run `infinity shutdown`, or for a service `infinity service install`, to pass it on."
-)
+HOW_TO_PASS_A_KEY = "`infinity key PROVIDER` gives the daemon a key."
 NO_PROVIDER_SETTINGS = ProviderSettings()
 
 
@@ -33,6 +31,8 @@ def key_variables_of(name: str, settings: ProviderSettings) -> tuple[str, ...]:
 class _MadeProvider:
     provider: SharedProvider
     settings: ProviderSettings
+    keys: list[str | None]
+    """The values that its key's variables had when it was made."""
 
     def fits(self, settings: ProviderSettings) -> bool:
         """Return whether it can serve these settings. A change to its models alone needs no new connection."""
@@ -48,11 +48,12 @@ class Providers:
         self._made: dict[str, _MadeProvider] = {}
 
     def get(self, name: str, settings: ProviderSettings) -> SharedProvider:
-        """Return a provider, which is the same until its settings change. Raises BadInput if it lacks its key."""
+        """Return a provider, the same one until its settings or key change. Raises BadInput if it lacks its key."""
         made = self._made.get(name)
-        if made is None or not made.fits(settings):
+        keys = list(map(os.environ.get, key_variables_of(name, settings)))
+        if made is None or made.keys != keys or not made.fits(settings):
             provider = SharedProvider(self._make(name, settings), settings.max_requests)
-            made = self._made[name] = _MadeProvider(provider, settings)
+            made = self._made[name] = _MadeProvider(provider, settings, keys)
         made.settings = settings
         return made.provider
 

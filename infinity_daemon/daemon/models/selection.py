@@ -112,6 +112,10 @@ class SelectedModels:
             await self._resolve_name(name)
         return name
 
+    async def can_see(self, name: str) -> bool:
+        """Return whether a model takes images. Raises BadInput if it cannot be used."""
+        return (await self._resolve_name(name)).images
+
     async def check_for_job(self, name: str | None) -> str | None:
         """Check a job's model, or the default. Return a question for the user if they have not set that one up."""
         await self.check(name or self.default())

@@ -61,6 +61,8 @@ class Transcript:
                 for call in message.get("calls", ()):
                     self._tool_names_by_call[call["id"]] = call["name"]
                     yield self._headline(CALL_MARK, call["name"], _describe_arguments(call))
+                if message.get("interrupted"):
+                    yield dim_line("  (You cut off this reply.)")
             case "tool":
                 name = self._tool_names_by_call.pop(message.get("call", ""), "result")
                 if trigger := trigger_said_back(name, message):

@@ -1,5 +1,5 @@
 // Getting in. The token stays in memory, and is neither sent nor stored: a stranger could take the port while the
-// daemon is down. What is sent, and kept for a reload, is a key that dies with the daemon that it was made for.
+// daemon is down. What is sent, and kept for a reload or a new tab, is a key that dies with its daemon.
 // At a public address the token is kept, since a link from a phone has none and nobody is there to fetch it again.
 
 import { Cell } from "./ui.js";
@@ -43,16 +43,15 @@ async function greet() {
   const { boot, proof } = await (await fetch(`/hello?challenge=${challenge}`)).json();
   if (proof !== (await sign(`proof ${boot} ${challenge}`))) throw new Locked();
   const key = await sign(`key ${boot}`);
-  sessionStorage.setItem("key", key);
+  localStorage.setItem("key", key);
   link.set("online");
   return bearer(key);
 }
 
 async function tokenAfterReload() {
-  const key = sessionStorage.getItem("key");
+  const key = localStorage.getItem("key");
   const response = key && (await fetch("/v1/console", { method: "PUT", headers: bearer(key) }));
   if (response?.ok) return (await response.json()).url.split("#token=")[1];
-  sessionStorage.removeItem("key");
   throw new Locked();
 }
 

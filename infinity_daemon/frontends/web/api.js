@@ -12,6 +12,9 @@ class Away extends Error {
 /** A template tag that keeps each value to its own part of the address. */
 export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
 
+/** A query string with the fields that have a value. */
+export const query = (fields) => new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
+
 export async function request(method, target, { body, signal, headers } = {}) {
   let response;
   try {

@@ -16,7 +16,8 @@ const ALLOWED = {
 
 const escape = (text) => text.replace(/[&<>"]/g, (character) => `&#${character.charCodeAt(0)};`);
 const marked = new Marked({
-  tokenizer: { html() {}, tag() {} },
+  // A tokenizer that returns nothing finds nothing, and false leaves it to the library. One tilde often means "about".
+  tokenizer: { html() {}, tag() {}, del: (source) => (source.startsWith("~~") ? false : undefined) },
   renderer: {
     image: ({ href, text }) => `<a href="${escape(href)}">Image: ${escape(text || href)}</a>`,
     checkbox: ({ checked }) => (checked ? "☑ " : "☐ "),

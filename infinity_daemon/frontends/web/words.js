@@ -18,6 +18,19 @@ export const STATUS = {
   failed: "Failed",
   stopped: "Stopped",
   closed: "Ended",
+  failing: "Failing",
+  retrying: "Retrying",
+  done: "Done",
+};
+export const SESSION_STATUSES = ["needs_input", "running", "waiting", "idle", "paused", "failed", "stopped"];
+
+/** A thread that has closed with an error has failed, and one that waits to try its provider again is not at work. */
+export const shownStatus = ({ status, error, retry_at }) =>
+  status === "closed" && error ? "failed" : retry_at ? "retrying" : status;
+export const sessionStatus = ({ status, threads, needs_user }) => {
+  const isStuck = threads.some(({ retry_at }) => retry_at) && !threads.some((it) => shownStatus(it) === "running");
+  if (["needs_input", "failed", "paused"].includes(status)) return status;
+  return isStuck ? "retrying" : needs_user && status !== "running" ? "failing" : status;
 };
 
 /** The tools whose results begin with a line that says a job's trigger in words. job_messages.py lists them too. */
@@ -27,7 +40,9 @@ export const count = (number) => compact.format(number);
 export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
 export const dollars = (cost) => (cost && cost < 0.005 ? "<$0.01" : `$${cost.toFixed(2)}`);
 export const spent = (usage) => (usage.cost == null ? `${count(tokens(usage))} tokens` : dollars(usage.cost));
-export const title = (session) => session.title || "New session";
+export const plural = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+export const title = (session) => (session.forked_from ? "Fork: " : "") + (session.title || "New session");
+export const jobLink = (id) => `#/job/${encodeURIComponent(id)}`;
 export const folder = (path) => path.split("/").at(-1) || path;
 export const rootOf = (thread) => thread.split(".")[0];
 export const threadName = (id) => (id.includes(".") ? `Thread ${id.slice(id.indexOf(".") + 1)}` : "Main thread");
@@ -36,6 +51,16 @@ export const asText = (value) => (typeof value === "string" ? value : JSON.strin
 
 /** Spells out the characters that could hide or reorder what someone is about to approve. */
 export const plain = (text) => text.replace(UNSEEN, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
+/** A time by the clock, with as much of its date as tells it from today. */
+export function clockTime(at) {
+  const date = new Date(at * 1000);
+  const midnight = (day) => new Date(day).setHours(0, 0, 0, 0);
+  const days = Math.round((midnight(date) - midnight(Date.now())) / 86_400_000);
+  const time = date.toLocaleTimeString([], { timeStyle: "short" });
+  const near = { "-1": "yesterday", 0: "today", 1: "tomorrow" }[days];
+  return `${near ?? date.toLocaleDateString([], { dateStyle: "medium" })} at ${time}`;
+}
 
 export function duration(seconds, parts = 2) {
   const first = UNITS.findIndex(([, size]) => seconds >= size);

@@ -132,18 +132,24 @@ class FileSearch:
     ) -> list[Listed]:
         if cursor is not None and not is_entry(cursor):
             return []
+        return await self._ask(partial(self._database.find, wanted, any_status, limit, cursor))
+
+    async def last_active(self, limit: int) -> list[str]:
+        return await self._ask(partial(self._database.last_active, limit))
+
+    async def _ask(self, query: Callable[[], T]) -> T:
         if self.is_kept_here:
             # It goes on if this query gives up.
             catching_up = self._start(is_in_background=False)
             await asyncio.wait([catching_up], timeout=PATIENCE_SECONDS)
             if catching_up.done() and not catching_up.cancelled() and catching_up.result():
-                return await self._run(partial(self._find, wanted, any_status, limit, cursor))
+                return await self._run(partial(self._ask_if_swept, query))
         raise Unavailable("The search index is behind the logs.")
 
-    def _find(self, wanted: SessionFilter, any_status: Collection[str], limit: int, cursor: str | None) -> list[Listed]:
+    def _ask_if_swept(self, query: Callable[[], T]) -> T:
         if not self._is_swept:  # Another query has found it lost just now.
             raise Unavailable("The search index is being rebuilt.")
-        return self._database.find(wanted, any_status, limit, cursor)
+        return query()
 
     # Catching up
 
@@ -257,7 +263,17 @@ class FileSearch:
             except FileNotFoundError:
                 raise no_thread(session_id) from None
             version = " ".join(versions.values())
-            return SessionRow(session_id, cursor, status.status, info.folder, list(versions), version), words
+            row = SessionRow(
+                session_id,
+                cursor,
+                status.status,
+                info.folder,
+                list(versions),
+                version,
+                status.updated,
+                status.needs_user,
+            )
+            return row, words
 
         return await self._run(read)  # Not under the log's key, where its commits would wait.
 

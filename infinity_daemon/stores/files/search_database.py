@@ -14,16 +14,19 @@ from infinity_daemon.stores.files.disk import Disk
 if TYPE_CHECKING:
     import sqlite3
 
-VERSION = 1
+VERSION = 2
 """Raise this when the tables change, or how a status or a message's text is derived. The file is then made anew."""
 SCHEMA = f"""
     begin;
     create table sessions (
         id text primary key, cursor text, status text, folder blob,
-        threads text, version text, read_bytes integer, read_checksum integer
+        threads text, version text, read_bytes integer, read_checksum integer,
+        updated real, needs_user integer
     ) without rowid;
     create index sessions_by_status on sessions (status, cursor);
     create index sessions_by_folder on sessions (folder, cursor);
+    create index sessions_by_activity on sessions (updated);
+    create index sessions_that_need_user on sessions (cursor) where needs_user;
     create table passages (number integer primary key, session text, words text);
     create index passages_by_session on passages (session);
     create virtual table trigrams using fts5 (
@@ -53,6 +56,8 @@ class SessionRow(NamedTuple):
     """The root and its open threads, whose logs the status comes from."""
     version: str
     """The versions of those logs, from just before they were read."""
+    updated: float
+    needs_user: bool
 
 
 class NewWords(NamedTuple):
@@ -117,21 +122,30 @@ class SearchDatabase:
         if wanted.status:
             conditions.append("(status in (select value from json_each(?)) or id in (select value from json_each(?)))")
             values += [json.dumps(list(wanted.status)), json.dumps(list(any_status))]
+        if wanted.needs_user:
+            conditions.append("(needs_user or id in (select value from json_each(?)))")
+            values.append(json.dumps(list(any_status)))
         if wanted.folder:
             conditions.append("folder >= ? and folder < ?")
             top = _folder_key(wanted.folder.rstrip("/"))
             values += [top, top + b"\xff"]
-        if words := words_of(wanted.text or "")[:MOST_WORDS_ASKED]:
-            in_passage = ["instr(words, ?)" for _ in words]
-            values += words
-            # A word of one or two characters has no trigram. If all are that short, every passage is looked at.
-            if trigrams := _trigram_query(words):
-                in_passage.append("number in (select rowid from trigrams where trigrams match ?)")
+        for word in words_of(wanted.text or "")[:MOST_WORDS_ASKED]:
+            in_passage = "instr(words, ?)"
+            values.append(word)
+            # A word of one or two characters has no trigram, so every passage is looked at.
+            if trigrams := _trigram_query([word]):
+                in_passage += " and number in (select rowid from trigrams where trigrams match ?)"
                 values.append(trigrams)
-            conditions.append(f"id in (select session from passages where {' and '.join(in_passage)})")
+            conditions.append(f"id in (select session from passages where {in_passage})")
         statement = f"select id, cursor from sessions where {' and '.join(conditions)} order by cursor desc limit ?"
         with self._transaction() as connection:
             return [Listed(*row) for row in connection.execute(statement, [*values, limit])]
+
+    def last_active(self, limit: int) -> list[str]:
+        with self._transaction() as connection:
+            return [
+                row[0] for row in connection.execute("select id from sessions order by updated desc limit ?", [limit])
+            ]
 
     # Writing
 
@@ -143,7 +157,10 @@ class SearchDatabase:
             for row, words in sessions:
                 folder = None if row.folder is None else _folder_key(row.folder)
                 values = (row.id, row.cursor, row.status, folder, " ".join(row.threads), row.version, *words.bookmark)
-                connection.execute("insert or replace into sessions values (?, ?, ?, ?, ?, ?, ?, ?)", values)
+                connection.execute(
+                    "insert or replace into sessions values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (*values, row.updated, row.needs_user),
+                )
                 if words.is_from_start:
                     _delete_passages(connection, row.id)
                 for passage in words.passages:

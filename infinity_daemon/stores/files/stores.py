@@ -175,6 +175,9 @@ class JsonConversationStore(FileValues):
     ) -> list[Listed]:
         return await self.search.candidates(wanted, any_status, limit, cursor)
 
+    async def last_active(self, limit: int) -> list[str]:
+        return await self.search.last_active(limit)
+
     def _is_current(self, entry: str) -> bool:
         """Return whether an entry is that of its session. It is made before the log, so a failed try can leave one."""
         log = self._open_log(id_of(entry))

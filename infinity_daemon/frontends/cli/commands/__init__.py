@@ -49,6 +49,7 @@ MODULES_BY_COMMAND = {
     "trust": "trust",
     "pair": "pair",
     # Operating
+    "key": "key",
     "serve": "daemon",
     "worker": "daemon",
     "status": "daemon",

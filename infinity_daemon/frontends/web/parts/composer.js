@@ -1,15 +1,14 @@
 // Where a message is written, and files are attached by button, paste or drop.
 
-import { attempt, html, useEffect, useRef, useState } from "../ui.js";
+import { get, query } from "../api.js";
+import { useDraft } from "../drafts.js";
+import { attempt, html, problem, useEffect, useRef, useState, useTask } from "../ui.js";
 import { IMAGE_TYPES } from "./output.js";
 
 const LARGEST_IMAGE_BYTES = 20 * 2 ** 20;
 const LARGEST_ATTACHMENT_BYTES = 16 * 2 ** 20;
 /** How a PDF and the two containers of Office begin. The daemon decides whether a file really is a document. */
 const DOCUMENT_START = /%PDF-|^PK\x03\x04|^\xd0\xcf\x11\xe0/;
-/** Unsent messages, by place. One keeps its id until it is changed, so that sending it again is harmless. */
-const drafts = new Map();
-const blank = () => ({ text: "", files: [], id: crypto.randomUUID() });
 
 /** Refuses at once a file that can be neither a document nor UTF-8 text, rather than when the message is sent. */
 async function checkReadable(file) {
@@ -37,7 +36,7 @@ async function read(file) {
   await new Promise((onload, onerror) => Object.assign(reader, { onload, onerror }).readAsDataURL(file));
   const data = reader.result.split(",")[1] ?? "";
   if (!isImage) return { name: file.name, attachment: { name: file.name, data } };
-  return { name: file.name, url: reader.result, image: { media_type: file.type, data } };
+  return { name: file.name, image: { media_type: file.type, data } };
 }
 
 function messageOf({ id, text, files }) {
@@ -46,24 +45,39 @@ function messageOf({ id, text, files }) {
   return { id, text: text.trim(), images, attachments };
 }
 
+/** Gives the name of the model if the draft has an image that it cannot see. With no `model`, that is the default. */
+function useBlindModel(model, hasImage) {
+  const [blind, setBlind] = useState();
+  useTask(
+    async (signal) => {
+      setBlind(null);
+      const name = hasImage && (model || (await get("/models", signal)).default);
+      if (name && !(await get(`/model?${query({ name })}`, signal)).images) setBlind(name);
+    },
+    [model, hasImage],
+  );
+  return blind;
+}
+
 /** `interrupt` is given while there is something to interrupt. */
-export function Composer({ place, placeholder, send, interrupt, children }) {
-  const [, redraw] = useState();
+export function Composer({ place, model, placeholder, send, interrupt, children }) {
+  // A draft keeps its id until it is changed, so that sending it again is harmless.
+  const [draft, change, current] = useDraft(place, { text: "", files: [], id: crypto.randomUUID() });
+  const edit = (fields) => change({ ...fields, id: crypto.randomUUID() });
   const [sending, setSending] = useState(false);
-  const [box, picker] = [useRef(), useRef()];
-  const current = () => drafts.get(place) ?? blank();
-  const draft = current();
+  const box = useRef();
+  const picker = useRef();
+  const blind = useBlindModel(model, draft.files.some((file) => file.image));
   const ready = !sending && (draft.text.trim() || draft.files.length > 0);
-  useEffect(() => void (matchMedia("(pointer: fine)").matches && box.current.focus()), []);
+  useEffect(() => {
+    if (matchMedia("(pointer: fine)").matches) box.current.focus();
+    const onDrop = (event) => attach(event.dataTransfer.files);
+    addEventListener("drop", onDrop);
+    return () => removeEventListener("drop", onDrop);
+  }, [place]);
 
-  function edit(fields) {
-    drafts.set(place, { ...current(), ...fields, id: crypto.randomUUID() });
-    redraw({});
-  }
-
-  function attach(event, files) {
+  function attach(files) {
     if (!files.length) return;
-    event.preventDefault();
     attempt(async () => {
       const added = await Promise.all([...files].map(read));
       edit({ files: [...current().files, ...added] });
@@ -93,18 +107,18 @@ export function Composer({ place, placeholder, send, interrupt, children }) {
   const chip = (file) => html`
     <button class="chip" aria-label="Remove ${file.name}"
       onClick=${() => edit({ files: draft.files.filter((f) => f !== file) })}>
-      ${file.url && html`<img alt="" src=${file.url} />`}${file.name} ×
+      ${file.image && html`<img alt="" src="data:${file.image.media_type};base64,${file.image.data}" />`}${file.name} ×
     </button>`;
   return html`
-    <div class="composer" onDragOver=${(event) => event.preventDefault()}
-      onDrop=${(event) => attach(event, event.dataTransfer.files)}>
+    <div class="composer">
+      ${blind && html`<p class="notice" role="status">${blind} cannot see images. Choose another model, or it gets only the text.</p>`}
       ${draft.files.length > 0 && html`<div class="chips">${draft.files.map(chip)}</div>`}
       <textarea id="message" ref=${box} rows="2" aria-label="Message" placeholder=${placeholder} value=${draft.text}
-        onInput=${(event) => edit({ text: event.target.value })} onKeyDown=${onKeyDown}
-        onPaste=${(event) => attach(event, event.clipboardData.files)} />
+        onInput=${(event) => (problem.set(null), edit({ text: event.target.value }))} onKeyDown=${onKeyDown}
+        onPaste=${(event) => attach(event.clipboardData.files)} />
       <div class="tools">
         <input type="file" multiple hidden ref=${picker}
-          onChange=${(event) => (attach(event, event.target.files), (event.target.value = ""))} />
+          onChange=${(event) => (attach(event.target.files), (event.target.value = ""))} />
         <button class="quiet" onClick=${() => picker.current.click()}>Attach</button>
         ${children}
         <span class="gap" />

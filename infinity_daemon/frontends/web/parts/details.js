@@ -1,10 +1,12 @@
 // Beside a conversation: the thread tree, what the threads wait for, and the views of tools.
 
 import { call, path } from "../api.js";
-import { attempt, html, useNow } from "../ui.js";
-import { count, duration, folder, moment, spent, threadName, waitName } from "../words.js";
+import { useLive } from "../live.js";
+import { html, useNow } from "../ui.js";
+import { count, duration, folder, jobLink, moment, spent, threadName, waitName } from "../words.js";
 import { View } from "./output.js";
-import { Status } from "./small.js";
+import { Action } from "./small.js";
+import { Threads } from "./threads.js";
 
 const KINDS = { call: "Call", sleep: "Sleep", subscription: "Subscription", timer: "Timer", provider: "Retry" };
 const CANCELLABLE = ["call", "sleep", "subscription", "timer"];
@@ -12,7 +14,8 @@ const hasContent = ([, content]) => !["null", '""', "[]", "{}"].includes(JSON.st
 
 function Wait({ thread, wait }) {
   const now = useNow(1);
-  const cancel = () => attempt(() => call("DELETE", path`/threads/${thread}/calls/${wait.id}`));
+  const cancel = () => call("DELETE", path`/threads/${thread}/calls/${wait.id}`);
+  const question = wait.kind === "sleep" ? "End this sleep? The thread wakes and goes on." : `Cancel ${waitName(wait)} for good?`;
   return html`
     <li class="wait">
       <div>
@@ -22,20 +25,15 @@ function Wait({ thread, wait }) {
           ${wait.until && html` · <time title=${moment(wait.until)}>${duration(wait.until - now)} left</time>`}
         </small>
       </div>
-      ${CANCELLABLE.includes(wait.kind) && html`<button class="quiet" aria-label="Cancel ${waitName(wait)}"
-        onClick=${cancel}>Cancel</button>`}
+      ${CANCELLABLE.includes(wait.kind) && html`<${Action} kind="quiet" label="Cancel ${waitName(wait)}"
+        question=${question} act=${cancel}>Cancel<//>`}
     </li>`;
 }
 
-function Tree({ threads, parent, open }) {
-  const branch = ({ id, status }) => html`
-    <li key=${id}>
-      <a href="#/s/${id}" aria-current=${id === open ? "page" : null}>${threadName(id)}<${Status}
-        status=${status} /></a>
-      <${Tree} threads=${threads} parent=${id} open=${open} />
-    </li>`;
-  const children = threads.filter((thread) => thread.parent === parent);
-  return children.length > 0 && html`<ul class="tree">${children.map(branch)}</ul>`;
+function Jobs({ session }) {
+  const { value } = useLive(path`/sessions/${session.id}/jobs`, session.id);
+  const link = (id) => html`<li><a href=${jobLink(id)}>${id}</a></li>`;
+  return value?.jobs.length > 0 && html`<h2>Jobs</h2><ul>${value.jobs.map(link)}</ul>`;
 }
 
 export function Details({ session, thread, views }) {
@@ -47,7 +45,8 @@ export function Details({ session, thread, views }) {
   return html`
     <aside class="details" aria-label="Details">
       <h2>Threads</h2>
-      <${Tree} threads=${session.threads} parent=${null} open=${thread} />
+      <${Threads} session=${session} open=${thread} />
+      <${Jobs} session=${session} />
       <h2>Waiting for</h2>
       ${waits.length ? html`<ul>${waits}</ul>` : html`<p class="note">No timers, calls or subscriptions.</p>`}
       ${Object.entries(views)
@@ -56,6 +55,7 @@ export function Details({ session, thread, views }) {
       <h2>Session</h2>
       <dl>
         <dt>Id</dt><dd>${session.id}</dd>
+        ${session.forked_from && html`<dt>Forked from</dt><dd><a href="#/s/${session.forked_from}">${session.forked_from}</a></dd>`}
         <dt>Folder</dt><dd title=${session.cwd}>${folder(session.cwd)}</dd>
         <dt>Tokens</dt><dd>${count(session.usage.input_tokens)} in, ${count(session.usage.output_tokens)} out</dd>
         ${session.usage.cost != null && html`<dt>Cost</dt><dd>${spent(session.usage)}</dd>`}

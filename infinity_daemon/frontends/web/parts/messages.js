@@ -1,6 +1,7 @@
 // A thread's messages, with each call beside its result.
 
 import { Markdown } from "../markdown.js";
+import { pair, stateOf } from "../outcomes.js";
 import { attempt, html, useMemo } from "../ui.js";
 import { asText, JOB_TOOLS, moment, plain, rootOf, threadName } from "../words.js";
 import { Images, ResultText, Visuals } from "./output.js";
@@ -10,18 +11,19 @@ const gist = (values = {}) => plain(Object.values(values).map(asText).join("  ")
 const firstLine = (text) => text.split("\n", 1)[0];
 const line = (name, rest) => html`<b>${name}</b><span class="gist">${rest}</span>`;
 
-function Call({ session, call, result }) {
-  const state = result ? (result.error ? "failed" : "done") : "open";
+const STATE_NAMES = { open: "pending", done: "done", failed: "failed", over: "ended" };
+
+function Call({ session, call, result, state }) {
   return html`
     <${Fold} kind="call ${state}" summary=${html`<i role="img"
-      aria-label=${state} />${line(call.name, gist(call.arguments))}`}>
+      aria-label=${STATE_NAMES[state]} />${line(call.name, gist(call.arguments))}`}>
       ${Object.entries(call.arguments ?? {}).map(
         ([name, value]) => html`<div class="argument"><span>${name}</span><pre>${plain(asText(value))}</pre></div>`,
       )}
       ${result && html`<${ResultText} session=${session} message=${result} />`}
     <//>
-    ${state === "done" && JOB_TOOLS.includes(call.name) && html`<p class="trigger">${plain(firstLine(result.text))}</p>`}
-    ${result && html`<${Visuals} session=${session} message=${result} />`}`;
+    ${result?.role === "tool" && !result.error && JOB_TOOLS.includes(call.name) && html`<p class="trigger">${plain(firstLine(result.text))}</p>`}
+    ${result?.role === "tool" && html`<${Visuals} session=${session} message=${result} />`}`;
 }
 
 const Reasoning = ({ text }) =>
@@ -38,9 +40,18 @@ function Notice({ message: { at, text, thread } }) {
     </section>`;
 }
 
-function Body({ session, message, results }) {
+/** A message of the user, with each attached text folded away. */
+function Typed({ text }) {
+  const [typed, ...attached] = `\n\n${text}`.split(/\n\nAttached file (?=.*:\n```)/);
+  return html`
+    <div class="text">${typed.slice(2)}</div>
+    ${attached.map((part) => html`<${Fold} summary=${line(firstLine(part).slice(0, -1), "")}>
+      <pre class="output" tabindex="0">${part.slice(part.indexOf("\n") + 1)}</pre><//>`)}`;
+}
+
+function Body({ session, message, results, states }) {
   const { role, text, source, thread, tool } = message;
-  if (role === "user") return html`<div class="text">${text}</div><${Images} session=${session} message=${message} />`;
+  if (role === "user") return html`<${Typed} text=${text} /><${Images} session=${session} message=${message} />`;
   if (role === "summary") {
     return html`<${Fold} summary=${line("Summary", "The model sees this in place of older messages")}><${Markdown}
       text=${text} /><//>`;
@@ -50,22 +61,25 @@ function Body({ session, message, results }) {
     const senders = { child: thread ? threadName(thread) : "Child thread", parent: "Parent thread" };
     const from = senders[source] ?? tool ?? "Result";
     return html`
-      <${Fold} kind="event" summary=${line(from, text.slice(0, 200))}><${ResultText} session=${session}
+      <${Fold} kind="event ${message.error ? "failed" : ""}" summary=${line(from, text.slice(0, 200))}><${ResultText} session=${session}
         message=${message} /><//>
       <${Visuals} session=${session} message=${message} />`;
   }
   return html`
     <${Reasoning} text=${message.thinking} />
     ${text && html`<${Markdown} text=${text} />`}
-    ${message.calls?.map((call, index) => html`<${Call} session=${session} call=${call} result=${results[index]} />`)}`;
+    ${message.interrupted && html`<p class="note">Interrupted</p>`}
+    ${message.calls?.map((call, index) => html`<${Call} session=${session} call=${call} result=${results[index]}
+      state=${states[index]} />`)}`;
 }
 
-function Message({ session, message, results, fork }) {
+function Message({ session, message, results, waits, fork }) {
+  const states = (message.calls ?? []).map((call, index) => stateOf(call, results[index], waits));
   const canFork = fork && message.role === "assistant" && !message.calls;
   return useMemo(
     () => html`
       <article class="message ${message.role}" data-seq=${message.seq}>
-        <${Body} session=${session} message=${message} results=${results} />
+        <${Body} session=${session} message=${message} results=${results} states=${states} />
         ${
           canFork &&
           html`
@@ -77,35 +91,19 @@ function Message({ session, message, results, fork }) {
           </footer>`
         }
       </article>`,
-    [message, results.filter(Boolean).length],
+    [message, results.map((result) => result.seq).join(), states.join()],
   );
 }
 
-/** Each message with the results of its calls. A result whose call is not among them stands alone. */
-function pair(messages) {
-  const slots = new Map();
-  return messages.flatMap((message) => {
-    if (message.role === "tool" && slots.has(message.call)) {
-      const [results, index] = slots.get(message.call);
-      results[index] = message;
-      slots.delete(message.call);
-      return [];
-    }
-    const results = [];
-    message.calls?.forEach((call, index) => slots.set(call.id, [results, index]));
-    return { message, results };
-  });
-}
-
-export function Messages({ feed, working, fork }) {
+export function Messages({ feed, working, waits, queued, fork }) {
   const { messages, earlier, text, thinking } = feed.value;
   const session = rootOf(feed.thread);
   const rows = useMemo(
     () =>
       pair(messages).map(
-        (row) => html`<${Message} key=${row.message.seq} session=${session} fork=${fork} ...${row} />`,
+        (row) => html`<${Message} key=${row.message.seq} session=${session} waits=${waits} fork=${fork} ...${row} />`,
       ),
-    [messages],
+    [messages, waits.map(({ id, kind }) => id + kind).join()],
   );
   // The scroller is a reversed column: it starts at the end, and stays there as text arrives.
   return html`
@@ -118,6 +116,7 @@ export function Messages({ feed, working, fork }) {
         ${(text || thinking) && html`<article class="message draft"><${Reasoning} text=${thinking} /><${Markdown}
           text=${text} /></article>`}
         ${working && html`<div class="working" role="status" aria-label="Working"><i /><i /><i /></div>`}
+        ${queued.map((text) => html`<article class="message user queued"><div class="text">${text}</div><small>Queued</small></article>`)}
       </div>
     </div>`;
 }

@@ -14,8 +14,16 @@ export function ModelChoice({ value, choose }) {
     if (name) choose(name);
   }
 
+  // On a list that is closed, an arrow or a letter would choose at once.
+  function onKeyDown(event) {
+    const wouldChoose = event.key.length === 1 || /^(Arrow|Page|Home|End)/.test(event.key);
+    if (!wouldChoose || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    event.currentTarget.showPicker?.();
+  }
+
   return html`
-    <select class="quiet" aria-label="Model" value=${current} onChange=${onChange}>
+    <select class="quiet" aria-label="Model" value=${current} onChange=${onChange} onKeyDown=${onKeyDown}>
       ${[...new Set([...known.models, current])].map((name) => html`<option key=${name}
         value=${name}>${name || "No model"}</option>`)}
       <option value="">Another…</option>

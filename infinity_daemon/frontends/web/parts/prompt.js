@@ -32,9 +32,9 @@ export function Prompt({ prompt }) {
     html`<button type="button" class=${index === prompt.default ? "primary" : ""}
       onClick=${(event) => isMeant(event) && answer(index)}>${plain(text)}</button>`;
   return html`
-    <form class="prompt ${prompt.kind}" aria-label=${HEADINGS[prompt.kind]} onSubmit=${submit}>
+    <form class="prompt ${prompt.kind}" tabindex="-1" aria-label=${HEADINGS[prompt.kind]} onSubmit=${submit}>
       <h3>${HEADINGS[prompt.kind]}${prompt.thread_id.includes(".") && ` · ${threadName(prompt.thread_id)}`}</h3>
-      <div class="text">${plain(prompt.text)}</div>
+      <div class="text" tabindex="0">${plain(prompt.text)}</div>
       ${/^https?:\/\//i.test(prompt.url) && html`<a href=${prompt.url} target="_blank"
         rel="noopener noreferrer">${plain(prompt.url)}</a>`}
       <fieldset disabled=${sent}>

@@ -1,8 +1,8 @@
 // The searchable list of sessions, and the way to the other screens.
 
-import { inbox, listing, loadMore, search } from "../directory.js";
+import { byUrgency, countOf, filter, inbox, listing, loadMore, search } from "../directory.js";
 import { html, useCell, useMemo, useNow, useRef } from "../ui.js";
-import { STATUS, duration, folder, spent, title, waitsFor } from "../words.js";
+import { SESSION_STATUSES, STATUS, duration, folder, sessionStatus, spent, title, waitsFor } from "../words.js";
 import { More, Status } from "./small.js";
 
 const TYPING_MILLISECONDS = 250;
@@ -15,7 +15,7 @@ function Row({ session, current, minute }) {
         <b>${title(session)}</b>
         <time>${now - session.updated < 60 ? "now" : duration(now - session.updated, 1)}</time>
         <span class="gist"><${Status}
-          status=${session.status} /> ${waitsFor(session, now) || folder(session.cwd)}</span>
+          status=${sessionStatus(session)} /> ${waitsFor(session, now) || folder(session.cwd)}</span>
         <span>${spent(session.usage)}</span>
       </a>`;
   }, [session, current, minute]);
@@ -30,11 +30,16 @@ function moveFocus(event) {
 }
 
 export function Sidebar({ screen, open }) {
-  const { sessions, next, loading } = useCell(listing);
-  const asking = useCell(inbox)?.flatMap((session) => session.prompts).length;
+  const { sessions: loaded, next, loading } = useCell(listing);
+  const needing = useCell(inbox) ?? [];
+  const { text, status } = useCell(filter);
+  // A session that needs the user is shown however old it is.
+  const listed = new Map([...loaded, ...(text || status ? [] : needing)].map((session) => [session.id, session]));
+  const sessions = [...listed.values()].sort(byUrgency);
+  const asking = countOf(needing);
   const minute = Math.floor(useNow(60) / 60);
   const typing = useRef();
-  const here = (name) => (screen === name ? "page" : null);
+  const here = (...names) => (names.includes(screen) ? "page" : null);
 
   function onInput({ target }) {
     clearTimeout(typing.current);
@@ -46,23 +51,25 @@ export function Sidebar({ screen, open }) {
       <div class="brand"><img src="/icon.svg" alt="" />infinity<a class="button primary" href="#/new"
         title="n">New session</a></div>
       <div class="places">
+        <a href="#/" title="h" aria-current=${here("", "sessions")}>Home</a>
         <a href="#/inbox" title="i" aria-current=${here("inbox")}>Inbox${asking > 0 && html`
           <span class="badge">${asking}</span>`}</a>
+        <a href="#/jobs" title="j" aria-current=${here("jobs", "job", "new-job")}>Jobs</a>
+        <a href="#/memory" aria-current=${here("memory")}>Memory</a>
         <a href="#/usage" title="u" aria-current=${here("usage")}>Usage</a>
       </div>
       <div class="filters">
         <input id="search" type="search" placeholder="Search" aria-label="Search sessions" title="/"
-          onInput=${onInput} />
-        <select aria-label="Status" onChange=${(event) => search({ status: event.target.value })}>
+          defaultValue=${text} onInput=${onInput} />
+        <select aria-label="Status" value=${status} onChange=${(event) => search({ status: event.target.value })}>
           <option value="">All</option>
-          ${Object.entries(STATUS).map(([value, name]) => value !== "closed" && html`
-            <option value=${value}>${name}</option>`)}
+          ${SESSION_STATUSES.map((value) => html`<option value=${value}>${STATUS[value]}</option>`)}
         </select>
       </div>
       <div class="rows" aria-busy=${loading}>
         ${sessions.map((session) => html`<${Row} key=${session.id} session=${session} current=${session.id === open}
           minute=${minute} />`)}
-        ${next && html`<${More} key=${next} load=${loadMore}>More sessions<//>`}
+        ${next && html`<${More} key="${next} ${loading}" load=${loadMore}>More sessions<//>`}
         ${!sessions.length && html`<p class="note">${loading ? "Looking…" : "No sessions to show."}</p>`}
       </div>
     </nav>`;

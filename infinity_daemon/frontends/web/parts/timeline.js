@@ -8,7 +8,7 @@ import { Legend, Totals, UsageChart, percent } from "./charts.js";
 const REFRESH_MILLISECONDS = 2000;
 const STALE_MILLISECONDS = 60_000;
 const RANGES = { All: Infinity, Week: 7 * 86400, Day: 86400, Hour: 3600, Minute: 60 };
-const NAMES = { running: "Working", waiting: "Asleep", needs_input: "Needs you", failed: "Held up", idle: "Idle" };
+const NAMES = { running: "Working", waiting: "Asleep", needs_input: "Needs you", failed: "Failed or held up", idle: "Idle" };
 const SHOWN_REPLIES = 120;
 
 function Lane({ lane, from, now }) {
@@ -17,10 +17,11 @@ function Lane({ lane, from, now }) {
     if (status === "closed" || end < from) return null;
     const left = Math.max(start, from);
     const style = { left: percent(left - from, now - from), width: percent(end - left, now - from) };
-    const words = `${NAMES[status] ?? STATUS[status]} for ${duration(end - start)}, from ${moment(start)}`;
-    return html`<i class=${status} style=${style} title=${words} role="img" aria-label=${words} />`;
+    const name = lane.error ? `Failed (${lane.error})` : (NAMES[status] ?? STATUS[status]);
+    const words = `${name} for ${duration(end - start)}, from ${moment(start)}`;
+    return html`<i class=${lane.error ? "failed" : status} style=${style} title=${words} role="img" aria-label=${words} />`;
   };
-  return html`<a href="#/s/${lane.thread}">${threadName(lane.thread)}</a>
+  return html`<a href="#/s/${lane.thread}" title=${lane.error}>${threadName(lane.thread)}</a>
     <div class="lane">${lane.periods.map(period)}</div>`;
 }
 

@@ -1,6 +1,7 @@
 // What the whole daemon has used, by day, model and session.
 
 import { get, path } from "../api.js";
+import { useLive } from "../live.js";
 import { Totals, UsageChart } from "../parts/charts.js";
 import { Header } from "../parts/small.js";
 import { html, useState, useTask } from "../ui.js";
@@ -32,8 +33,7 @@ const Table = ({ heading, rows }) => html`
 
 export function UsageScreen() {
   const [days, setDays] = useState(30);
-  const [report, setReport] = useState();
-  useTask(async (signal) => setReport(await get(`/usage?days=${days}`, signal)), [days]);
+  const { value: report } = useLive(`/usage?days=${days}`);
   const dates = Array.from({ length: days }, (_, index) => dateBefore(days - 1 - index));
   const dearest = Object.entries(report?.sessions ?? {}).slice(0, LISTED_SESSIONS);
   return html`
@@ -51,6 +51,7 @@ export function UsageScreen() {
         <${Table} heading="Model" rows=${Object.entries(report.models)} />
         <${Table} heading="Session" rows=${dearest.map(([id, usage]) => [html`<${SessionLink} key=${id}
           id=${id} />`, usage])} />
+        <${Table} heading="Day (UTC)" rows=${Object.entries(report.days).sort().reverse()} />
       </div>`
     }`;
 }
