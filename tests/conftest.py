@@ -3,6 +3,10 @@ import gc
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--console-on-postgres", action="store_true", help="run the tests of the console on PostgreSQL")
+
+
 def pytest_configure():
     gc.set_threshold(20_000)  # As the daemon does. Python's default spends a sixth of the tests' CPU time on searches.
 

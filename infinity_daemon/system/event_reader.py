@@ -168,5 +168,5 @@ class EventReader(Listener):
 
 def _essence(status: SessionStatus) -> object:
     """Return the part of a status whose change is news. Times and record numbers change with every commit."""
-    threads = [(thread.id, thread.status, thread.reply, thread.waits, thread.backlogs) for thread in status.threads]
+    threads = [vars(thread) | {"seq": None} for thread in status.threads]
     return status.status, status.error, status.metadata, status.prompts, status.usage, threads

@@ -13,21 +13,8 @@ from infinity_daemon.core.messages import Assistant, User
 from infinity_daemon.core.records import Commit
 from tests.documents.making import docx
 from tests.model_server import Call, Raw, Stall
+from tests.web.using import button, say, show
 from tests.world import tool_server, until
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-async def say(page, text):
-    await page.get_by_label("Message").fill(text)
-    await page.keyboard.press("Enter")
-
-
-async def show(page, session):
-    await page.locator(f'.row[href="#/s/{session.id}"]').click()
-    await expect(page.get_by_label("Conversation")).to_be_visible()
 
 
 async def test_create_attach_stream_interrupt_switch_model_and_fork(world, model, page):
@@ -211,10 +198,9 @@ async def test_long_histories_and_lists_come_a_page_at_a_time_and_can_be_searche
 async def test_a_double_click_does_not_allow_the_call_that_slides_under_it(page, world, model):
     world.configure(bundled=True)
     model.queue(Call("run_command", command="echo one"), Call("run_command", command="echo two"))
+    await page.get_by_role("link", name="Inbox").click()
     sessions = [await world.session("go") for _ in range(2)]
     await expect(page).to_have_title("(2) infinity")
-    await page.keyboard.press("Escape")
-    await page.keyboard.press("i")
     await expect(button(page, "Allow once")).to_have_count(2)
     await button(page, "Allow once").first.click()
     await expect(button(page, "Allow once")).to_have_count(1)

@@ -36,11 +36,15 @@ function Held({ session, thread }) {
   const { id, status, error, retry_at } = thread;
   const canResume = retry_at || ["failed", "paused"].includes(status);
   const cure = retry_at ? "Try now" : status === "paused" ? "Resume" : "Try again";
+  // Only a message begins a new turn, so a mere resume would meet that limit again at once.
+  const resume = error.includes("rounds_per_turn") && status === "paused"
+    ? () => call("POST", path`/threads/${session.id}/messages`, { text: "Go on." })
+    : () => call("POST", path`/sessions/${id}/resume`);
   return html`
     <section class="notice error trouble">
       <p>${id !== session.id && html`<a href="#/s/${id}">${threadName(id)}</a>: `}${plain(error)}</p>
       <div class="actions">
-        ${canResume && html`<${Action} act=${() => call("POST", path`/sessions/${id}/resume`)}>${cure}<//>`}
+        ${canResume && html`<${Action} act=${resume}>${cure}<//>`}
         ${retry_at && html`<${Countdown} at=${retry_at} />`}
         ${!canResume && html`<a href="#/s/${session.id}/details">See its jobs</a>`}
       </div>
