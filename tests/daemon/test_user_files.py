@@ -147,3 +147,10 @@ async def test_a_provider_with_a_command_is_booted_for_a_round_and_stopped_when_
     await session.ask("hello")
     assert len(during) == 1
     await until(lambda: not world.processes)
+
+
+async def test_a_key_that_is_edited_in_environment_toml_is_used_with_no_restart(world, model, clock):
+    await (session := await world.session()).ask("one")
+    (world.home / "environment.toml").write_text('TEST_MODEL_KEY = "edited-dummy-key"\n')
+    await clock.advance(seconds=10)
+    assert (await session.ask("two")).headers["Authorization"] == "Bearer edited-dummy-key"

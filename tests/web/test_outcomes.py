@@ -124,7 +124,7 @@ async def test_a_message_is_queued_during_a_reply_and_an_interrupted_reply_is_ke
     await say(page, "Also this")
     await expect(page.locator(".queued")).to_have_text("Also thisQueued")
     await button(page, "Interrupt").click()
-    await expect(page.locator(".message.assistant").first).to_have_text("So farInterrupted")
+    await expect(page.locator(".message.assistant").first).to_contain_text("So far Interrupted")
     await expect(page.locator(".queued")).to_have_count(0)
     await expect(page.get_by_role("log")).to_contain_text("10~20 ms, or 30~40 ms")
     await expect(page.get_by_role("log").locator("del")).to_have_text(["not"])

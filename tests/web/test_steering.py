@@ -33,9 +33,9 @@ async def test_an_old_session_that_asks_is_listed_first(world, model, page, cloc
 
 async def test_cancel_asks_and_acts_once_and_a_child_can_be_stopped_alone(world, model, page):
     world.configure(bundled=True)
-    model.default = lambda request: Call("sleep", seconds=7200) if request.last.endswith("nap") else "ok"
+    model.default = lambda request: Call("sleep", seconds=7200) if "Your task:\nnap" in request.last else "ok"
     timers = [Call("schedule", cron=f"0 {hour} * * *") for hour in (7, 8)]
-    model.queue([*timers, Call("spawn_thread", instructions="nap")])
+    model.queue(timers, Call("spawn_thread", instructions="nap"))
     await show(page, session := await world.session("go"))
     await expect(page.locator(".wait")).to_have_count(3)
     await button(page, "Cancel schedule").first.dblclick(delay=150)

@@ -27,6 +27,7 @@ const SCREENS = new Map([
 ]);
 /** A console that was switched off looks like a daemon that restarts. After this long, the page hides all it has. */
 const CONCEAL_MILLISECONDS = 2500;
+const OPENING_COMMAND = location.protocol === "https:" ? "infinity web --public" : "infinity web";
 const KEYS = {
   "/": () => document.getElementById("search")?.focus(),
   m: () => document.getElementById("message")?.focus(),
@@ -76,7 +77,7 @@ const Locked = ({ state }) => html`
   <main>
     <${Empty} title="This page is locked">
       ${state === "offline" && "The daemon is away, or its console is off. Reconnecting… "}
-      Run <code>infinity web${location.protocol === "https:" ? " --public" : ""}</code> in a terminal to open the console.
+      Run <code>${OPENING_COMMAND}</code> in a terminal to open the console.
     <//>
   </main>`;
 
@@ -93,10 +94,16 @@ function App() {
       <${Sidebar} screen=${screen} open=${screen === "s" && id && rootOf(id)} />
       <main><${Screen} screen=${screen} id=${id} tab=${tab} /></main>
       <div class="toasts">
-        ${state === "offline" && html`<p class="notice"
-          role="status">The daemon is away, or its console is off. Reconnecting…</p>`}
-        ${trouble && html`<p class="notice error" role="alert">${trouble}<button class="quiet"
-          onClick=${() => problem.set(null)}>Dismiss</button></p>`}
+        ${
+          state === "offline" &&
+          html`<p class="notice"
+          role="status">The daemon is away, or its console is off. Reconnecting…</p>`
+        }
+        ${
+          trouble &&
+          html`<p class="notice error" role="alert">${trouble}<button class="quiet"
+          onClick=${() => problem.set(null)}>Dismiss</button></p>`
+        }
       </div>
     </div>`;
 }

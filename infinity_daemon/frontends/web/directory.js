@@ -64,7 +64,9 @@ async function loadAfresh() {
   const { signal } = (listingRequests = new AbortController());
   const { text, status } = filter.value;
   listing.set({ ...listing.value, loading: true });
-  await loadPage({}, ({ sessions, next }) => listing.set({ sessions: sessions.sort(byUrgency), next, loading: !!text }));
+  await loadPage({}, ({ sessions, next }) =>
+    listing.set({ sessions: sessions.sort(byUrgency), next, loading: !!text }),
+  );
   if (signal.aborted) return;
   // Pages go by age, so an old session that was active just now is on none of the first.
   if (text) await loadPage({ in_children: true }, (found) => addToListing(found, always, { loading: false }));

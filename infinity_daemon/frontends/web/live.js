@@ -26,7 +26,10 @@ export function useLive(target, session) {
       while (target && !signal.aborted) {
         isStale = false;
         const started = Date.now();
-        const answer = await get(target, signal).then((value) => ({ value }), (error) => ({ error }));
+        const answer = await get(target, signal).then(
+          (value) => ({ value }),
+          (error) => ({ error }),
+        );
         if (!signal.aborted) setState({ target, ...answer });
         await sleep(Math.max(PAUSE_MILLISECONDS, 5 * (Date.now() - started)));
         while (!signal.aborted && (!isStale || document.hidden)) {
@@ -51,9 +54,14 @@ export function Paged({ target, session, more = "Older", back = "Newer", childre
   if (!value) return null;
   return html`
     ${children({ value, reload })}
-    ${(cursors.length > 0 || value.next) && html`
+    ${
+      (cursors.length > 0 || value.next) &&
+      html`
       <nav class="pager" aria-label="Pages">
-        <button class="quiet" disabled=${!cursors.length} onClick=${() => setCursors(cursors.slice(0, -1))}>${back}</button>
-        <button class="quiet" disabled=${!value.next} onClick=${() => setCursors([...cursors, value.next])}>${more}</button>
-      </nav>`}`;
+        <button class="quiet" disabled=${!cursors.length}
+          onClick=${() => setCursors(cursors.slice(0, -1))}>${back}</button>
+        <button class="quiet" disabled=${!value.next}
+          onClick=${() => setCursors([...cursors, value.next])}>${more}</button>
+      </nav>`
+    }`;
 }

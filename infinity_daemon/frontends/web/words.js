@@ -75,6 +75,12 @@ export function waitName(wait) {
   return names[wait.kind] ?? wait.name;
 }
 
+const TRIGGER_WORDS = new Map([
+  ["schedule", "Runs"],
+  ["watch_files", "Watches files"],
+  ["create_webhook", "Awaits a webhook"],
+]);
+
 /** One line on what a session waits for, or on what holds it up. */
 export function waitsFor(session, now) {
   if (session.prompts.length) return session.prompts[0].text;
@@ -83,6 +89,6 @@ export function waitsFor(session, now) {
   const [first] = waits.sort((a, b) => (a.until ?? 1e15) - (b.until ?? 1e15));
   if (!first) return "";
   const when = first.until && first.kind !== "call" ? ` in ${duration(first.until - now)}` : "";
-  const what = first.kind === "sleep" && when ? "Wakes" : waitName(first);
+  const what = first.kind === "sleep" && when ? "Wakes" : (TRIGGER_WORDS.get(first.name) ?? waitName(first));
   return what + when + (waits.length > 1 ? `, and ${waits.length - 1} more` : "");
 }

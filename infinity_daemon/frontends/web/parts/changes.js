@@ -3,7 +3,7 @@
 import { call, query } from "../api.js";
 import { Paged, useLive } from "../live.js";
 import { html, useState } from "../ui.js";
-import { clockTime, moment, plain, rootOf, threadName } from "../words.js";
+import { clockTime, moment, plain, plural, rootOf, threadName } from "../words.js";
 import { Diff } from "./output.js";
 import { Action, Empty, Fold } from "./small.js";
 
@@ -12,15 +12,25 @@ const paths = ({ origin, path }) => plain(origin ? `${origin} → ${path}` : pat
 
 function Patch({ thread, change }) {
   const { value } = useLive(`/file-changes?${query({ id: thread, path: change.path, diffs: true })}`, rootOf(thread));
-  const shown = value?.changes.find(({ path, at, undone }) => path === change.path && at >= change.at && undone === change.undone);
+  const shown = value?.changes.find(
+    ({ path, at, undone }) => path === change.path && at >= change.at && undone === change.undone,
+  );
   return html`
     <small>${change.threads.map(threadName).join(", ")} · <code>${plain(change.action)}</code></small>
     ${shown?.patch && html`<${Diff} path=${change.path} patch=${shown.patch} />`}
-    ${value && !shown?.patch && html`<small>${change.modes ? `Its mode went from ${change.modes}.` : "There is no text to compare."}</small>`}`;
+    ${
+      value &&
+      !shown?.patch &&
+      html`<small>${change.modes ? `Its mode went from ${change.modes}.` : "There is no text to compare."}</small>`
+    }`;
 }
 
 function Row({ thread, change, undo }) {
-  const remarks = [change.undone && "undone", change.doubtful && "perhaps by someone else", change.gap && `cannot be undone: ${change.gap}`];
+  const remarks = [
+    change.undone && "undone",
+    change.doubtful && "perhaps by someone else",
+    change.gap && `cannot be undone: ${change.gap}`,
+  ];
   const summary = html`
     <span class="what ${change.what}">${change.what}</span><b>${paths(change)}</b>
     <span class="gist">${remarks.filter(Boolean).join(", ")}</span>`;
@@ -37,7 +47,7 @@ function Result({ made, conflicts, uncovered }) {
   const left = [...conflicts, ...uncovered];
   return html`
     <section class="notice ${conflicts.length ? "error" : "good"}" role="status">
-      <p>${made.length ? `Put back ${made.length === 1 ? "1 file" : `${made.length} files`}.` : "No file was changed."}</p>
+      <p>${made.length ? `Put back ${plural(made.length, "file")}.` : "No file was changed."}</p>
       ${left.map(({ path, reason }) => html`<p>${plain(`${path} is left as it is: ${reason}.`)}</p>`)}
     </section>`;
 }
@@ -51,21 +61,35 @@ export function Changes({ thread }) {
     };
     const whose = thread.includes(".") ? "this thread" : "this session";
     return html`
-      ${changes.length === 0 && html`<${Empty} title="No files were changed">What ${whose} writes, moves or deletes is listed here.<//>`}
-      ${changes.length > 0 && html`
+      ${
+        changes.length === 0 &&
+        html`<${Empty} title="No files were changed">What ${whose} writes, moves or deletes is listed here.<//>`
+      }
+      ${
+        changes.length > 0 &&
+        html`
         <section class="card">
           <header>
             <h2>Changed files</h2>
             <div class="actions">
               ${changes.some(({ undone }) => undone) && html`<${Action} act=${() => undo({ redo: true })}>Redo<//>`}
-              <${Action} act=${() => undo({})} question="Undo all that ${whose} has changed? Your own edits are kept.">Undo all<//>
+              <${Action} act=${() => undo({})}
+                question="Undo all that ${whose} has changed? Your own edits are kept.">Undo all<//>
             </div>
           </header>
           <ul class="list">
-            ${changes.map((change) => html`<${Row} key="${change.path} ${change.at} ${change.undone}" thread=${thread} change=${change} undo=${undo} />`)}
+            ${changes.map(
+              (change) => html`
+              <${Row} key="${change.path} ${change.at} ${change.undone}" thread=${thread} change=${change}
+                undo=${undo} />`,
+            )}
           </ul>
-        </section>`}
-      ${unwatched.length > 0 && html`<p class="note">Not covered: what commands change in ${plain(unwatched.join(", "))}</p>`}
+        </section>`
+      }
+      ${
+        unwatched.length > 0 &&
+        html`<p class="note">Not covered: what commands change in ${plain(unwatched.join(", "))}</p>`
+      }
       ${kept_since && html`<p class="note">Changes up to ${moment(kept_since)} are no longer kept.</p>`}`;
   };
   return html`

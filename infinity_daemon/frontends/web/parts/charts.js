@@ -6,8 +6,10 @@ import { count, dollars, spent, tokens } from "../words.js";
 export const percent = (part, whole) => `${(100 * part) / (whole || 1)}%`;
 
 export const Legend = ({ names }) =>
-  html`<div class="legend">${Object.entries(names).map(([kind, name]) => html`<span>
-    <i class=${kind} />${name}</span>`)}</div>`;
+  html`<div class="legend">${Object.entries(names).map(
+    ([kind, name]) => html`<span>
+    <i class=${kind} />${name}</span>`,
+  )}</div>`;
 
 export function Totals({ usage }) {
   const figures = {

@@ -67,7 +67,10 @@ export function Composer({ place, model, placeholder, send, interrupt, children 
   const [sending, setSending] = useState(false);
   const box = useRef();
   const picker = useRef();
-  const blind = useBlindModel(model, draft.files.some((file) => file.image));
+  const blind = useBlindModel(
+    model,
+    draft.files.some((file) => file.image),
+  );
   const ready = !sending && (draft.text.trim() || draft.files.length > 0);
   useEffect(() => {
     if (matchMedia("(pointer: fine)").matches) box.current.focus();
@@ -111,7 +114,10 @@ export function Composer({ place, model, placeholder, send, interrupt, children 
     </button>`;
   return html`
     <div class="composer">
-      ${blind && html`<p class="notice" role="status">${blind} cannot see images. Choose another model, or it gets only the text.</p>`}
+      ${
+        blind &&
+        html`<p class="notice" role="status">${blind} cannot see images, and would get only the text.</p>`
+      }
       ${draft.files.length > 0 && html`<div class="chips">${draft.files.map(chip)}</div>`}
       <textarea id="message" ref=${box} rows="2" aria-label="Message" placeholder=${placeholder} value=${draft.text}
         onInput=${(event) => (problem.set(null), edit({ text: event.target.value }))} onKeyDown=${onKeyDown}

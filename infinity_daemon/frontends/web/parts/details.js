@@ -15,7 +15,8 @@ const hasContent = ([, content]) => !["null", '""', "[]", "{}"].includes(JSON.st
 function Wait({ thread, wait }) {
   const now = useNow(1);
   const cancel = () => call("DELETE", path`/threads/${thread}/calls/${wait.id}`);
-  const question = wait.kind === "sleep" ? "End this sleep? The thread wakes and goes on." : `Cancel ${waitName(wait)} for good?`;
+  const question =
+    wait.kind === "sleep" ? "End this sleep? The thread wakes and goes on." : `Cancel ${waitName(wait)} for good?`;
   return html`
     <li class="wait">
       <div>
@@ -25,8 +26,11 @@ function Wait({ thread, wait }) {
           ${wait.until && html` · <time title=${moment(wait.until)}>${duration(wait.until - now)} left</time>`}
         </small>
       </div>
-      ${CANCELLABLE.includes(wait.kind) && html`<${Action} kind="quiet" label="Cancel ${waitName(wait)}"
-        question=${question} act=${cancel}>Cancel<//>`}
+      ${
+        CANCELLABLE.includes(wait.kind) &&
+        html`<${Action} kind="quiet" label="Cancel ${waitName(wait)}"
+        question=${question} act=${cancel}>Cancel<//>`
+      }
     </li>`;
 }
 
@@ -55,7 +59,10 @@ export function Details({ session, thread, views }) {
       <h2>Session</h2>
       <dl>
         <dt>Id</dt><dd>${session.id}</dd>
-        ${session.forked_from && html`<dt>Forked from</dt><dd><a href="#/s/${session.forked_from}">${session.forked_from}</a></dd>`}
+        ${
+          session.forked_from &&
+          html`<dt>Forked from</dt><dd><a href="#/s/${session.forked_from}">${session.forked_from}</a></dd>`
+        }
         <dt>Folder</dt><dd title=${session.cwd}>${folder(session.cwd)}</dd>
         <dt>Tokens</dt><dd>${count(session.usage.input_tokens)} in, ${count(session.usage.output_tokens)} out</dd>
         ${session.usage.cost != null && html`<dt>Cost</dt><dd>${spent(session.usage)}</dd>`}

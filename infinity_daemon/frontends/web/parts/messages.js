@@ -22,7 +22,12 @@ function Call({ session, call, result, state }) {
       )}
       ${result && html`<${ResultText} session=${session} message=${result} />`}
     <//>
-    ${result?.role === "tool" && !result.error && JOB_TOOLS.includes(call.name) && html`<p class="trigger">${plain(firstLine(result.text))}</p>`}
+    ${
+      result?.role === "tool" &&
+      !result.error &&
+      JOB_TOOLS.includes(call.name) &&
+      html`<p class="trigger">${plain(firstLine(result.text))}</p>`
+    }
     ${result?.role === "tool" && html`<${Visuals} session=${session} message=${result} />`}`;
 }
 
@@ -45,8 +50,10 @@ function Typed({ text }) {
   const [typed, ...attached] = `\n\n${text}`.split(/\n\nAttached file (?=.*:\n```)/);
   return html`
     <div class="text">${typed.slice(2)}</div>
-    ${attached.map((part) => html`<${Fold} summary=${line(firstLine(part).slice(0, -1), "")}>
-      <pre class="output" tabindex="0">${part.slice(part.indexOf("\n") + 1)}</pre><//>`)}`;
+    ${attached.map(
+      (part) => html`<${Fold} summary=${line(firstLine(part).slice(0, -1), "")}>
+      <pre class="output" tabindex="0">${part.slice(part.indexOf("\n") + 1)}</pre><//>`,
+    )}`;
 }
 
 function Body({ session, message, results, states }) {
@@ -61,7 +68,8 @@ function Body({ session, message, results, states }) {
     const senders = { child: thread ? threadName(thread) : "Child thread", parent: "Parent thread" };
     const from = senders[source] ?? tool ?? "Result";
     return html`
-      <${Fold} kind="event ${message.error ? "failed" : ""}" summary=${line(from, text.slice(0, 200))}><${ResultText} session=${session}
+      <${Fold} kind="event ${message.error ? "failed" : ""}" summary=${line(from, text.slice(0, 200))}><${ResultText}
+        session=${session}
         message=${message} /><//>
       <${Visuals} session=${session} message=${message} />`;
   }
@@ -69,8 +77,10 @@ function Body({ session, message, results, states }) {
     <${Reasoning} text=${message.thinking} />
     ${text && html`<${Markdown} text=${text} />`}
     ${message.interrupted && html`<p class="note">Interrupted</p>`}
-    ${message.calls?.map((call, index) => html`<${Call} session=${session} call=${call} result=${results[index]}
-      state=${states[index]} />`)}`;
+    ${message.calls?.map(
+      (call, index) => html`<${Call} session=${session} call=${call} result=${results[index]}
+      state=${states[index]} />`,
+    )}`;
 }
 
 function Message({ session, message, results, waits, fork }) {
@@ -110,13 +120,22 @@ export function Messages({ feed, working, waits, queued, fork }) {
     <div class="scroller" tabindex="0" role="region" aria-label="Conversation"
       onScroll=${(event) => (feed.atEnd = event.currentTarget.scrollTop > -40)}>
       <div class="messages">
-        ${earlier && html`<${More} key="before ${messages[0].seq}"
-          load=${() => attempt(() => feed.loadEarlier())}>Earlier messages<//>`}
+        ${
+          earlier &&
+          html`<${More} key="before ${messages[0].seq}"
+          load=${() => attempt(() => feed.loadEarlier())}>Earlier messages<//>`
+        }
         <div role="log">${rows}</div>
-        ${(text || thinking) && html`<article class="message draft"><${Reasoning} text=${thinking} /><${Markdown}
-          text=${text} /></article>`}
+        ${
+          (text || thinking) &&
+          html`<article class="message draft"><${Reasoning} text=${thinking} /><${Markdown}
+          text=${text} /></article>`
+        }
         ${working && html`<div class="working" role="status" aria-label="Working"><i /><i /><i /></div>`}
-        ${queued.map((text) => html`<article class="message user queued"><div class="text">${text}</div><small>Queued</small></article>`)}
+        ${queued.map(
+          (text) => html`
+          <article class="message user queued"><div class="text">${text}</div><small>Queued</small></article>`,
+        )}
       </div>
     </div>`;
 }

@@ -24,8 +24,10 @@ export function ModelChoice({ value, choose }) {
 
   return html`
     <select class="quiet" aria-label="Model" value=${current} onChange=${onChange} onKeyDown=${onKeyDown}>
-      ${[...new Set([...known.models, current])].map((name) => html`<option key=${name}
-        value=${name}>${name || "No model"}</option>`)}
+      ${[...new Set([...known.models, current])].map(
+        (name) => html`<option key=${name}
+        value=${name}>${name || "No model"}</option>`,
+      )}
       <option value="">Another…</option>
     </select>`;
 }

@@ -21,7 +21,9 @@ export function Needs({ sessions, page }) {
   }, [sessions]);
   const entry = (session) => html`
     <section class="asking" key=${session.id} tabindex="-1">
-      <h2><a href="#/s/${session.id}">${title(session)}</a> <small title=${session.cwd}>${folder(session.cwd)}</small></h2>
+      <h2>
+        <a href="#/s/${session.id}">${title(session)}</a> <small title=${session.cwd}>${folder(session.cwd)}</small>
+      </h2>
       ${session.prompts.map((prompt) => html`<${Prompt} key=${prompt.id} prompt=${prompt} />`)}
       <${Trouble} session=${session} />
     </section>`;

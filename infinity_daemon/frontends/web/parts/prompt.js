@@ -35,8 +35,11 @@ export function Prompt({ prompt }) {
     <form class="prompt ${prompt.kind}" tabindex="-1" aria-label=${HEADINGS[prompt.kind]} onSubmit=${submit}>
       <h3>${HEADINGS[prompt.kind]}${prompt.thread_id.includes(".") && ` · ${threadName(prompt.thread_id)}`}</h3>
       <div class="text" tabindex="0">${plain(prompt.text)}</div>
-      ${/^https?:\/\//i.test(prompt.url) && html`<a href=${prompt.url} target="_blank"
-        rel="noopener noreferrer">${plain(prompt.url)}</a>`}
+      ${
+        /^https?:\/\//i.test(prompt.url) &&
+        html`<a href=${prompt.url} target="_blank"
+        rel="noopener noreferrer">${plain(prompt.url)}</a>`
+      }
       <fieldset disabled=${sent}>
         ${
           prompt.kind === "input"
@@ -44,8 +47,11 @@ export function Prompt({ prompt }) {
               <button class="primary">Answer</button>`
             : prompt.choices.map(choice)
         }
-        ${isApproval && html`<input name="reason" aria-label="Reason to deny" placeholder="Reason to deny (optional)"
-          autocomplete="off" maxlength="4000" value=${reason} onInput=${(event) => setReason(event.target.value)} />`}
+        ${
+          isApproval &&
+          html`<input name="reason" aria-label="Reason to deny" placeholder="Reason to deny (optional)"
+          autocomplete="off" maxlength="4000" value=${reason} onInput=${(event) => setReason(event.target.value)} />`
+        }
       </fieldset>
     </form>`;
 }

@@ -14,6 +14,8 @@ export function RunRow({ run }) {
       </a>
       ${told && html`<p class="told text">${plain(told)}</p>`}
       ${summary && summary !== told && html`<p class="text">${plain(summary)}</p>`}
-      <small>${ended && `${duration(ended - started)} · `}${spent(usage)} · <a href="#/s/${thread_id}/changes">Changes</a></small>
+      <small>
+        ${ended && `${duration(ended - started)} · `}${spent(usage)} · <a href="#/s/${thread_id}/changes">Changes</a>
+      </small>
     </li>`;
 }

@@ -52,8 +52,10 @@ export function Sidebar({ screen, open }) {
         title="n">New session</a></div>
       <div class="places">
         <a href="#/" title="h" aria-current=${here("", "sessions")}>Home</a>
-        <a href="#/inbox" title="i" aria-current=${here("inbox")}>Inbox${asking > 0 && html`
-          <span class="badge">${asking}</span>`}</a>
+        <a href="#/inbox" title="i" aria-current=${here("inbox")}>Inbox${
+          asking > 0 &&
+          html`<span class="badge">${asking}</span>`
+        }</a>
         <a href="#/jobs" title="j" aria-current=${here("jobs", "job", "new-job")}>Jobs</a>
         <a href="#/memory" aria-current=${here("memory")}>Memory</a>
         <a href="#/usage" title="u" aria-current=${here("usage")}>Usage</a>
@@ -67,8 +69,10 @@ export function Sidebar({ screen, open }) {
         </select>
       </div>
       <div class="rows" aria-busy=${loading}>
-        ${sessions.map((session) => html`<${Row} key=${session.id} session=${session} current=${session.id === open}
-          minute=${minute} />`)}
+        ${sessions.map(
+          (session) => html`<${Row} key=${session.id} session=${session} current=${session.id === open}
+          minute=${minute} />`,
+        )}
         ${next && html`<${More} key="${next} ${loading}" load=${loadMore}>More sessions<//>`}
         ${!sessions.length && html`<p class="note">${loading ? "Looking…" : "No sessions to show."}</p>`}
       </div>

@@ -13,9 +13,14 @@ function Branch({ session, thread, open }) {
   const isOpenChild = id !== session.id && thread.status !== "closed";
   const leadsToOpen = `${open}.`.startsWith(`${id}.`);
   const hasChildren = leadsToOpen || session.threads.some(({ parent }) => parent === id);
-  const children = ({ value }) => value.threads.length > 0 && html`
+  const children = ({ value }) =>
+    value.threads.length > 0 &&
+    html`
     <ul class="tree">
-      ${value.threads.map((child) => html`<${Branch} key=${child.id} session=${session} thread=${child} open=${open} />`)}
+      ${value.threads.map(
+        (child) => html`
+        <${Branch} key=${child.id} session=${session} thread=${child} open=${open} />`,
+      )}
     </ul>`;
   return html`
     <li>
@@ -24,11 +29,18 @@ function Branch({ session, thread, open }) {
           <span>${threadName(id)}</span><${Status} status=${shownStatus(thread)} />
           ${purpose && html`<small class="gist">${plain(purpose)}</small>`}
         </a>
-        ${isOpenChild && html`<${Action} kind="quiet" label="Stop ${threadName(id)}" question="Stop ${threadName(id)}, and nothing else?"
-          act=${() => call("POST", path`/threads/${id}/stop`)}>Stop<//>`}
+        ${
+          isOpenChild &&
+          html`
+          <${Action} kind="quiet" label="Stop ${threadName(id)}" question="Stop ${threadName(id)}, and nothing else?"
+          act=${() => call("POST", path`/threads/${id}/stop`)}>Stop<//>`
+        }
       </div>
-      ${hasChildren && html`<${Paged} session=${session.id}
-        target=${(before) => `${path`/threads/${id}/children`}?${query({ limit: PAGE, before })}`}>${children}<//>`}
+      ${
+        hasChildren &&
+        html`<${Paged} session=${session.id}
+        target=${(before) => `${path`/threads/${id}/children`}?${query({ limit: PAGE, before })}`}>${children}<//>`
+      }
     </li>`;
 }
 

@@ -8,7 +8,13 @@ import { Legend, Totals, UsageChart, percent } from "./charts.js";
 const REFRESH_MILLISECONDS = 2000;
 const STALE_MILLISECONDS = 60_000;
 const RANGES = { All: Infinity, Week: 7 * 86400, Day: 86400, Hour: 3600, Minute: 60 };
-const NAMES = { running: "Working", waiting: "Asleep", needs_input: "Needs you", failed: "Failed or held up", idle: "Idle" };
+const NAMES = {
+  running: "Working",
+  waiting: "Asleep",
+  needs_input: "Needs you",
+  failed: "Failed or held up",
+  idle: "Idle",
+};
 const SHOWN_REPLIES = 120;
 
 function Lane({ lane, from, now }) {
@@ -19,7 +25,8 @@ function Lane({ lane, from, now }) {
     const style = { left: percent(left - from, now - from), width: percent(end - left, now - from) };
     const name = lane.error ? `Failed (${lane.error})` : (NAMES[status] ?? STATUS[status]);
     const words = `${name} for ${duration(end - start)}, from ${moment(start)}`;
-    return html`<i class=${lane.error ? "failed" : status} style=${style} title=${words} role="img" aria-label=${words} />`;
+    return html`
+      <i class=${lane.error ? "failed" : status} style=${style} title=${words} role="img" aria-label=${words} />`;
   };
   return html`<a href="#/s/${lane.thread}" title=${lane.error}>${threadName(lane.thread)}</a>
     <div class="lane">${lane.periods.map(period)}</div>`;
@@ -51,8 +58,10 @@ export function Timeline({ session }) {
     <div class="page">
       <section class="card">
         <header><h2>Threads over time</h2><div>${Object.keys(RANGES).map(option)}</div></header>
-        <div class="lanes">${lanes.map((lane) => html`<${Lane} key=${lane.thread} lane=${lane} from=${from}
-          now=${now} />`)}</div>
+        <div class="lanes">${lanes.map(
+          (lane) => html`<${Lane} key=${lane.thread} lane=${lane} from=${from}
+          now=${now} />`,
+        )}</div>
         <div class="axis"><span>${moment(from)}</span><span>${duration(now - from)} later</span></div>
         <${Legend} names=${NAMES} />
       </section>

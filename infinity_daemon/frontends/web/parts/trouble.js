@@ -37,9 +37,10 @@ function Held({ session, thread }) {
   const canResume = retry_at || ["failed", "paused"].includes(status);
   const cure = retry_at ? "Try now" : status === "paused" ? "Resume" : "Try again";
   // Only a message begins a new turn, so a mere resume would meet that limit again at once.
-  const resume = error.includes("rounds_per_turn") && status === "paused"
-    ? () => call("POST", path`/threads/${session.id}/messages`, { text: "Go on." })
-    : () => call("POST", path`/sessions/${id}/resume`);
+  const resume =
+    error.includes("rounds_per_turn") && status === "paused"
+      ? () => call("POST", path`/threads/${session.id}/messages`, { text: "Go on." })
+      : () => call("POST", path`/sessions/${id}/resume`);
   return html`
     <section class="notice error trouble">
       <p>${id !== session.id && html`<a href="#/s/${id}">${threadName(id)}</a>: `}${plain(error)}</p>
@@ -48,8 +49,13 @@ function Held({ session, thread }) {
         ${retry_at && html`<${Countdown} at=${retry_at} />`}
         ${!canResume && html`<a href="#/s/${session.id}/details">See its jobs</a>`}
       </div>
-      ${canResume && status !== "paused" && ABOUT_KEY.test(error) && html`<${NewKey}
-        provider=${(session.model || "").split("/")[0]} />`}
+      ${
+        canResume &&
+        status !== "paused" &&
+        ABOUT_KEY.test(error) &&
+        html`<${NewKey}
+        provider=${(session.model || "").split("/")[0]} />`
+      }
     </section>`;
 }
 
@@ -66,7 +72,10 @@ const FailedEvents = ({ session, count }) => html`
 
 export function Trouble({ session }) {
   // Threads that meet one outage together are shown once.
-  const held = Map.groupBy(session.threads.filter(({ status, error }) => error && status !== "closed"), (it) => it.error);
+  const held = Map.groupBy(
+    session.threads.filter(({ status, error }) => error && status !== "closed"),
+    (it) => it.error,
+  );
   const failed = session.threads.flatMap(({ backlogs }) => backlogs).reduce((sum, { failed }) => sum + failed, 0);
   return html`
     ${[...held.values()].map(([thread]) => html`<${Held} key=${thread.id} session=${session} thread=${thread} />`)}

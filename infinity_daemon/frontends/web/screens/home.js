@@ -43,6 +43,8 @@ const Story = ({ story: { session, reply, jobs } }) => html`
     ${jobs.map((job) => html`<${JobNews} key=${job.id} job=${job} />`)}
   </section>`;
 
+const headline = (count) => ["Nothing needs you", "1 thing needs you"][count] ?? `${count} things need you`;
+
 export function HomeScreen() {
   const needs = useCell(inbox);
   const [since, setSince] = useState(lastLook);
@@ -55,16 +57,31 @@ export function HomeScreen() {
     <${Header} title="Home" />
     <div class="page home">
       <h2 class="headline">
-        ${!needs ? "Looking…" : count ? `${plural(count, "thing")} need${count === 1 ? "s" : ""} you` : "Nothing needs you"}
+        ${needs ? headline(count) : "Looking…"}
       </h2>
-      ${needs && html`<${Needs} sessions=${needs.toSorted((a, b) => a.updated - b.updated).slice(0, SHOWN_NEEDS)} page=${SHOWN_NEEDS} />`}
+      ${
+        needs &&
+        html`
+        <${Needs} sessions=${needs.toSorted((a, b) => a.updated - b.updated).slice(0, SHOWN_NEEDS)}
+          page=${SHOWN_NEEDS} />`
+      }
       ${needs?.length > SHOWN_NEEDS && html`<a href="#/inbox">All ${count} in the inbox</a>`}
       <header class="section">
         <h2>${since ? `Since you last looked, ${clockTime(since)}` : "Lately"}</h2>
-        ${news?.stories.length > 0 && html`<button class="quiet" onClick=${() => setSince(news.now)}>Mark as seen</button>`}
+        ${
+          news?.stories.length > 0 &&
+          html`<button class="quiet" onClick=${() => setSince(news.now)}>Mark as seen</button>`
+        }
       </header>
       ${news?.stories.map((story) => html`<${Story} key=${story.session.id} story=${story} />`)}
-      ${news?.has_more && html`<p class="note">More sessions were active. The list of sessions has them by activity.</p>`}
-      ${news?.stories.length === 0 && html`<p class="note">Nothing new. <a href="#/new">Start a session</a>, or <a href="#/new-job">set up a job</a>.</p>`}
+      ${
+        news?.has_more &&
+        html`<p class="note">More sessions were active. The list of sessions has them by activity.</p>`
+      }
+      ${
+        news?.stories.length === 0 &&
+        html`
+        <p class="note">Nothing new. <a href="#/new">Start a session</a>, or <a href="#/new-job">set up a job</a>.</p>`
+      }
     </div>`;
 }

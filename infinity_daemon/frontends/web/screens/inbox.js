@@ -10,8 +10,16 @@ export function InboxScreen() {
   return html`
     <${Header} title="Inbox" />
     <div class="page">
-      ${sessions ? html`<${Needs} sessions=${sessions} page=${50} />` : html`<p class="note">Looking through the sessions…</p>`}
-      ${sessions?.length === 0 && html`<${Empty}
-        title="Nothing needs you">Approvals, questions and failures from every session arrive here.<//>`}
+      ${
+        sessions
+          ? html`<${Needs} sessions=${sessions}
+        page=${50} />`
+          : html`<p class="note">Looking through the sessions…</p>`
+      }
+      ${
+        sessions?.length === 0 &&
+        html`<${Empty}
+        title="Nothing needs you">Approvals, questions and failures from every session arrive here.<//>`
+      }
     </div>`;
 }

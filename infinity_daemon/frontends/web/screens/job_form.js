@@ -23,7 +23,10 @@ function Form({ title, button, submit, children }) {
   async function onSubmit(event) {
     event.preventDefault();
     setState({ isSending: true });
-    await submit().then(({ id }) => go(jobLink(id)), (error) => setState({ error: error.message }));
+    await submit().then(
+      ({ id }) => go(jobLink(id)),
+      (error) => setState({ error: error.message }),
+    );
   }
   return html`
     <${Header} title=${title} />
@@ -53,7 +56,8 @@ export function NewJobScreen() {
   return html`
     <${Form} title="New job" button="Create the job" submit=${submit}>
       <${Field} label="Name" required ...${bind("name")} />
-      <${Field} label="Task" rows=${4} required hint="What each run is to do, and when to tell you" ...${bind("task")} />
+      <${Field} label="Task" rows=${4} required hint="What each run is to do, and when to tell you"
+        ...${bind("task")} />
       <${FolderField} required ...${bind("folder")} />
       <label class="field">
         Trigger
@@ -62,8 +66,12 @@ export function NewJobScreen() {
         </select>
       </label>
       ${label && html`<${Field} label=${label} hint=${hint} required ...${bind("value")} />`}
-      ${["schedule", "every"].includes(draft.kind) && html`<${Field} label="Only when this changes"
-        hint="Optional: an address or a command. While its output stays the same, no model is called" ...${bind("check")} />`}
+      ${
+        ["schedule", "every"].includes(draft.kind) &&
+        html`<${Field} label="Only when this changes"
+        hint="Optional: an address or a command. While its output stays the same, no model is called"
+          ...${bind("check")} />`
+      }
       <div class="actions"><${ModelChoice} value=${draft.model} choose=${(model) => edit({ model })} /></div>
     <//>`;
 }
@@ -74,13 +82,19 @@ export function EditJobScreen({ id }) {
   const [changes, setChanges] = useState({});
   if (!job) return html`<${Header} title="Edit ${id}" /><p class="note page">${error?.message}</p>`;
   const stored = { ...job.definition, notes: job.notes };
-  const bind = (name) => ({ value: changes[name] ?? stored[name] ?? "", set: (value) => setChanges({ ...changes, [name]: value }) });
+  const bind = (name) => ({
+    value: changes[name] ?? stored[name] ?? "",
+    set: (value) => setChanges({ ...changes, [name]: value }),
+  });
   const clock = ["schedule", "every"].find((kind) => kind in stored);
   return html`
     <${Form} title="Edit ${id}" button="Save" submit=${() => call("PATCH", path`/jobs/${id}`, changes)}>
       <${Field} label="Task" rows=${4} ...${bind("task")} />
       ${clock && html`<${Field} label=${TRIGGERS[clock][1]} hint=${TRIGGERS[clock][2]} required ...${bind(clock)} />`}
-      ${clock === "schedule" && html`<${Field} label="Time zone" hint="Such as Europe/Paris. Empty means yours" ...${bind("timezone")} />`}
+      ${
+        clock === "schedule" &&
+        html`<${Field} label="Time zone" hint="Such as Europe/Paris. Empty means yours" ...${bind("timezone")} />`
+      }
       <${Field} label="Model" hint="As provider/model. Empty means the default" ...${bind("model")} />
       <${Field} label="Notes" rows=${6} hint="What each run is shown, and keeps up to date" ...${bind("notes")} />
       ${job.file && html`<p class="note">The rest is in <code>${job.file}</code>.</p>`}

@@ -19,15 +19,27 @@ const Row = ({ job }) => html`
       <b>${plain(job.id)}</b><${Status} status=${job.status} />
       <span class="gist">${plain(job.error ?? job.task ?? "")}</span>
       <small>${[plain(job.trigger), nextRun(job), monthly(job)].filter(Boolean).join(" · ")}</small>
-      ${job.last_run && html`<small>Last run ${clockTime(job.last_run.started)} <${Status} status=${job.last_run.outcome} /></small>`}
+      ${
+        job.last_run &&
+        html`<small>Last run ${clockTime(job.last_run.started)} <${Status} status=${job.last_run.outcome} /></small>`
+      }
     </a>
   </li>`;
 
 export function JobsScreen() {
   const page = ({ value: { jobs, problems } }) => html`
     ${problems.map((problem) => html`<p class="notice error">${plain(problem)}</p>`)}
-    ${jobs.length > 0 && html`<ul class="card list">${jobs.map((job) => html`<${Row} key=${job.id} job=${job} />`)}</ul>`}
-    ${jobs.length === 0 && html`<${Empty} title="No jobs yet">A job runs on a schedule, on new files or on a webhook, and costs nothing while it waits.<//>`}`;
+    ${
+      jobs.length > 0 &&
+      html`<ul class="card list">${jobs.map((job) => html`<${Row} key=${job.id} job=${job} />`)}</ul>`
+    }
+    ${
+      jobs.length === 0 &&
+      html`
+      <${Empty} title="No jobs yet">
+        A job runs on a schedule, on new files or on a webhook, and costs nothing while it waits.
+      <//>`
+    }`;
   return html`
     <${Header} title="Jobs"><a class="button primary" href="#/new-job">New job</a><//>
     <div class="page">
@@ -38,7 +50,9 @@ export function JobsScreen() {
 function Facts({ job }) {
   const facts = {
     Trigger: plain(job.trigger),
-    [job.last_check ? "Next check" : "Next run"]: nextRun(job) && html`<time title=${moment(job.next_run)}>${clockTime(job.next_run)}</time>`,
+    [job.last_check ? "Next check" : "Next run"]:
+      nextRun(job) &&
+      html`<time title=${moment(job.next_run)}>${clockTime(job.next_run)}</time>`,
     "Last check": job.last_check && clockTime(job.last_check),
     Address: job.url && html`<code>${job.url}</code>`,
     Details: job.details && html`<span class="text">${plain(job.details)}</span>`,
@@ -61,26 +75,39 @@ export function JobScreen({ id }) {
 
   const steer = (action) => () => call("POST", `${target}/${action}`).then(reload);
   const remove = () => call("DELETE", target).then(() => go("/jobs"));
-  const runs = ({ value }) => value.runs.length
-    ? html`<ul class="card list">${value.runs.map((run) => html`<${RunRow} key=${run.thread_id} run=${run} />`)}</ul>`
-    : html`<p class="note">It has not run yet.</p>`;
+  const runs = ({ value }) =>
+    value.runs.length
+      ? html`<ul class="card list">${value.runs.map((run) => html`<${RunRow} key=${run.thread_id} run=${run} />`)}</ul>`
+      : html`<p class="note">It has not run yet.</p>`;
   return html`
     <${Header} title=${plain(id)}><${Status} status=${job.status} /><//>
     <div class="page">
       <div class="actions">
         <${Action} kind="primary" act=${steer("run")}>Run now<//>
         ${job.failed > 0 && html`<${Action} act=${steer("retry")}>Retry ${job.failed} failed<//>`}
-        <${Action} act=${steer(job.status === "paused" ? "resume" : "pause")}>${job.status === "paused" ? "Resume" : "Pause"}<//>
+        <${Action} act=${steer(job.status === "paused" ? "resume" : "pause")}>
+          ${job.status === "paused" ? "Resume" : "Pause"}
+        <//>
         <a class="button" href="${jobLink(id)}/edit">Edit</a>
         <a class="button" href="#/s/${job.session_id}">Conversation</a>
         <span class="gap" />
         <${Action} kind="quiet danger" question="Remove the job ${plain(id)}?" act=${remove}>Remove<//>
       </div>
       ${job.error && html`<p class="notice error">${plain(job.error)}</p>`}
-      ${job.status === "needs_input" && html`<p class="notice"><a href="#/inbox">A run is waiting for your answer.</a></p>`}
-      <section class="card stack">${job.task && html`<p class="text">${plain(job.task)}</p>`}<${Facts} job=${job} /></section>
-      ${job.notes && html`<section class="card"><header><h2>Its notes</h2></header><p class="text">${plain(job.notes)}</p></section>`}
+      ${
+        job.status === "needs_input" &&
+        html`<p class="notice"><a href="#/inbox">A run is waiting for your answer.</a></p>`
+      }
+      <section class="card stack">${
+        job.task &&
+        html`<p class="text">${plain(job.task)}</p>`
+      }<${Facts} job=${job} /></section>
+      ${
+        job.notes &&
+        html`<section class="card"><header><h2>Its notes</h2></header><p class="text">${plain(job.notes)}</p></section>`
+      }
       <header class="section"><h2>Runs</h2><a href="#/s/${job.session_id}/changes">All changes</a></header>
-      <${Paged} target=${(cursor) => `${target}/runs?${query({ limit: PAGE, cursor })}`} session=${job.session_id}>${runs}<//>
+      <${Paged} target=${(cursor) => `${target}/runs?${query({ limit: PAGE, cursor })}`}
+        session=${job.session_id}>${runs}<//>
     </div>`;
 }

@@ -11,10 +11,13 @@ function Entries({ entries, reload }) {
   const forget = (text) => () => call("POST", "/memory/forget", { text }).then(reload);
   const row = ({ text, date, source }) => html`
     <li class="entry" key=${text}>
-      <p><span class="text">${plain(text)}</span><small>${plain([date, source].filter(Boolean).join(" · ") || "Written by hand")}</small></p>
+      <p><span class="text">${plain(text)}</span>
+        <small>${plain([date, source].filter(Boolean).join(" · ") || "Written by hand")}</small></p>
       <${Action} kind="quiet" label="Forget ${text}" question="Forget this?" act=${forget(text)}>Forget<//>
     </li>`;
-  if (!entries.length) return html`<${Empty} title="Nothing is remembered yet">Every session sees what is kept here.<//>`;
+  if (!entries.length)
+    return html`
+    <${Empty} title="Nothing is remembered yet">Every session sees what is kept here.<//>`;
   return html`<ul class="card list">${entries.map(row)}</ul>`;
 }
 
@@ -44,13 +47,17 @@ export function MemoryScreen() {
     <${Entries} entries=${memory.entries} reload=${reload} />`;
   return html`
     <${Header} title="Memory">
-      ${original === null && html`<button onClick=${() => edit({ original: memory.index, edited: memory.index })}>Edit</button>`}
+      ${
+        original === null &&
+        html`<button onClick=${() => edit({ original: memory.index, edited: memory.index })}>Edit</button>`
+      }
     <//>
     <div class="page">
       ${memory.problems.map((problem) => html`<p class="notice error">${plain(problem)}</p>`)}
       ${original === null ? list : editor}
       <p class="note">
-        ${memory.index.length.toLocaleString("en")} of ${memory.limit.toLocaleString("en")} characters, in <code>${memory.path}</code>
+        ${memory.index.length.toLocaleString("en")} of ${memory.limit.toLocaleString("en")} characters, in${" "}
+        <code>${memory.path}</code>
         ${memory.files.length > 0 && `. Beside it: ${plain(memory.files.join(", "))}`}
       </p>
     </div>`;

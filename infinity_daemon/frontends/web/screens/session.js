@@ -15,6 +15,10 @@ import { Trouble } from "../parts/trouble.js";
 import { Cell, attempt, go, html, useCell, useEffect, useMemo, useTask } from "../ui.js";
 import { plain, rootOf, sessionStatus, shownStatus, threadName, title } from "../words.js";
 
+const STOP_THREAD = "Stop this thread, and nothing else?";
+const STOP_SESSION = "Stop this session, with all its calls, timers, subscriptions and threads?";
+const DELETE_SESSION = "Delete this session for good? What it has changed in your files can then no longer be undone.";
+
 // An open stream counts as watching, which silences notifications, so a hidden tab has none.
 const visible = new Cell(!document.hidden);
 document.addEventListener("visibilitychange", () => visible.set(!document.hidden));
@@ -53,7 +57,8 @@ function Conversation({ feed, info, fork }) {
           status === "closed"
             ? html`<p class="note">This thread has ended. <a href="#/s/${session.id}">Go to the main thread</a></p>`
             : html`
-            <${Composer} place=${thread} model=${model} placeholder="Message ${isRoot ? "the agent" : threadName(thread)}" send=${send}
+            <${Composer} place=${thread} model=${model}
+              placeholder="Message ${isRoot ? "the agent" : threadName(thread)}" send=${send}
               interrupt=${canInterrupt ? interrupt : null}>
               ${(model || isRoot) && html`<${ModelChoice} value=${model} choose=${choose} />`}
             <//>`
@@ -90,16 +95,24 @@ export function SessionScreen({ thread, tab = "" }) {
       <${Status} status=${isChild ? shownStatus(own) : sessionStatus(session)} />
     <//>
     <div class="tabs">
-      ${link("Conversation", "")}${link("Changes", "changes")}${link("Timeline", "timeline")}${link("Details", "details")}
+      ${link("Conversation", "")}${link("Changes", "changes")}
+      ${link("Timeline", "timeline")}${link("Details", "details")}
       <span class="gap" />
       ${!isChild && html`<${Action} kind="quiet" act=${() => fork()}>Fork<//>`}
       <${Action} kind="quiet danger" act=${stop}
         disabled=${isChild ? own.status === "closed" : ["idle", "stopped"].includes(session.status)}
-        question=${isChild ? "Stop this thread, and nothing else?" : "Stop this session, with all its calls, timers, subscriptions and threads?"}>Stop<//>
-      ${!isChild && html`<${Action} kind="quiet danger" act=${remove}
-        question="Delete this session for good? What it has changed in your files can then no longer be undone.">Delete<//>`}
+        question=${isChild ? STOP_THREAD : STOP_SESSION}>Stop<//>
+      ${
+        !isChild &&
+        html`<${Action} kind="quiet danger" act=${remove}
+        question=${DELETE_SESSION}>Delete<//>`
+      }
     </div>
-    ${tab && session.prompts.length > 0 && html`<p class="notice"><a href="#/s/${thread}">A question is waiting for you.</a></p>`}
+    ${
+      tab &&
+      session.prompts.length > 0 &&
+      html`<p class="notice"><a href="#/s/${thread}">A question is waiting for you.</a></p>`
+    }
     <div class="panes" data-tab=${tab}>
       ${Object.hasOwn(panes, tab) ? panes[tab] : html`<${Conversation} feed=${feed} info=${info} fork=${fork} />`}
       <${Details} session=${session} thread=${thread} views=${views} />

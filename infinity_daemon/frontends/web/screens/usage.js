@@ -49,8 +49,11 @@ export function UsageScreen() {
         <${Totals} usage=${report.total} />
         <${UsageChart} title="Tokens by day (UTC)" bars=${dates.map((date) => [date, report.days[date]])} />
         <${Table} heading="Model" rows=${Object.entries(report.models)} />
-        <${Table} heading="Session" rows=${dearest.map(([id, usage]) => [html`<${SessionLink} key=${id}
-          id=${id} />`, usage])} />
+        <${Table} heading="Session" rows=${dearest.map(([id, usage]) => [
+          html`<${SessionLink} key=${id}
+          id=${id} />`,
+          usage,
+        ])} />
         <${Table} heading="Day (UTC)" rows=${Object.entries(report.days).sort().reverse()} />
       </div>`
     }`;
