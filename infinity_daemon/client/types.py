@@ -365,6 +365,7 @@ class Story(TypedDict):
 
     session: Session
     reply: str
+    notices: list[Message]
     jobs: list[JobNews]
 
 

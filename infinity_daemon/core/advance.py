@@ -73,7 +73,7 @@ def advance(d: Decision) -> None:
         if not thread.is_closed and (error := isolation.why_no_copy(thread)):
             children.close(d, error, error=error)
         if _is_done(thread):
-            children.close(d, _final_report(thread))
+            children.close(d, _final_report(thread), stopped=thread.is_run and d.is_interrupt)
         children.end_if_closing(d, parent)
     if thread.postponed and thread.postponed.until is None and not (thread.outbox or thread.features_owed_messages):
         d.record(r.Postponed(until=None, tries=0))  # All has been taken at last.

@@ -205,6 +205,7 @@ def _cancel(d: Decision, wait_id: str) -> None:
 
 def _interrupt(d: Decision) -> None:
     thread = d.thread
+    d.is_interrupt = True
     _keep_draft(d)
     d.in_round = False
     by_model = [call for call in thread.calls.values() if not call.by_program]

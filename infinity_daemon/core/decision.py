@@ -56,6 +56,7 @@ class Decision:
         self.arrivals: list[r.Queued] = []
         """The inputs that came in this commit. Only those that cannot be taken at once are stored as queued."""
         self.arrived_characters = 0
+        self.is_interrupt = False
         self.draft: Callable[[], tuple[str, str]] | None = None
         """Returns the model and the text of the reply that is being written, if one is."""
         self.records: list[r.Record] = []

@@ -419,7 +419,7 @@ class Thread:
         self.messages.note(self.seq)
         self.needs_reply = False
         self.is_crowded = reply.crowded
-        if self.is_child and (reply.text or not self.is_run):
+        if self.is_child and (reply.text or not self.is_run) and not reply.interrupted:
             self.last_words = reply.text
         self.spend.add_usage(reply.usage, at)
         self.spend.add_rounds(reply.turn, 1)

@@ -52,7 +52,8 @@ class Daemon:
 
         backend = backend_for(paths, settings.store)
         supervisor = Supervisor(paths.server_logs)
-        models = SelectedModels(self.settings, supervisor, self._metadata_of)
+        variables = LastGoodFile(paths, paths.environment, parse_variables, lambda old, new: False)
+        models = SelectedModels(self.settings, supervisor, self._metadata_of, variables.get)
         self.telemetry = Telemetry(models)
         builder = AgentSystemBuilder.new_local(backend.conversations, backend.state, self.telemetry)
         builder.thread_config(UserRules(self.settings)).with_sleep_tools().usage_store(backend.usage)
@@ -66,7 +67,7 @@ class Daemon:
             paths=paths,
             settings=self.settings,
             user_servers=LastGoodFile(paths, paths.tool_servers, parse_servers, json_may_be_cut),
-            variables=LastGoodFile(paths, paths.environment, parse_variables, lambda old, new: False),
+            variables=variables,
             supervisor=supervisor,
             backend=backend,
             models=models,
@@ -77,8 +78,6 @@ class Daemon:
             self.system.add_feature(feature)
         self.callbacks = CallbackServer(self.system, host=settings.callbacks.host, port=settings.callbacks.port)
         self.health = Health(self.services, self.callbacks, self.telemetry)
-        self._variables = self.services.variables.get()
-        self.services.variables.on_change(self._take_new_keys)
         self.settings.on_change(self._apply_settings)
         self._apply_settings()
 
@@ -89,14 +88,6 @@ class Daemon:
         """Read the user's files now. Each use does so too, so this only spares the wait for the next."""
         self.settings.get()
         self.services.user_servers.get()
-
-    def _take_new_keys(self) -> None:
-        """Use each provider's key that has just been changed in environment.toml."""
-        old = self._variables
-        self._variables = self.services.variables.get()
-        for name in self.services.models.key_variables():
-            if (key := self._variables.get(name)) and key != old.get(name):
-                os.environ[name] = key
 
     def _apply_settings(self) -> None:
         settings = self.settings.get()

@@ -133,7 +133,7 @@ async def test_turns_stream_and_end_as_they_do_for_run(editor, infinity, model):
     await editor.shows("More")
     await editor.agent.cancel(session_id=editor.session)
     assert (await editor.say("At once"), await turn) == ("end_turn", "cancelled")
-    assert editor.text().endswith("\nok")
+    assert editor.text().split("\n")[-1] == "ok"
 
     await editor.agent.cancel(session_id=editor.session)  # One that comes late strikes no later prompt.
     model.queue(Call("sleep", seconds=0.2), "ReplyWaived.")

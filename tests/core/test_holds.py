@@ -17,7 +17,7 @@ HAPPENINGS = {
 }
 # Whether the hold lifts, for each of the happenings above.
 TABLE = """
-retry    lifts  .      lifts  .      .
+retry    lifts  lifts  lifts  .      .
 parked   lifts  lifts  lifts  .      .
 paused   lifts  lifts  .      .      .
 failed   lifts  lifts  .      lifts  .

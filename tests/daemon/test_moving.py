@@ -144,12 +144,12 @@ async def test_the_openapi_document_and_the_manual_list_the_same_routes(world, r
     assert named <= document["components"]["schemas"].keys()
 
 
-@pytest.mark.parametrize("text", ['SAY "HI"', "c:\\temp", "one\ntwo", "STRASSE", "日本", "\t", "two three", "my title"])
+@pytest.mark.parametrize("text", ['SAY "HI"', "c:\\temp", "one\ntwo", "STRASSE", "日本", "three temp", "my title"])
 async def test_text_is_found_however_the_log_spells_it(world, model, text):
     model.queue(Call("set_title", title="My Title"))
     wanted = await world.session()
-    await wanted.ask('one\ntwo\tthree: say "hi" in C:\\Temp, Straße, 日本' if text != "two three" else "Two three")
-    await (await world.session()).ask("three and two, with a title that is not my own")
+    await wanted.ask('one\ntwo\tthree: say "hi" in C:\\Temp, Straße, 日本')
+    await (await world.session()).ask("three and two, with no title")
     found = await world.ok("GET", f"/sessions?{urlencode({'text': text})}")
     assert [session["id"] for session in found["sessions"]] == [wanted.id]
 

@@ -75,8 +75,8 @@ async def test_deltas_are_not_stored_and_a_client_that_reads_nothing_is_dropped(
     async with session.events() as next_event:
         while (await next_event())[0] != "delta":
             pass
+        assert b"half" not in next(world.home.rglob(f"{session.id}.jsonl")).read_bytes()
         await world.ok("POST", f"/threads/{session.id}/interrupt")
-    assert b"half" not in next(world.home.rglob(f"{session.id}.jsonl")).read_bytes()
 
     with socket.socket(socket.AF_UNIX) as client:
         client.connect(world.paths.socket)

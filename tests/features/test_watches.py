@@ -281,7 +281,8 @@ async def test_two_hundred_watches_share_one_inotify_instance_and_give_it_back(w
         (world.project / str(number) / "new.txt").touch()
     await until(lambda: len(events(model)) == 200)
     assert instances() == before + 1
-    assert threading.active_count() < 40 + psutil.cpu_count()
+    # The burst leaves idle threads behind for a few seconds. No watch keeps one busy.
+    await until(lambda: threading.active_count() - len(blocking._idle_inboxes) < 40 + psutil.cpu_count())
 
     for session in sessions:
         await world.ok("POST", f"/sessions/{session.id}/stop")

@@ -90,7 +90,8 @@ async def test_any_part_of_a_message_is_found_in_any_case_and_script(shop):
     for text in [*parts, message, "STRASSE", "οδος", "東京"]:
         assert "world" in await shop.candidates(text=text), text
     assert await shop.listed(text="東京") == ["world"]
-    assert await shop.listed(text="apples the") == []
+    assert await shop.listed(text="apples the") == ["apples"]
+    assert await shop.listed(text="apples pears") == []
     assert await shop.listed(text="\ud800") == []
 
 

@@ -51,7 +51,7 @@ async def test_failed_and_paused_sessions_are_in_the_inbox_with_their_cure(world
         await sessions[-1].becomes(status)
     await expect(page).to_have_title("(3) infinity")
     await expect(page.locator(".trouble p")).to_contain_text(["no good", "no good", "rounds_per_turn"])
-    await button(page, "Resume").click()
+    await button(page, "Say “Go on”").click()
     await sessions[2].becomes("idle")
     await expect(page.locator(".trouble")).to_have_count(2)
     await expect(page.locator(".asking").first).to_be_focused()

@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.model_server import Call
+from tests.model_server import Call, Fail, Stall
 from tests.web.using import button, link, show, visit
 from tests.world import until
 
@@ -29,7 +29,7 @@ async def test_a_job_is_made_run_read_at_home_paused_edited_and_removed(world, m
     await expect(page.locator("main")).to_contain_text("Seen 41.")
 
     await link(page, "Home").click()
-    await expect(page.locator(".story .told")).to_have_text("It is hot.")
+    await expect(page.locator(".story .told .markdown")).to_have_text("It is hot.")
     await button(page, "Mark as seen").click()
     await expect(page.get_by_text("Nothing new")).to_be_visible()
 
@@ -39,6 +39,7 @@ async def test_a_job_is_made_run_read_at_home_paused_edited_and_removed(world, m
     await expect(page.locator(".bar .status")).to_have_text("Paused")
     await link(page, "Edit").click()
     await page.get_by_label("Task").fill("Look twice.")
+    await page.reload()
     await button(page, "Save").click()
     await expect(page.locator("main")).to_contain_text("Look twice.")
     await expect(page.locator("main")).to_contain_text("Seen 41.")
@@ -99,3 +100,47 @@ async def test_an_edit_of_the_memory_keeps_what_was_remembered_meanwhile(world, 
     await expect(page.locator(".entry .text")).to_have_text(["Tea at six.", "No sugar."])
     await button(page, "Forget No sugar.").click()
     await expect(page.locator(".entry")).to_have_count(1)
+
+
+async def make_job(world, name, **more):
+    definition = {"task": "Look.", "folder": str(world.project), "every": "300d", **more}
+    await world.ok("POST", "/jobs", {"name": name, "definition": definition})
+
+
+async def run_job(world, name):
+    await world.clock.advance(1)
+    await world.ok("POST", f"/jobs/{name}/run")
+    await world.clock.advance(1)
+
+
+async def test_quiet_runs_and_quiet_jobs_bury_no_news(world, model, page):
+    world.configure(bundled=True)
+    await visit(page, "/memory")
+    await make_job(world, "disk")
+    model.queue(Call("notify_user", message="The disk is full."))
+    for _ in range(22):
+        await run_job(world, "disk")
+    for number in range(10):
+        await make_job(world, f"quiet-{number}")
+        await run_job(world, f"quiet-{number}")
+    await visit(page, "/")
+    await button(page, "More").dispatch_event("click")
+    await expect(page.locator(".story .told")).to_contain_text("The disk is full.")
+
+
+async def test_a_new_key_goes_to_the_runs_provider_and_an_interrupted_run_is_not_done(world, model, page, monkeypatch):
+    monkeypatch.setenv("OTHER_MODEL_KEY", "old-dummy-key")
+    other = f'api = "openai"\nbase_url = "{model.base_url("openai")}"\napi_key_env = "OTHER_MODEL_KEY"'
+    world.configure(f"[providers.other]\n{other}\nmodels.one = {{ context_window = 100000 }}", bundled=True)
+    await make_job(world, "look", model="other/one")
+    model.queue(Fail(401, "bad key"), Stall("All is fi"))
+    await run_job(world, "look")
+    await page.get_by_placeholder("A new key for other").fill("new-dummy-key")
+    await button(page, "Use this key").click()
+    await visit(page, "/s/job-look.1")
+    await expect(page.locator(".draft")).to_have_text("All is fi")
+    assert model.requests[-1].headers["Authorization"] == "Bearer new-dummy-key"
+    await button(page, "Interrupt").click()
+    await visit(page, "/job/look")
+    await expect(page.locator(".run .status")).to_have_text("Stopped")
+    await expect(page.locator(".run")).not_to_contain_text("All is fi")

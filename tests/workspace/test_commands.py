@@ -32,10 +32,10 @@ def working_in(folder):
 @pytest.mark.parametrize(
     ("command", "text"),
     [
-        ("echo out; echo err >&2; exit 3", "out\nerr\n[Exit code 3]"),
+        ("echo out; echo err >&2; exit 3", "Error: out\nerr\n[Exit code 3]"),
         ("cat; basename $PWD", "project\n[Exit code 0]"),
         (r"printf 'caf\351!'", "caf\ufffd!\n[Exit code 0]"),
-        ("true & wait; kill -9 $$", "[Ended by signal 9]"),
+        ("true & wait; kill -9 $$", "Error: [Ended by signal 9]"),
         ("a\0b", "Error: command must be text of at most 100000 bytes, with no NUL character."),
     ],
 )
@@ -62,7 +62,7 @@ async def test_a_long_command_delivers_its_output_and_then_its_exit_code(workspa
         batch = await workspace.next(id)
         pipe.write(b"7\n")
     events = [(e["text"], e["associative"], e["final"]) for e in (batch, await workspace.next(id))]
-    assert events == [("compiling\n", True, False), ("[Exit code 7]", True, True)]
+    assert events == [("compiling\n", True, False), ("Error: [Exit code 7]", True, True)]
 
 
 async def test_a_talkative_command_gets_bounded_batches_ever_further_apart(workspace, impatient):

@@ -18,6 +18,8 @@ PAGE_SESSIONS = 200
 class KeyRoutes:
     def __init__(self, services: Services) -> None:
         self._services = services
+        saved = services.variables.get()
+        self._from_shell = {name: value for name, value in os.environ.items() if value and value != saved.get(name)}
 
     @route("PUT /v1/keys/{provider}")
     async def set_key(self, provider: str, body: schemas.NewKey) -> schemas.KeySet:
@@ -29,7 +31,7 @@ class KeyRoutes:
         if not (key and key.isascii() and key.isprintable()) or " " in key:
             raise BadInput("That is not a key: it is empty, or has spaces or unusual characters. Copy it again.")
         variable = variables[0]
-        in_shell = os.environ.get(variable) not in (None, "", key, services.variables.get().get(variable))
+        in_shell = self._from_shell.get(variable, key) != key
         try:
             await run_in_thread(partial(save_variables, services.paths, {variable: key}))
         except OSError as error:

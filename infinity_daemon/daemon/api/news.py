@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from infinity_daemon.core.messages import Assistant
+from infinity_daemon.core.messages import Assistant, Event
 from infinity_daemon.core.status import SessionStatus
 from infinity_daemon.core.values import clip
 from infinity_daemon.daemon.api import schemas
@@ -15,6 +15,8 @@ from infinity_daemon.system.base import System
 RUNS_OF_A_JOB = 20
 JOBS_OF_A_SESSION = 20
 LONGEST_REPLY = 600
+MESSAGES = 5
+MESSAGES_WITH_JOBS = 200
 
 
 class NewsRoutes:
@@ -36,22 +38,29 @@ class NewsRoutes:
         stories = await asyncio.gather(*(self._story(status, query.since) for status in active[: query.limit]))
         return schemas.News(
             now=now,
-            stories=[story for story in stories if story.reply or story.jobs],
+            stories=[story for story in stories if story.reply or story.notices or story.jobs],
             has_more=len(active) > query.limit,
         )
 
     async def _story(self, status: SessionStatus, since: float) -> schemas.Story:
         reply = ""
+        notices: list[schemas.Message] = []
         jobs = []
         with suppress(NotFound, Damaged):
             root = await self._system.thread(status.id)
-            for entry in await root.history(5):
-                if isinstance(entry.message, Assistant) and entry.at > since and entry.text.strip():
-                    reply = clip(entry.text, LONGEST_REPLY)
-            for job in (await root.jobs())[:JOBS_OF_A_SESSION]:
+            own_jobs = await root.jobs()
+            # What runs have told is taken from the conversation, where no number of quiet runs can bury it.
+            for entry in await root.history(MESSAGES_WITH_JOBS if own_jobs else MESSAGES):
+                match entry.message:
+                    case Assistant(interrupted=False, text=text) if entry.at > since and text.strip():
+                        reply = clip(text, LONGEST_REPLY)
+                    case Event(source="notice") if entry.at > since:
+                        notices.append(schemas.Message.of(entry))
+            for job in own_jobs[:JOBS_OF_A_SESSION]:
                 page = await self._system.job(job.thread_id, job.call).runs(RUNS_OF_A_JOB, None)
                 runs = [run for run in page.runs if run.ended is None or run.ended > since]
                 if runs:
                     has_more = page.next is not None and len(runs) == len(page.runs)
                     jobs.append(schemas.JobNews(id=job.id, runs=runs, has_more=has_more))
-        return schemas.Story(session=schemas.Session.of(status, self._warnings()), reply=reply, jobs=jobs)
+        session = schemas.Session.of(status, self._warnings())
+        return schemas.Story(session=session, reply=reply, notices=notices[::-1], jobs=jobs)

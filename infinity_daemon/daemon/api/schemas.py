@@ -211,26 +211,6 @@ class JobIds(Frozen):
     jobs: list[str]
 
 
-class JobNews(Frozen):
-    id: str
-    runs: list[Run]
-    has_more: bool
-
-
-class Story(Frozen):
-    """What is new in one session."""
-
-    session: Session
-    reply: str
-    jobs: list[JobNews]
-
-
-class News(Frozen):
-    now: float
-    stories: list[Story]
-    has_more: bool
-
-
 class ThreadInfo(Frozen):
     id: str
     status: Status
@@ -319,3 +299,24 @@ class Message(Value):
 
 class History(Frozen):
     messages: list[Message]
+
+
+class JobNews(Frozen):
+    id: str
+    runs: list[Run]
+    has_more: bool
+
+
+class Story(Frozen):
+    """What is new in one session."""
+
+    session: Session
+    reply: str
+    notices: list[Message]
+    jobs: list[JobNews]
+
+
+class News(Frozen):
+    now: float
+    stories: list[Story]
+    has_more: bool

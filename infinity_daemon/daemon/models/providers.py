@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from infinity_daemon.daemon.config.settings import ProviderSettings, Settings
@@ -42,7 +43,12 @@ class _MadeProvider:
 
 
 class Providers:
-    def __init__(self, settings: UserFile[Settings], supervisor: Supervisor) -> None:
+    def __init__(
+        self, settings: UserFile[Settings], supervisor: Supervisor, saved_variables: Callable[[], Mapping[str, str]]
+    ) -> None:
+        """`saved_variables` returns those of environment.toml."""
+        self._saved_variables = saved_variables
+        self._known_variables = dict(saved_variables())
         self._settings = settings
         self._supervisor = supervisor
         self._made: dict[str, _MadeProvider] = {}
@@ -50,12 +56,20 @@ class Providers:
     def get(self, name: str, settings: ProviderSettings) -> SharedProvider:
         """Return a provider, the same one until its settings or key change. Raises BadInput if it lacks its key."""
         made = self._made.get(name)
-        keys = list(map(os.environ.get, key_variables_of(name, settings)))
+        keys = [self._current_key(variable) for variable in key_variables_of(name, settings)]
         if made is None or made.keys != keys or not made.fits(settings):
             provider = SharedProvider(self._make(name, settings), settings.max_requests)
             made = self._made[name] = _MadeProvider(provider, settings, keys)
         made.settings = settings
         return made.provider
+
+    def _current_key(self, variable: str) -> str | None:
+        """Return a variable's value. One that has been saved since the start replaces the environment's."""
+        saved = self._saved_variables().get(variable)
+        if saved and saved != self._known_variables.get(variable):
+            self._known_variables[variable] = saved
+            os.environ[variable] = saved
+        return os.environ.get(variable)
 
     async def aclose(self) -> None:
         await asyncio.gather(*(made.provider.aclose() for made in self._made.values()))

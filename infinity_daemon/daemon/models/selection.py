@@ -37,10 +37,11 @@ class SelectedModels:
         settings: UserFile[Settings],
         supervisor: Supervisor,
         metadata_of: Callable[[str], Awaitable[Mapping[str, Any]]],
+        saved_variables: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
         self._settings = settings
         self._metadata_of = metadata_of
-        self._providers = Providers(settings, supervisor)
+        self._providers = Providers(settings, supervisor, saved_variables)
         self._descriptions: dict[tuple[ModelProvider, str], ModelInfo] = {}
 
     async def preload(self) -> None:

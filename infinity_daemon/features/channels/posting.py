@@ -51,7 +51,9 @@ async def post_replies(
 def _text_for_people(entry: Entry) -> str:
     if isinstance(entry.message, Result) and entry.text.startswith(JOB_HEADING):
         return entry.text.partition("\n")[0]  # A slip in a job's trigger has to be seen.
-    return entry.text.strip() if isinstance(entry.message, Assistant) else ""
+    if not isinstance(entry.message, Assistant):
+        return ""
+    return entry.text.strip() + ("\n\n(Interrupted.)" if entry.message.interrupted else "")
 
 
 async def post_notice(

@@ -183,6 +183,8 @@ class Narrator:
         if not rest_of_thought.starts_over:  # A thought is not worth showing twice.
             yield from self._add_thought(rest_of_thought)
         yield from self._add_reply(self._reply.finish(message["text"]))
+        if message.get("interrupted"):
+            yield from self.remark("*Interrupted.*")
         for call in message.get("calls", ()):
             self._last_chunk_type = None
             self._pending_calls.add(call["id"])

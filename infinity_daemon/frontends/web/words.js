@@ -1,6 +1,9 @@
 // Numbers, times and states, as people read them.
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const DATE = new Intl.DateTimeFormat([], { dateStyle: "medium" });
+const TIME = new Intl.DateTimeFormat([], { timeStyle: "short" });
+const DATE_AND_TIME = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium" });
 const UNITS = [
   ["d", 86400],
   ["h", 3600],
@@ -21,12 +24,15 @@ export const STATUS = {
   failing: "Failing",
   retrying: "Retrying",
   done: "Done",
+  unfinished: "Unfinished",
 };
 export const SESSION_STATUSES = ["needs_input", "running", "waiting", "idle", "paused", "failed", "stopped"];
 
 /** A thread that has closed with an error has failed, and one that waits to try its provider again is not at work. */
 export const shownStatus = ({ status, error, retry_at }) =>
   status === "closed" && error ? "failed" : retry_at ? "retrying" : status;
+/** A run that has not ended may be at work, asleep or held up. */
+export const runStatus = ({ outcome }) => (outcome === "running" ? "unfinished" : outcome);
 export const sessionStatus = ({ status, threads, needs_user }) => {
   const isStuck = threads.some(({ retry_at }) => retry_at) && !threads.some((it) => shownStatus(it) === "running");
   if (["needs_input", "failed", "paused"].includes(status)) return status;
@@ -46,7 +52,7 @@ export const jobLink = (id) => `#/job/${encodeURIComponent(id)}`;
 export const folder = (path) => path.split("/").at(-1) || path;
 export const rootOf = (thread) => thread.split(".")[0];
 export const threadName = (id) => (id.includes(".") ? `Thread ${id.slice(id.indexOf(".") + 1)}` : "Main thread");
-export const moment = (at) => new Date(at * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+export const moment = (at) => DATE_AND_TIME.format(at * 1000);
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 
 /** Spells out the characters that could hide or reorder what someone is about to approve. */
@@ -57,9 +63,9 @@ export function clockTime(at) {
   const date = new Date(at * 1000);
   const midnight = (day) => new Date(day).setHours(0, 0, 0, 0);
   const days = Math.round((midnight(date) - midnight(Date.now())) / 86_400_000);
-  const time = date.toLocaleTimeString([], { timeStyle: "short" });
+  const time = TIME.format(date);
   const near = { "-1": "yesterday", 0: "today", 1: "tomorrow" }[days];
-  return `${near ?? date.toLocaleDateString([], { dateStyle: "medium" })} at ${time}`;
+  return `${near ?? DATE.format(date)} at ${time}`;
 }
 
 export function duration(seconds, parts = 2) {

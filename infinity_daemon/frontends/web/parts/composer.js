@@ -114,10 +114,7 @@ export function Composer({ place, model, placeholder, send, interrupt, children 
     </button>`;
   return html`
     <div class="composer">
-      ${
-        blind &&
-        html`<p class="notice" role="status">${blind} cannot see images, and would get only the text.</p>`
-      }
+      ${blind && html`<p class="notice" role="status">${blind} cannot see images, and would get only the text.</p>`}
       ${draft.files.length > 0 && html`<div class="chips">${draft.files.map(chip)}</div>`}
       <textarea id="message" ref=${box} rows="2" aria-label="Message" placeholder=${placeholder} value=${draft.text}
         onInput=${(event) => (problem.set(null), edit({ text: event.target.value }))} onKeyDown=${onKeyDown}

@@ -36,7 +36,7 @@ const Reasoning = ({ text }) =>
   html`<${Fold} kind="reasoning" summary=${line("Reasoning", text.slice(0, 200))}><${Markdown} text=${text} /><//>`;
 
 /** What the user has been told: by a thread, in its model's words, or by the daemon, which may quote any output. */
-function Notice({ message: { at, text, thread } }) {
+export function Notice({ message: { at, text, thread } }) {
   const from = thread ? html`Notification from <a href="#/s/${thread}">${threadName(thread)}</a>` : "Notice";
   return html`
     <section class="told">

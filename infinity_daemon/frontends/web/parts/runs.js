@@ -1,15 +1,15 @@
 // A job's run, as one row: when, why, and what came of it.
 
 import { html } from "../ui.js";
-import { clockTime, duration, moment, plain, spent } from "../words.js";
+import { clockTime, duration, moment, plain, runStatus, spent } from "../words.js";
 import { Status } from "./small.js";
 
 export function RunRow({ run }) {
-  const { thread_id, started, ended, cause, outcome, summary, told, usage } = run;
+  const { thread_id, started, ended, cause, summary, told, usage } = run;
   return html`
     <li class="run">
       <a class="heading" href="#/s/${thread_id}">
-        <${Status} status=${outcome} /><time title=${moment(started)}>${clockTime(started)}</time>
+        <${Status} status=${runStatus(run)} /><time title=${moment(started)}>${clockTime(started)}</time>
         <span class="gist">${plain(cause)}</span>
       </a>
       ${told && html`<p class="told text">${plain(told)}</p>`}

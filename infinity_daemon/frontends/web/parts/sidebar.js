@@ -53,8 +53,7 @@ export function Sidebar({ screen, open }) {
       <div class="places">
         <a href="#/" title="h" aria-current=${here("", "sessions")}>Home</a>
         <a href="#/inbox" title="i" aria-current=${here("inbox")}>Inbox${
-          asking > 0 &&
-          html`<span class="badge">${asking}</span>`
+          asking > 0 && html`<span class="badge">${asking}</span>`
         }</a>
         <a href="#/jobs" title="j" aria-current=${here("jobs", "job", "new-job")}>Jobs</a>
         <a href="#/memory" aria-current=${here("memory")}>Memory</a>

@@ -1,29 +1,34 @@
 // What holds a session up, with its cure.
 
 import { call, path } from "../api.js";
-import { attempt, html, useNow, useState } from "../ui.js";
-import { duration, plain, threadName } from "../words.js";
+import { useLive } from "../live.js";
+import { attempt, html, problem, useNow } from "../ui.js";
+import { duration, plain, rootOf, threadName } from "../words.js";
 import { Action } from "./small.js";
 
 /** How the providers word a key that is wrong, missing or out of credit. */
 const ABOUT_KEY = /\b(40[123]|key|credit|quota|billing)\b/i;
 
-function NewKey({ provider }) {
-  const [saved, setSaved] = useState();
+function NewKey({ thread }) {
+  // A job's run or a child may have another provider than its session.
+  const provider = useLive(path`/threads/${thread}`, rootOf(thread)).value?.model.split("/")[0];
   function submit(event) {
     event.preventDefault();
     const form = event.currentTarget;
     attempt(async () => {
-      setSaved(await call("PUT", path`/keys/${provider}`, { key: form.elements.key.value }));
+      const saved = await call("PUT", path`/keys/${provider}`, { key: form.elements.key.value });
       form.reset();
+      if (saved.is_also_in_shell) {
+        problem.set(`Saved. Unset ${saved.variable} where you start the daemon, or its old value returns then.`);
+      }
     });
   }
+  if (!provider) return null;
   return html`
     <form class="actions" onSubmit=${submit}>
       <input name="key" type="password" aria-label="New key" placeholder="A new key for ${provider}"
         autocomplete="off" required />
       <button>Use this key</button>
-      ${saved && html`<small>Saved as ${saved.variable}.</small>`}
     </form>`;
 }
 
@@ -35,12 +40,13 @@ function Countdown({ at }) {
 function Held({ session, thread }) {
   const { id, status, error, retry_at } = thread;
   const canResume = retry_at || ["failed", "paused"].includes(status);
-  const cure = retry_at ? "Try now" : status === "paused" ? "Resume" : "Try again";
   // Only a message begins a new turn, so a mere resume would meet that limit again at once.
-  const resume =
-    error.includes("rounds_per_turn") && status === "paused"
-      ? () => call("POST", path`/threads/${session.id}/messages`, { text: "Go on." })
-      : () => call("POST", path`/sessions/${id}/resume`);
+  const needsMessage = status === "paused" && error.includes("rounds_per_turn");
+  const pausedCure = needsMessage ? "Say “Go on”" : "Resume";
+  const cure = retry_at ? "Try now" : status === "paused" ? pausedCure : "Try again";
+  const resume = needsMessage
+    ? () => call("POST", path`/threads/${session.id}/messages`, { text: "Go on." })
+    : () => call("POST", path`/sessions/${id}/resume`);
   return html`
     <section class="notice error trouble">
       <p>${id !== session.id && html`<a href="#/s/${id}">${threadName(id)}</a>: `}${plain(error)}</p>
@@ -49,13 +55,7 @@ function Held({ session, thread }) {
         ${retry_at && html`<${Countdown} at=${retry_at} />`}
         ${!canResume && html`<a href="#/s/${session.id}/details">See its jobs</a>`}
       </div>
-      ${
-        canResume &&
-        status !== "paused" &&
-        ABOUT_KEY.test(error) &&
-        html`<${NewKey}
-        provider=${(session.model || "").split("/")[0]} />`
-      }
+      ${canResume && status !== "paused" && ABOUT_KEY.test(error) && html`<${NewKey} thread=${id} />`}
     </section>`;
 }
 

@@ -79,16 +79,18 @@ export function NewJobScreen() {
 export function EditJobScreen({ id }) {
   const { value: job, error } = useLive(path`/jobs/${id}`);
   // Only what has been touched is sent, so that notes which a run writes meanwhile are kept.
-  const [changes, setChanges] = useState({});
+  const [{ changes }, edit] = useDraft(`edit job ${id}`, { changes: {} });
   if (!job) return html`<${Header} title="Edit ${id}" /><p class="note page">${error?.message}</p>`;
   const stored = { ...job.definition, notes: job.notes };
   const bind = (name) => ({
     value: changes[name] ?? stored[name] ?? "",
-    set: (value) => setChanges({ ...changes, [name]: value }),
+    set: (value) => edit({ changes: { ...changes, [name]: value } }),
   });
+  const discard = () => edit({ changes: {} });
+  const save = () => call("PATCH", path`/jobs/${id}`, changes).then((saved) => (discard(), saved));
   const clock = ["schedule", "every"].find((kind) => kind in stored);
   return html`
-    <${Form} title="Edit ${id}" button="Save" submit=${() => call("PATCH", path`/jobs/${id}`, changes)}>
+    <${Form} title="Edit ${id}" button="Save" submit=${save}>
       <${Field} label="Task" rows=${4} ...${bind("task")} />
       ${clock && html`<${Field} label=${TRIGGERS[clock][1]} hint=${TRIGGERS[clock][2]} required ...${bind(clock)} />`}
       ${
@@ -97,6 +99,7 @@ export function EditJobScreen({ id }) {
       }
       <${Field} label="Model" hint="As provider/model. Empty means the default" ...${bind("model")} />
       <${Field} label="Notes" rows=${6} hint="What each run is shown, and keeps up to date" ...${bind("notes")} />
+      ${Object.keys(changes).length > 0 && html`<div><button type="button" class="quiet" onClick=${discard}>Discard my edits</button></div>`}
       ${job.file && html`<p class="note">The rest is in <code>${job.file}</code>.</p>`}
     <//>`;
 }

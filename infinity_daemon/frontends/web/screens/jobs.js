@@ -5,7 +5,7 @@ import { Paged, useLive } from "../live.js";
 import { RunRow } from "../parts/runs.js";
 import { Action, Empty, Header, Status } from "../parts/small.js";
 import { go, html } from "../ui.js";
-import { clockTime, dollars, jobLink, moment, plain, spent } from "../words.js";
+import { clockTime, dollars, jobLink, moment, plain, runStatus, spent } from "../words.js";
 
 const PAGE = 20;
 
@@ -21,7 +21,7 @@ const Row = ({ job }) => html`
       <small>${[plain(job.trigger), nextRun(job), monthly(job)].filter(Boolean).join(" · ")}</small>
       ${
         job.last_run &&
-        html`<small>Last run ${clockTime(job.last_run.started)} <${Status} status=${job.last_run.outcome} /></small>`
+        html`<small>Last run ${clockTime(job.last_run.started)} <${Status} status=${runStatus(job.last_run)} /></small>`
       }
     </a>
   </li>`;
@@ -51,8 +51,7 @@ function Facts({ job }) {
   const facts = {
     Trigger: plain(job.trigger),
     [job.last_check ? "Next check" : "Next run"]:
-      nextRun(job) &&
-      html`<time title=${moment(job.next_run)}>${clockTime(job.next_run)}</time>`,
+      nextRun(job) && html`<time title=${moment(job.next_run)}>${clockTime(job.next_run)}</time>`,
     "Last check": job.last_check && clockTime(job.last_check),
     Address: job.url && html`<code>${job.url}</code>`,
     Details: job.details && html`<span class="text">${plain(job.details)}</span>`,
@@ -99,8 +98,7 @@ export function JobScreen({ id }) {
         html`<p class="notice"><a href="#/inbox">A run is waiting for your answer.</a></p>`
       }
       <section class="card stack">${
-        job.task &&
-        html`<p class="text">${plain(job.task)}</p>`
+        job.task && html`<p class="text">${plain(job.task)}</p>`
       }<${Facts} job=${job} /></section>
       ${
         job.notes &&
