@@ -18,6 +18,7 @@ from infinity_daemon.features.watches.patterns import Patterns
 from infinity_daemon.features.watches.portable_hints import PortableHints
 from infinity_daemon.features.watches.snapshot import Scanner
 from infinity_daemon.features.watches.state import WatchStates
+from infinity_daemon.tools import blocking
 from infinity_daemon.tools.base import ToolError
 from infinity_daemon.workspace.own_changes import OwnChanges
 from tests.daemon.test_recipes import events

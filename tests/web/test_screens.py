@@ -133,8 +133,9 @@ async def test_a_new_key_goes_to_the_runs_provider_and_an_interrupted_run_is_not
     other = f'api = "openai"\nbase_url = "{model.base_url("openai")}"\napi_key_env = "OTHER_MODEL_KEY"'
     world.configure(f"[providers.other]\n{other}\nmodels.one = {{ context_window = 100000 }}", bundled=True)
     await make_job(world, "look", model="other/one")
-    model.queue(Fail(401, "bad key"), Stall("All is fi"))
+    model.default = lambda request: Stall("All is fi") if "new" in request.headers["Authorization"] else Fail(401)
     await run_job(world, "look")
+    await world.clock.advance(minutes=2)
     await page.get_by_placeholder("A new key for other").fill("new-dummy-key")
     await button(page, "Use this key").click()
     await visit(page, "/s/job-look.1")
