@@ -190,9 +190,12 @@ async def test_long_histories_and_lists_come_a_page_at_a_time_and_can_be_searche
     assert shown == list(range(shown[0], 5000))
     assert len(shown) <= 300
     await page.get_by_label("Search sessions").fill("")
-    await expect(page.locator(".row")).to_have_count(50)
+    # Those that were active last come on top of the first page.
+    await expect(page.locator(".row").nth(49)).to_be_attached()
+    await expect(page.locator(".rows")).to_have_attribute("aria-busy", "false")
+    assert await page.locator(".row").count() <= 70
     await page.locator(".rows").evaluate("rows => rows.scrollTo(0, 1e6)")
-    await expect(page.locator(".row")).to_have_count(100)
+    await expect(page.locator(".row").nth(99)).to_be_attached()
 
 
 async def test_a_double_click_does_not_allow_the_call_that_slides_under_it(page, world, model):

@@ -78,6 +78,7 @@ async def test_a_console_that_format_1_left_on_keeps_its_address_until_it_is_sto
         await fetch(url, "/")
 
 
+@pytest.mark.parametrize("store", ["files"])  # A node has its own name in place of "local".
 async def test_a_damaged_address_turns_the_console_off_and_the_daemon_starts(world, url):
     await world.daemon.system.values("console").set("local", b"rubbish")
     await world.restart()

@@ -108,9 +108,14 @@ async def make_job(world, name, **more):
 
 
 async def run_job(world, name):
+    async def has_ended():
+        await world.clock.advance(1)
+        return (await world.ok("GET", f"/jobs/{name}"))["runs"] > runs
+
     await world.clock.advance(1)
+    runs = (await world.ok("GET", f"/jobs/{name}"))["runs"]
     await world.ok("POST", f"/jobs/{name}/run")
-    await world.clock.advance(1)
+    await until(has_ended)
 
 
 async def test_quiet_runs_and_quiet_jobs_bury_no_news(world, model, page):
@@ -134,8 +139,8 @@ async def test_a_new_key_goes_to_the_runs_provider_and_an_interrupted_run_is_not
     world.configure(f"[providers.other]\n{other}\nmodels.one = {{ context_window = 100000 }}", bundled=True)
     await make_job(world, "look", model="other/one")
     model.default = lambda request: Stall("All is fi") if "new" in request.headers["Authorization"] else Fail(401)
-    await run_job(world, "look")
-    await world.clock.advance(minutes=2)
+    await world.ok("POST", "/jobs/look/run")
+    await visit(page, "/s/job-look")
     await page.get_by_placeholder("A new key for other").fill("new-dummy-key")
     await button(page, "Use this key").click()
     await visit(page, "/s/job-look.1")

@@ -25,7 +25,10 @@ export function Prompt({ prompt }) {
     if (!isApproval) answer(event.currentTarget.elements.answer.value);
     else if (reason.trim()) answer(prompt.choices.length - 1);
   };
-  useLayoutEffect(() => () => void (lastGone = performance.now()), []);
+  useLayoutEffect(() => {
+    const screen = location.hash;
+    return () => void (screen === location.hash && (lastGone = performance.now()));
+  }, []);
   // When a card goes, the next one slides under the pointer, and must not get a click that was meant for it.
   const isMeant = ({ detail }) => !detail || (detail === 1 && performance.now() - lastGone > SLIDE_MS);
   const choice = (text, index) =>
