@@ -1,9 +1,11 @@
 """`KeyRoutes`: gives a running daemon a provider's new key."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from infinity_daemon.core.status import Status
 from infinity_daemon.daemon.api import schemas
 from infinity_daemon.daemon.config.environment import save_variables
 from infinity_daemon.daemon.services import Services
@@ -43,14 +45,23 @@ class KeyRoutes:
     async def _resume_users_of(self, system: System, provider: str) -> list[str]:
         """Let the threads try again that have failed with this provider, or wait for it."""
         resumed = []
-        cursor = None
-        while True:
-            page = await system.sessions(PAGE_SESSIONS, cursor, needs_user=True)
-            for thread in (thread for session in page.sessions for thread in session.threads):
-                with suppress(InfinityError):
-                    is_held = thread.status == "failed" or thread.retry_at is not None
-                    if is_held and (await self._services.models.selection(thread.id)).startswith(f"{provider}/"):
-                        await (await system.thread(thread.id)).resume()
-                        resumed.append(thread.id)
-            if (cursor := page.next) is None:
-                return resumed
+        # A thread that will try again in a few seconds counts as running.
+        held = await _held_threads(system, needs_user=True) | await _held_threads(system, status=["running"])
+        for thread_id in sorted(held):
+            with suppress(InfinityError):
+                if (await self._services.models.selection(thread_id)).startswith(f"{provider}/"):
+                    await (await system.thread(thread_id)).resume()
+                    resumed.append(thread_id)
+        return resumed
+
+
+async def _held_threads(system: System, *, needs_user: bool = False, status: Sequence[Status] = ()) -> set[str]:
+    """Return the threads that have failed or wait for a provider, in the sessions that pass a filter."""
+    held: set[str] = set()
+    cursor = None
+    while True:
+        page = await system.sessions(PAGE_SESSIONS, cursor, status=status, needs_user=needs_user)
+        for session in page.sessions:
+            held.update(thread.id for thread in session.threads if thread.status == "failed" or thread.retry_at)
+        if (cursor := page.next) is None:
+            return held
