@@ -29,3 +29,12 @@ def postgres():
 def database(postgres):
     """The URL of an empty one."""
     return postgres.new_database()
+
+
+@pytest.fixture(scope="module")
+def moto():
+    """An `Aws` that leads to moto, on loopback."""
+    from tests.aws.cloud import moto_server
+
+    with moto_server() as aws:
+        yield aws

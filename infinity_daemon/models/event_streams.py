@@ -38,7 +38,7 @@ async def server_sent_events(response: httpx2.Response) -> AsyncGenerator[Stream
 async def aws_events(response: httpx2.Response) -> AsyncGenerator[StreamEvent]:
     """Yield the event of Messages that each frame of an AWS event stream holds, or the exception that it reports."""
     # Only Bedrock needs botocore, and has imported it by now.
-    from botocore.eventstream import EventStreamBuffer  # type: ignore[import-untyped]
+    from botocore.eventstream import EventStreamBuffer
 
     frames = EventStreamBuffer()
     async with aclosing(_bounded_chunks(response)) as chunks:

@@ -8,17 +8,27 @@ import socket
 from collections import deque
 from contextlib import suppress
 from functools import cache
-from typing import Self, assert_never
+from typing import NamedTuple, Self, assert_never
 
 from aiohttp import web
 from pydantic import TypeAdapter
 
-from infinity_daemon.core.inputs import CallEvent, CallQuestion, CallResult, Input, Question, ToolResult, ViewUpdate
+from infinity_daemon.core.inputs import (
+    CallEvent,
+    CallQuestion,
+    CallResult,
+    Input,
+    InputMessage,
+    Question,
+    ToolResult,
+    ViewUpdate,
+)
 from infinity_daemon.core.values import explain, parse_json
 from infinity_daemon.errors import BadInput, NotFound
 from infinity_daemon.net.serving import Forbidden, TooLarge, add_routes, json_app, read_body, same_secret
 from infinity_daemon.rap import protocol
 from infinity_daemon.system.base import System
+from infinity_daemon.system.callback_address import CallbackAddress
 from infinity_daemon.system.step_mode import AgentSystem
 from infinity_daemon.system.tasks import Tasks
 from infinity_daemon.tools.base import addressed, delivery_id
@@ -112,26 +122,38 @@ class CallbackServer:
             await asyncio.sleep(1)
 
     async def _receive(self, request: web.Request) -> web.Response:
-        thread_id = request.match_info["thread"]
-        call_id = request.match_info["call"]
-        token = request.match_info["token"]
-        if not same_secret(token, await self._address.token(thread_id, call_id)):
+        path = CallbackPath(**request.match_info)
+        await path.check(self._address)
+        message = path.message_of(await read_body(request), request.headers.get("Idempotency-Key"))
+        with suppress(NotFound):  # Its session has been deleted, so it is merely too late.
+            await self._sender.send(message)
+        return web.json_response({})
+
+
+class CallbackPath(NamedTuple):
+    """The three parts of a callback URL's path."""
+
+    thread: str
+    call: str
+    token: str
+
+    async def check(self, address: CallbackAddress) -> None:
+        """Raise Forbidden unless the token is this call's."""
+        if not same_secret(self.token, await address.token(self.thread, self.call)):
             raise Forbidden("This URL's token is wrong.")
-        body = await read_body(request)
+
+    def message_of(self, body: bytes, idempotency_key: str | None) -> InputMessage:
+        """Return the input that a post to this path stands for. Raises BadInput, TooLarge or Forbidden."""
         try:
             callback = _callback_adapter().validate_python(parse_json(body))
-            content = _as_input(callback, token)
+            content = _as_input(callback, self.token)
         except ValueError as error:
             raise BadInput(f"That is not a RAP callback: {explain(error)}") from None
         if len(body) > MAX_VIEW_OR_PROMPT_BYTES and isinstance(content, CallQuestion | ViewUpdate):
             raise TooLarge("A view or a prompt has at most 1 MB.")
-        if callback.group_id != thread_id or getattr(callback, "id", call_id) != call_id:
+        if callback.group_id != self.thread or getattr(callback, "id", self.call) != self.call:
             raise Forbidden("This URL belongs to another call.")
-
-        input_id = delivery_id(call_id, callback.type, request.headers.get("Idempotency-Key"))
-        with suppress(NotFound):  # Its session has been deleted, so it is merely too late.
-            await self._sender.send(addressed(thread_id, content, input_id))
-        return web.json_response({})
+        return addressed(self.thread, content, delivery_id(self.call, callback.type, idempotency_key))
 
 
 @cache

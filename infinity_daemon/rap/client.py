@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -45,7 +45,9 @@ class Address:
 class ToolsetLoader:
     """Loads RAP servers' tools, and holds the connections that they use: keep it open with `async with`."""
 
-    def __init__(self, clock: Clock | None = None) -> None:
+    def __init__(self, clock: Clock | None = None, *, middlewares: Sequence[aiohttp.ClientMiddlewareType] = ()) -> None:
+        """`middlewares` are aiohttp's, such as one that signs each request."""
+        self._middlewares = middlewares
         self.clock = clock or Clock()
         self.servers: list[RapServer] = []
         self._http: aiohttp.ClientSession | None = None
@@ -68,7 +70,7 @@ class ToolsetLoader:
             # A server that closes an idle connection just as we use it would leave a call's outcome unknown.
             connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
             self._http = aiohttp.ClientSession(
-                connector=connector, timeout=TIMEOUT, cookie_jar=aiohttp.DummyCookieJar()
+                connector=connector, timeout=TIMEOUT, cookie_jar=aiohttp.DummyCookieJar(), middlewares=self._middlewares
             )
         return self._http
 
@@ -207,6 +209,19 @@ class RapServer(ToolHost):
             if status < 500:
                 break
         raise ToolError(f"{self.name} {failure}.")
+
+    async def migrate(self, session_id: str, twin_url: str) -> None:
+        """Have it move a session's state to its twin, if it keeps any. Raises an InfinityError unless that is done."""
+        address = await self.connect()
+        if not (await self.discover(address)).needs_migration:
+            return
+        body = json.dumps({"session_id": session_id, "destination_url": twin_url}).encode()
+        try:
+            status = await self.post(address, f"{address.base}/migrate", body)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise OutcomeUnknown(f"{self.name} did not confirm the move of its state: {_cause_of(error)}.") from None
+        if status != 200:
+            raise ToolError(f"{self.name} did not move its state: it answered with status {status}.")
 
     async def call_cancelled(self, thread_id: str, call_id: str) -> None:
         await self._notify("cancel_tool_call", thread_id=thread_id, tool_call_id=call_id)

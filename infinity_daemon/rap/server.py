@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Self, TypeVar
 
 from aiohttp import web
@@ -59,15 +59,7 @@ class ToolServer:
         self, name: str, tools: Iterable[Tool], *, description: str = "", port: int = 0, secret: str | None = None
     ) -> None:
         tools = list(tools)
-        for tool in tools:
-            if not isinstance(tool, Tool):
-                raise BadInput(f"{tool!r} is not a tool. Put @tool above a function, or pass an instance of Tool.")
-        try:
-            definitions = tuple(map(_definition_of, tools))
-            # The endpoint is filled in once the port is known.
-            self._toolset = Toolset(name=name, description=description, endpoint="http://", tools=definitions)
-        except ValueError as error:
-            raise BadInput(f"The toolset {name} is not valid: {explain(error)}") from None
+        self._toolset = toolset_of(name, tools, description)
         self._tools = {tool.name: tool for tool in tools}
         self._secret = secret
         self.port = port
@@ -110,11 +102,10 @@ class ToolServer:
 
     async def _invoke(self, request: web.Request) -> web.Response:
         invocation = await _parse_body(request, Invocation)
-        tool = self._tools.get(invocation.operation)
-        if tool is None:
-            raise web.HTTPBadRequest(text=f"There is no tool named {clip(invocation.operation, 128)}.")
-        if not is_thread_id(invocation.group_id):
-            raise web.HTTPBadRequest(text="group_id is not a thread id: use lower-case letters, digits, - and _.")
+        try:
+            tool = invoked_tool(self._tools, invocation)
+        except BadInput as error:
+            raise web.HTTPBadRequest(text=str(error)) from None
         if len(self._calls.by_key) >= MAX_OPEN_CALLS:
             raise web.HTTPServiceUnavailable(text=f"{MAX_OPEN_CALLS} calls are open already.")
         self._calls.start(tool, invocation)
@@ -143,6 +134,26 @@ class ToolServer:
             if thread_id == closed.thread_id:
                 self._calls.cancel((thread_id, call_id))
         return web.Response()
+
+
+def toolset_of(name: str, tools: list[Tool], description: str) -> Toolset:
+    """Return the definitions of these tools, with an endpoint that is yet to be filled in. Raises BadInput."""
+    for tool in tools:
+        if not isinstance(tool, Tool):
+            raise BadInput(f"{tool!r} is not a tool. Put @tool above a function, or pass an instance of Tool.")
+    try:
+        return Toolset(name=name, description=description, endpoint="http://", tools=tuple(map(_definition_of, tools)))
+    except ValueError as error:
+        raise BadInput(f"The toolset {name} is not valid: {explain(error)}") from None
+
+
+def invoked_tool(tools: Mapping[str, Tool], invocation: Invocation) -> Tool:
+    """Return the tool that is to serve an invocation. Raises BadInput."""
+    if invocation.operation not in tools:
+        raise BadInput(f"There is no tool named {clip(invocation.operation, 128)}.")
+    if not is_thread_id(invocation.group_id):
+        raise BadInput("group_id is not a thread id: use lower-case letters, digits, - and _.")
+    return tools[invocation.operation]
 
 
 def _definition_of(tool: Tool) -> ToolDefinition:

@@ -170,6 +170,13 @@ class OpenCalls:
         if call:
             self.start_task(call.stop())
 
+    async def wait(self, seconds: float) -> None:
+        """Wait until no work is under way, or for that long."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._tasks:
+                    await asyncio.wait(self._tasks)
+
     async def close(self) -> None:
         """End all work, and tell the runtime, which might otherwise wait for ever. Durable work goes on elsewhere."""
         await asyncio.gather(*(call.stop(tell_tool=not call.tool.durable) for call in self.by_key.values()))

@@ -172,6 +172,14 @@ class ConversationStore(StepStore, WorkIndex, Catalog, KeyValueStore, Protocol):
     """All that a system which runs by itself needs."""
 
 
+class MovableStore(StepStore, KeyValueStore, Protocol):
+    """All that an export and an import need. Its own two methods are those of a `Catalog`."""
+
+    async def threads(self, session_id: str) -> list[str]: ...
+
+    async def add_session(self, session_id: str, parts: AsyncIterator[SessionPart]) -> None: ...
+
+
 class StateStore(Protocol):
     """Checkpoints, which only save time. `encode_checkpoint` and `decode_checkpoint` turn one into bytes and back."""
 

@@ -1,16 +1,17 @@
 """`AgentSystem`: the step on a transport of your own, with nothing kept between calls."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import nullcontext
 
 from infinity_daemon.core.checks import check_admission
 from infinity_daemon.core.ids import parent_of, session_of
-from infinity_daemon.core.inputs import InputMessage, Start, UserMessage
+from infinity_daemon.core.inputs import InputMessage, Start, UserMessage, wake_up
 from infinity_daemon.core.messages import Entry
 from infinity_daemon.core.status import SessionStatus
-from infinity_daemon.stores.base import WorkIndex
+from infinity_daemon.stores.base import MovableStore, WorkIndex
 from infinity_daemon.system.callback_address import CallbackAddress
+from infinity_daemon.system.clock import Timer
 from infinity_daemon.system.delivery import Delivery, More
 from infinity_daemon.system.dependencies import Dependencies
 from infinity_daemon.system.engine import Engine
@@ -18,6 +19,7 @@ from infinity_daemon.system.events.bus import EventBus
 from infinity_daemon.system.events.observers import ThreadObserver, observing
 from infinity_daemon.system.features import Feature
 from infinity_daemon.system.threads import Threads
+from infinity_daemon.system.transfer.export import export_session
 from infinity_daemon.tools.base import InputSender
 
 OBSERVER_SECONDS = 0.05
@@ -37,7 +39,12 @@ class AgentSystem:
         return self._dependencies.features
 
     async def step(
-        self, inputs: Iterable[InputMessage], observer: ThreadObserver | None = None, *, more: More | None = None
+        self,
+        inputs: Iterable[InputMessage],
+        observer: ThreadObserver | None = None,
+        *,
+        more: More | None = None,
+        seconds: float | None = None,
     ) -> None:
         """Store the inputs, run their threads until each must wait, and send all that they owe.
 
@@ -46,14 +53,23 @@ class AgentSystem:
 
         `more(thread_id)` waits for a running thread's next inputs, so that an interrupt can reach its round. It is
         called whenever all earlier ones are stored, and cancelled when the thread must wait.
+
+        After `seconds`, no round begins. A thread that needs one sends itself an input, and goes on in that step.
         """
         engine = Engine(self._dependencies, self.sender, boot_id=None)
+        clock = self._dependencies.clock
+        time_limit = Timer(clock, lambda: setattr(engine, "is_draining", True))
+        time_limit.no_later_than(None if seconds is None else clock.now() + seconds)
         batches: dict[str, list[InputMessage]] = {}
         for message in inputs:
             batches.setdefault(message.thread_id, []).append(message)
         async with observing(engine.bus, observer, OBSERVER_SECONDS) if observer else nullcontext():
             runs = [_run_thread(engine, thread_id, batch, more) for thread_id, batch in batches.items()]
-            for failure in await asyncio.gather(*runs, return_exceptions=True):
+            try:
+                failures = await asyncio.gather(*runs, return_exceptions=True)
+            finally:
+                time_limit.cancel()
+            for failure in failures:
                 if failure is not None:
                     raise failure
 
@@ -65,6 +81,14 @@ class AgentSystem:
         """Return the status of a thread's whole session, as far as steps have stored it."""
         return await self._threads().status(session_of(thread_id))
 
+    def export(self, store: MovableStore, session_id: str) -> AsyncIterator[bytes]:
+        """Return a session of this system's store as JSON Lines. What is still in the transport is not among them."""
+
+        async def undelivered(_: str) -> list[InputMessage]:
+            return []
+
+        return export_session(store, self._threads(), session_id, {}, undelivered, self._dependencies.clock)
+
     def _threads(self) -> Threads:
         return Threads(self._dependencies, EventBus())
 
@@ -73,6 +97,8 @@ async def _run_thread(engine: Engine, thread_id: str, batch: list[InputMessage],
     with engine.threads.using(thread_id) as log:
         delivery = Delivery(engine, log, check_admission, more)
         await delivery.run(_with_start(thread_id, batch))
+        if engine.is_draining and log.thread and log.thread.needs_model:
+            await engine.sender.send(wake_up(thread_id))
         # The transport keeps the work and the deadlines. An index is kept too, so that a local system could take over.
         store = engine.dependencies.conversations
         if log.may_be_indexed and log.thread and isinstance(store, WorkIndex):

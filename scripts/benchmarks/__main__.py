@@ -26,6 +26,7 @@ import uvloop
 from infinity_daemon.version import __version__
 from scripts.benchmarks import (
     ageing,
+    aws,
     changes,
     channels,
     chart,
@@ -65,6 +66,7 @@ MEASUREMENTS = {
         changes.recording,
         channels.channels,
         console.console,
+        aws.aws,
         documents.pdf,
         tool_search.many_tools,
         *(wide.routes, sizes.sizes, wide.flat),

@@ -1,7 +1,7 @@
 """What every pair of stores promises."""
 
 import asyncio
-from contextlib import nullcontext
+from contextlib import asynccontextmanager, nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -10,11 +10,26 @@ from infinity_daemon import InMemoryConversationStore, InMemoryStateStore, JsonS
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, NotFound
 from infinity_daemon.postgres import PostgresStores
+from infinity_daemon.stores.base import WorkIndex
 from tests.stores.commits import created, fill, said
 
+WHOLE_STORES = ["memory", "json", "postgres"]
+of_whole_stores = pytest.mark.parametrize("unopened", WHOLE_STORES, indirect=True)
+"""Step mode needs no index of work and no list of sessions, so the stores on AWS have none."""
 
-@pytest.fixture(params=["memory", "json", "postgres"])
+
+@asynccontextmanager
+async def on_aws(moto):
+    from tests.aws.cloud import Cloud
+
+    async with Cloud(moto, None) as cloud:
+        yield cloud.stack
+
+
+@pytest.fixture(params=[*WHOLE_STORES, "aws"])
 def unopened(request, tmp_path):
+    if request.param == "aws":
+        return on_aws(request.getfixturevalue("moto"))
     if request.param == "postgres":
         return PostgresStores(request.getfixturevalue("database"))
     if request.param == "json":
@@ -49,7 +64,7 @@ async def test_a_commit_that_does_not_follow_the_last_is_refused(store, commit):
     with pytest.raises(Conflict):
         await fill(store, "a", commit, busy=True)
     assert await store.read("a") == commits
-    assert await store.busy() == []
+    assert not isinstance(store, WorkIndex) or await store.busy() == []
 
 
 async def test_of_racing_commits_one_wins(store):
@@ -65,6 +80,7 @@ async def test_an_unknown_thread_is_not_found(store, id):
             await attempt
 
 
+@of_whole_stores
 async def test_a_thread_rests_only_if_nothing_has_been_added(store):
     await fill(store, "a", created(), said(2, "x"), busy=True)
     await store.mark_idle("a", 1, None)
@@ -75,6 +91,7 @@ async def test_a_thread_rests_only_if_nothing_has_been_added(store):
     assert await store.busy() == ["a"]
 
 
+@of_whole_stores
 async def test_deadlines_make_threads_busy_again_once_and_on_time(store):
     for id, at in {"a": 1_000, "b": 1_001.5, "c": 1_002, "d": 90_000}.items():
         await fill(store, id, created(), busy=True)
@@ -88,6 +105,7 @@ async def test_deadlines_make_threads_busy_again_once_and_on_time(store):
     assert await store.take_due(10**9, 10) == (["d"], None)
 
 
+@of_whole_stores
 async def test_sessions_are_listed_newest_first_and_found_by_prefix(store):
     for id, at in {"ab1": 5, "ab2": 7_000, "ac": 7_001, "b": 9e8}.items():
         await fill(store, id, created(at=at))
@@ -123,6 +141,15 @@ async def test_a_deleted_session_is_gone_with_its_children_and_files_and_frees_i
     for attempt in (store.read("a"), store.read("a.1"), store.get_file("a", name), fill(store, "a.2", created(2))):
         with pytest.raises(NotFound):
             await attempt
+    assert await store.threads("ab") == ["ab"]
+    await fill(store, "a", created(at=5))
+
+
+@of_whole_stores
+async def test_a_deleted_session_is_no_longer_listed(store):
+    for id in ("a", "ab"):
+        await fill(store, id, created())
+    await store.delete("a")
     assert await store.find("a") == ["ab"]
     await fill(store, "a", created(at=5))
     assert [session.id for session in await store.sessions(9)] == ["a", "ab"]
@@ -164,11 +191,22 @@ async def test_a_sessions_values_are_its_own_and_go_with_it(store):
     assert await store.list_values("a", "") == []
 
 
+@of_whole_stores
 async def test_one_system_at_a_time_claims_a_store(store):
     for _ in range(2):
         async with store.claim():
             with pytest.raises(Conflict):
                 await store.claim().__aenter__()
+
+
+async def test_commits_and_values_of_any_size_come_back_whole(store):
+    commits = await fill(
+        store, "a", created(), *(said(2 + n, "x" * size) for n, size in enumerate([300_000] * 4 + [2**20]))
+    )
+    await store.set_value("a", "n/a", b"v" * 2**20)
+    assert await store.read("a") == commits
+    assert await store.read("a", 2, 6) == commits[1:]
+    assert await store.get_value("a", "n/a") == b"v" * 2**20
 
 
 async def test_a_checkpoint_is_a_copy_and_goes_with_its_session(stores, store):

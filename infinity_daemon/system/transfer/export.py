@@ -17,7 +17,7 @@ from infinity_daemon.core.records import FORMAT, Commit
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.errors import Conflict, NotFound
 from infinity_daemon.net.tokens import without_tokens
-from infinity_daemon.stores.base import ConversationStore
+from infinity_daemon.stores.base import MovableStore
 from infinity_daemon.stores.lines import commit_json, with_checksum
 from infinity_daemon.stores.values import is_exported_key
 from infinity_daemon.system.clock import Clock
@@ -38,7 +38,7 @@ class _ThreadEnd(NamedTuple):
 
 
 async def export_session(
-    store: ConversationStore,
+    store: MovableStore,
     threads: Threads,
     session_id: str,
     header: Mapping[str, object],
@@ -64,7 +64,7 @@ async def export_session(
 
 
 async def _ends_at_one_moment(
-    store: ConversationStore, threads: Threads, session_id: str, undelivered: Undelivered, clock: Clock
+    store: MovableStore, threads: Threads, session_id: str, undelivered: Undelivered, clock: Clock
 ) -> dict[str, _ThreadEnd]:
     """Return where each thread ends, with parents and children caught at the same moment."""
 
@@ -85,9 +85,7 @@ async def _ends_at_one_moment(
     raise Conflict("The session is changing too fast to be exported. Stop it, or try again.")
 
 
-async def _thread_lines(
-    store: ConversationStore, threads: Threads, thread_id: str, end: _ThreadEnd
-) -> AsyncIterator[bytes]:
+async def _thread_lines(store: MovableStore, threads: Threads, thread_id: str, end: _ThreadEnd) -> AsyncIterator[bytes]:
     thread = await _state_or_empty(threads, thread_id)
     first = thread.base + 1
     last = thread.seq if end.seq is None else end.seq

@@ -11,7 +11,7 @@ from infinity_daemon.core.session_info import LOCAL_KEYS, SessionInfo
 from infinity_daemon.core.thread import Thread
 from infinity_daemon.core.values import clean, explain, parse_json
 from infinity_daemon.errors import BadInput
-from infinity_daemon.stores.base import Catalog, SessionPart, StoredValue
+from infinity_daemon.stores.base import MovableStore, SessionPart, StoredValue
 from infinity_daemon.stores.lines import NewerLine, decode_line
 from infinity_daemon.stores.values import is_exported_key
 from infinity_daemon.system.clock import Clock
@@ -41,11 +41,11 @@ class Import:
         """The root, and an empty stand-in for each child that has been read."""
         self.header: dict[str, Any] = {}
 
-    async def run(self, catalog: Catalog) -> Thread:
+    async def run(self, store: MovableStore) -> Thread:
         """Store the session, and return its root."""
         session_id = await self._read_header()
         try:
-            await catalog.add_session(session_id, self._parts(session_id))
+            await store.add_session(session_id, self._parts(session_id))
         except NewerLine:
             raise BadInput(NEWER_EXPORT) from None
         except ValueError as error:
