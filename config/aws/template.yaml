@@ -29,7 +29,7 @@ Globals:
         INFINITY_OUTPUT_QUEUE: !Ref OutputQueue
         INFINITY_TOOL_QUEUE: !Ref ToolQueue
         INFINITY_TIMER_QUEUE_ARN: !GetAtt TimerQueue.Arn
-        INFINITY_DEAD_LETTERS_ARN: !GetAtt DeadTimers.Arn
+        INFINITY_DEAD_TIMERS_ARN: !GetAtt DeadTimers.Arn
         INFINITY_SCHEDULE_GROUP: !Ref ScheduleGroup
         INFINITY_SCHEDULER_ROLE: !GetAtt SchedulerRole.Arn
 
@@ -105,6 +105,7 @@ Resources:
     Properties:
       FifoQueue: true
       MessageRetentionPeriod: 1209600
+      VisibilityTimeout: 300
 
   DeadLetters:
     Type: AWS::SQS::Queue
@@ -136,6 +137,40 @@ Resources:
       Dimensions:
         - Name: QueueName
           Value: !GetAtt InputQueue.QueueName
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 3600
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Alarms]
+
+  StuckTimersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A timer has waited for over an hour. See the log of the function Timers.
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions:
+        - Name: QueueName
+          Value: !GetAtt TimerQueue.QueueName
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 3600
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Alarms]
+
+  StuckCallsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A call has waited for over an hour. See the log of the function Tools.
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions:
+        - Name: QueueName
+          Value: !GetAtt ToolQueue.QueueName
       Statistic: Maximum
       Period: 300
       EvaluationPeriods: 1
@@ -204,7 +239,7 @@ Resources:
                 Action: sqs:SendMessage
                 Resource: [!GetAtt TimerQueue.Arn, !GetAtt DeadTimers.Arn]
 
-  # Functions
+  # Functions. Each queue's share leaves some of an account's 1,000 at once for the two URLs.
 
   Steps:
     Type: AWS::Serverless::Function
@@ -223,6 +258,7 @@ Resources:
             Queue: !GetAtt InputQueue.Arn
             BatchSize: 10
             FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: { MaximumConcurrency: 200 }
       Policies:
         - Statement:
             - Effect: Allow
@@ -248,8 +284,14 @@ Resources:
               Action: [iam:PassRole]
               Resource: !GetAtt SchedulerRole.Arn
             - Effect: Allow
-              Action: [lambda:InvokeFunctionUrl, lambda:InvokeFunction]
+              Action: [lambda:InvokeFunctionUrl]
               Resource: !GetAtt Tools.Arn
+            - Effect: Allow
+              Action: [lambda:InvokeFunction]
+              Resource: !GetAtt Tools.Arn
+              Condition:
+                Bool:
+                  lambda:InvokedViaFunctionUrl: "true"
             - Effect: Allow
               Action: [bedrock:InvokeModel, bedrock:InvokeModelWithResponseStream]
               Resource:
@@ -267,6 +309,7 @@ Resources:
             Queue: !GetAtt TimerQueue.Arn
             BatchSize: 10
             FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: { MaximumConcurrency: 200 }
       Policies:
         - Statement:
             - Effect: Allow
@@ -275,6 +318,9 @@ Resources:
             - Effect: Allow
               Action: [sqs:ChangeMessageVisibility]
               Resource: !GetAtt TimerQueue.Arn
+            - Effect: Allow
+              Action: [s3:GetObject, s3:PutObject]
+              Resource: !Sub "${Bucket.Arn}/messages/*"
 
   Callbacks:
     Type: AWS::Serverless::Function
@@ -310,6 +356,7 @@ Resources:
             Queue: !GetAtt ToolQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: { MaximumConcurrency: 200 }
       Policies:
         - Statement:
             - Effect: Allow
@@ -340,7 +387,7 @@ Outputs:
     Value: !Ref ToolQueue
   TimerQueueArn:
     Value: !GetAtt TimerQueue.Arn
-  DeadLettersArn:
+  DeadTimersArn:
     Value: !GetAtt DeadTimers.Arn
   ScheduleGroup:
     Value: !Ref ScheduleGroup

@@ -1,10 +1,12 @@
 """`AwsClient`: sends to a stack's agents, reads and answers them, and moves sessions in and out."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import suppress
 from typing import NoReturn
 
 from infinity_daemon.aws.outputs import Output
 from infinity_daemon.aws.queue import LONGEST_WAIT_SECONDS
+from infinity_daemon.aws.services import Refused
 from infinity_daemon.aws.stack import Stack
 from infinity_daemon.core.calls import check_answer
 from infinity_daemon.core.ids import is_thread_id, parent_of, thread_of_prompt
@@ -70,7 +72,8 @@ class AwsClient:
         while messages := await queue.receive(min(wait_seconds, LONGEST_WAIT_SECONDS)):
             for message in messages:
                 yield Output.model_validate_json(await queue.json_of(message["Body"]))
-                await queue.acknowledge(message["ReceiptHandle"])
+                with suppress(Refused):  # The reader has taken too long, and gets it again.
+                    await queue.acknowledge(message["ReceiptHandle"])
 
     async def history(self, thread_id: str, limit: int | None = None) -> list[Entry]:
         return await self._reader.history(thread_id, limit)

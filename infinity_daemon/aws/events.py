@@ -48,6 +48,10 @@ async def take_batch(
             logger.warning("Messages will come again: %r", error, exc_info=not isinstance(error, InfinityError))
             await _come_back_soon(queue, records)
             return records  # A group fails as one, so that its order is kept.
+        if len(groups) > 1:  # Lambda would keep this group locked until the slowest has ended.
+            with suppress(Unavailable):
+                for record in records:
+                    await queue.acknowledge(record["receiptHandle"])
         return []
 
     failed = await asyncio.gather(*map(failures_among, groups.values()))

@@ -44,7 +44,7 @@ class Queue:
         return await self._bucket.get(body.removeprefix(OBJECT_MARK)) if body.startswith(OBJECT_MARK) else body
 
     async def receive(self, wait_seconds: int) -> list[Json]:
-        page = await self._call("receive_message", MaxNumberOfMessages=10, WaitTimeSeconds=wait_seconds)
+        page = await self._call("receive_message", MaxNumberOfMessages=1, WaitTimeSeconds=wait_seconds)
         return list(page.get("Messages", ()))
 
     async def acknowledge(self, receipt: str) -> None:

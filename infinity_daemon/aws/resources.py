@@ -19,7 +19,7 @@ class Resources:
     output_queue: str
     tool_queue: str
     timer_queue_arn: str
-    dead_letters_arn: str
+    dead_timers_arn: str
     schedule_group: str
     scheduler_role: str
     callback_url: str = ""

@@ -53,7 +53,7 @@ class SqsSender:
                     "Arn": resources.timer_queue_arn,
                     "RoleArn": resources.scheduler_role,
                     "Input": json.dumps(wake.model_dump(mode="json")),
-                    "DeadLetterConfig": {"Arn": resources.dead_letters_arn},
+                    "DeadLetterConfig": {"Arn": resources.dead_timers_arn},
                 },
             )
         except Refused as error:

@@ -12,7 +12,7 @@ from infinity_daemon.aws.stack import Stack
 from infinity_daemon.aws.table import IS_NEW, key_of
 from infinity_daemon.core.spend import DAY_SECONDS
 from infinity_daemon.core.values import as_bad_input
-from infinity_daemon.errors import BadInput, NotFound
+from infinity_daemon.errors import BadInput, NotFound, Unavailable
 from infinity_daemon.rap.protocol import DISCOVERY_PATH, Invocation
 from infinity_daemon.rap.server import invoked_tool, toolset_of
 from infinity_daemon.rap.server_calls import OpenCalls
@@ -25,7 +25,7 @@ NOTIFICATIONS = ("/cancel_tool_call", "/close_thread")
 
 
 class _NotAgain(Tool):
-    """What runs in place of a tool that is not safe to repeat, when its call is delivered again."""
+    """What runs in place of a tool when its call is delivered again."""
 
     name = "not_again"
 
@@ -66,12 +66,14 @@ class ToolHandler(Handler):
         # A group has one call, which may have been handed over several times.
         invocation = Invocation.model_validate_json(messages[0])
         tool = invoked_tool(self._tools, invocation)
-        if not tool.repeatable and not await self._claim(invocation):
+        if not await self._claim(invocation):
             tool = _NotAgain()
         calls = OpenCalls(answer_url=invocation.callback_url)
         try:
             calls.start(tool, invocation)
-            await calls.wait(seconds)
+            if not await calls.wait(seconds):
+                # It comes again, until the runtime has at least heard that the outcome is unknown.
+                raise Unavailable(f"The call of {invocation.operation} has not been answered in time.")
         finally:
             await calls.close()
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any, Self
 
 import aiohttp
@@ -206,7 +207,7 @@ class RapServer(ToolHost):
             if status < 300:
                 return address
             failure = f"answered with status {status}"
-            if status < 500:
+            if status < 500 and status != HTTPStatus.TOO_MANY_REQUESTS:
                 break
         raise ToolError(f"{self.name} {failure}.")
 

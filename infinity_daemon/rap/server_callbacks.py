@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from http import HTTPStatus
 from urllib.parse import quote
 
 import aiohttp
@@ -24,8 +25,13 @@ FIRST_RETRY_SECONDS = 0.1
 LONGEST_RETRY_SECONDS = 10
 GIVE_UP_SECONDS = 7 * 24 * 3600
 CALL_IS_GONE = (401, 403, 404, 410)
+TRY_LATER = (408, 429)
 
 logger = logging.getLogger(__name__)
+
+
+class TooLargeToDeliver(ToolError):
+    """The runtime, or something in front of it, has refused a callback for its size."""
 
 
 def callback_for(content: Input, invocation: Invocation, response_url: str) -> bytes | None:
@@ -83,11 +89,14 @@ async def deliver(http: aiohttp.ClientSession, invocation: Invocation, body: byt
             async with http.post(
                 invocation.callback_url, data=body, headers=headers, allow_redirects=False
             ) as response:
-                if 300 <= response.status < 500:
+                if response.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                    raise TooLargeToDeliver(f"The tool has run, but its {len(body):,} bytes are too many to deliver.")
+                is_passing = response.status >= 500 or response.status in TRY_LATER
+                if response.status >= 300 and not is_passing:
                     logger.warning(
                         "A callback of %s was refused with status %s.", invocation.operation, response.status
                     )
-                if response.status < 500:
+                if not is_passing:
                     return response.status not in CALL_IS_GONE
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
             break

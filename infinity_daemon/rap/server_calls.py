@@ -13,7 +13,7 @@ import aiohttp
 from infinity_daemon.core.inputs import CallEvent, CallQuestion, CallResult, InputMessage, Question, ToolResult
 from infinity_daemon.errors import InfinityError
 from infinity_daemon.rap.protocol import Invocation
-from infinity_daemon.rap.server_callbacks import callback_for, deliver
+from infinity_daemon.rap.server_callbacks import TooLargeToDeliver, callback_for, deliver
 from infinity_daemon.tools.base import StreamEvent, StreamTool, Tool, ToolContext, as_result, new_id
 
 CALLBACK_SECONDS = 60
@@ -115,12 +115,22 @@ class ServedCall:
                 return
             if isinstance(content, CallQuestion):
                 self.question = content.question
-            if body and not await deliver(open_calls.http, self._invocation, body, message.id or new_id()):
+            if body and not await self._post(message, body):
                 open_calls.cancel(self.key)
             elif isinstance(content, CallResult) and content.result.subscription:
                 self._is_subscription = True
             elif isinstance(content, CallResult) or (isinstance(content, CallEvent) and content.final):
                 open_calls.by_key.pop(self.key, None)
+
+    async def _post(self, message: InputMessage, body: bytes) -> bool:
+        """Return False if the runtime no longer wants this call."""
+        try:
+            return await deliver(self._open_calls.http, self._invocation, body, message.id or new_id())
+        except TooLargeToDeliver as error:
+            if isinstance(message.content, CallResult):  # The runtime waits for that, so it gets the error instead.
+                raise
+            logger.warning("A callback of %s was refused. %s", self.tool.name, error)
+            return True
 
     async def _send_later(self, message: InputMessage, at: float) -> None:
         # The loop's own clock stands still while the machine is suspended, so one long sleep would be late.
@@ -170,12 +180,13 @@ class OpenCalls:
         if call:
             self.start_task(call.stop())
 
-    async def wait(self, seconds: float) -> None:
-        """Wait until no work is under way, or for that long."""
+    async def wait(self, seconds: float) -> bool:
+        """Wait until no work is under way, and return True, or else for that long."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self._tasks:
                     await asyncio.wait(self._tasks)
+        return not self._tasks
 
     async def close(self) -> None:
         """End all work, and tell the runtime, which might otherwise wait for ever. Durable work goes on elsewhere."""

@@ -1,7 +1,6 @@
 """What a turn asks of AWS, counted on moto, and how long a Lambda function takes to import its handlers."""
 
 import math
-import subprocess
 import sys
 from functools import partial
 
@@ -38,10 +37,11 @@ def _report_counts(bench: Bench, name: str, wire: Wire, turns: int) -> float:
     return (wire.requests.total() - wire.requests["query"]) / turns
 
 
-async def _import(bench: Bench, module: str) -> None:
+async def _import_milliseconds(bench: Bench, module: str) -> float:
     async with bench.child(sys.executable, "-c", f"import {module}") as child:
-        if await child.wait():
-            raise subprocess.CalledProcessError(child.returncode, module)
+        cost = await timed(child.wait())
+        check("the exit code", child.returncode, 0)
+    return cost[0]
 
 
 async def aws(bench: Bench) -> None:
@@ -77,6 +77,6 @@ async def aws(bench: Bench) -> None:
             bench.compare(requests, "requests", ("<=", 1.05))
 
     imports = {
-        f"import {name}": partial(timed, partial(_import, bench, name)) for name in ("boto3", "infinity_daemon.aws")
+        f"import {name}": partial(_import_milliseconds, bench, name) for name in ("boto3", "infinity_daemon.aws")
     }
-    bench.compare(await alternate(bench.size(5, 1), imports), "s", None)
+    bench.compare(await alternate(bench.size(5, 1), imports), "ms", None)

@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from unittest.mock import patch
 
@@ -65,7 +65,7 @@ async def deploy(aws, callback_url=""):
         bucket=name,
         schedule_group=name,
         timer_queue_arn=f"arn:aws:sqs:us-east-1:123456789012:{name}-timer",
-        dead_letters_arn=f"arn:aws:sqs:us-east-1:123456789012:{name}-dead",
+        dead_timers_arn=f"arn:aws:sqs:us-east-1:123456789012:{name}-dead",
         scheduler_role="arn:aws:iam::123456789012:role/scheduler",
         callback_url=callback_url,
         **queues,
@@ -184,7 +184,8 @@ class Cloud:
         for record in records:
             receipt = {"QueueUrl": url, "ReceiptHandle": record["receiptHandle"]}
             if self.wire.is_killed or record["messageId"] in failed:
-                await self.aws.call("sqs", "change_message_visibility", VisibilityTimeout=0, **receipt)
+                with suppress(Refused):  # The function has acknowledged it.
+                    await self.aws.call("sqs", "change_message_visibility", VisibilityTimeout=0, **receipt)
             else:
                 await self.aws.call("sqs", "delete_message", **receipt)
         await asyncio.sleep(0.002)  # moto shows a message again only in the next millisecond.

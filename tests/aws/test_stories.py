@@ -1,5 +1,7 @@
 """Whole stories on a stack, also when deliveries repeat, writes are throttled and functions are killed."""
 
+import base64
+import json
 import random
 
 import aiohttp
@@ -155,6 +157,47 @@ async def test_only_the_group_that_fails_comes_again_and_an_input_can_be_for_lat
         assert len(await cloud.client.history("good")) == 2
         await cloud.advance(1)
         assert (await cloud.client.history("good"))[2].text == "Later"
+
+
+async def test_a_failed_set_up_comes_again_and_a_full_thread_can_still_be_resumed(moto):
+    async def agent(stack):
+        tries.append(1)
+        if len(tries) == 1:
+            raise ConnectionError
+        return stack.builder(by_last_message()).limits(queued_inputs=1)
+
+    tries = []
+    async with Cloud(moto, agent) as cloud:
+        await cloud.client.send("s", "Hello")
+        await cloud.settle()
+        assert cloud.failed_batches == 1
+        for text in ("one", "two"):
+            await cloud.outside.sender.send(addressed("s", UserMessage(text=text)), cloud.clock.now() + 60)
+        await cloud.settle()
+        assert await cloud.outside.inputs.receive(0) == []
+        await cloud.advance(900)
+        texts = [entry.text for entry in await cloud.client.history("s") if entry.role == "user"]
+        assert texts == ["Hello", "one", "two"]
+
+
+async def test_a_result_outlasts_a_throttled_url_and_one_that_is_too_large_becomes_an_error(moto):
+    @tool()
+    async def report() -> str:
+        """Make a report."""
+        return "long"
+
+    async def runtime(event, _):
+        posted.append(json.loads(base64.b64decode(event["body"]))["text"])
+        return {"statusCode": [429, 413, 200][len(posted) - 1], "body": "{}"}
+
+    posted = []
+    async with Cloud(moto, None) as cloud:
+        call = {"operation": "report", "arguments": {}, "id": "c", "group_id": "s"}
+        await cloud.outside.tool_calls.send(call | {"callback_url": await cloud.function_url(runtime)}, group="c")
+        cloud.functions = {cloud.resources.tool_queue: ToolHandler(cloud.outside, "office", [report])}
+        await cloud.settle()
+    assert posted[:2] == ["long", "long"]
+    assert "too many to deliver" in posted[2]
 
 
 async def test_bad_requests_are_refused_at_once(moto):
