@@ -79,4 +79,4 @@ async def aws(bench: Bench) -> None:
     imports = {
         f"import {name}": partial(_import_milliseconds, bench, name) for name in ("boto3", "infinity_daemon.aws")
     }
-    bench.compare(await alternate(bench.size(5, 1), imports), "ms", None)
+    bench.compare(await alternate(5, imports), "ms", None)
