@@ -34,6 +34,8 @@ class ChannelContext:
     """What is wrong just now, by the part that it is wrong with."""
     has_work: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when there may be something to send or to mark."""
+    sending: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held from the start of a send until what it was about has been stored."""
     _reported_at: dict[str, float] = field(default_factory=dict)
 
     async def admits(self, user: str, sent_at: float | None = None) -> bool:

@@ -41,7 +41,8 @@ class Conversations:
         """Return what the message is about that this one replies to."""
         if update.reply_to is None:
             return None
-        return await self._state.subjects.get(name_of(Posted(chat=update.place.chat, message=update.reply_to)))
+        async with self._channel.sending:  # The reply may have come before its message has been noted as sent.
+            return await self._state.subjects.get(name_of(Posted(chat=update.place.chat, message=update.reply_to)))
 
     async def find(self, update: Update) -> ThreadHandle | None:
         """Return the session that a message is for: a thread's own, that of what it replies to, or else its chat's."""

@@ -76,8 +76,10 @@ class Sender:
             part = f"chat {owed.place.chat}"
             if await self._is_obsolete(owed):
                 await self._state.finish(self._state.outbox, owed.id)
-            elif part in held_up or not await self._attempt(part, partial(self._send, owed, owed.place)):
-                held_up.add(part)
+            elif part not in held_up:
+                async with self._channel.sending:
+                    if not await self._attempt(part, partial(self._send, owed, owed.place)):
+                        held_up.add(part)
         for part in [part for part in self._waits if part.startswith("chat ") and part not in held_up]:
             self._end_wait(part)
 

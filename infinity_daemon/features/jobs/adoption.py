@@ -53,5 +53,6 @@ async def _make_job(system: System, directory: JobDirectory, tool: JobTool, thre
     if call.state.schedule:  # It was given no zone, perhaps, when the default was another.
         arguments = arguments | {"timezone": call.state.schedule.timezone}
     spec = tool.job_of(arguments | {"inherit": True}, thread_id, call.id)  # Its runs go on seeing the conversation.
-    await directory.register(thread_id, call.id, spec)
     await system.job(thread_id, call.id).configure(spec.settings, spec.trigger)
+    # Only now, since a listing would take an entry with neither a job nor a running call for one that has ended.
+    await directory.register(thread_id, call.id, spec)
