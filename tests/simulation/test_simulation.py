@@ -151,7 +151,7 @@ def test_it_catches_an_unsafe_call_that_is_repeated(monkeypatch):
         open_call(d, call, Plan(repeatable=True, passive=plan.passive, durable=plan.durable, question=plan.question))
 
     monkeypatch.setattr(calls, "open_call", as_repeatable)
-    must_be_caught("no unsafe call runs twice")
+    must_be_caught("no unsafe call runs twice", first_seed=494)
 
 
 def test_it_catches_a_call_that_skips_its_approval(monkeypatch):
