@@ -14,6 +14,7 @@ from infinity_daemon.features.notifications.titles import notice_title
 from infinity_daemon.system.base import System
 from infinity_daemon.tools.jobs import JOB_HEADING
 
+RECENT_MESSAGES = 20
 MESSAGE_ID_PREFIX = "channel "
 """The start of the id of each message that has come through a channel."""
 
@@ -21,6 +22,20 @@ MESSAGE_ID_PREFIX = "channel "
 async def _is_muted(system: System, session_id: str) -> bool:
     """Return whether a session has last been written to from elsewhere. Others may read the chat."""
     return await system.values("channels", session_id, private=True).get("muted") is not None
+
+
+def _is_from_elsewhere(message: User) -> bool:
+    return not (message.id or "").startswith(MESSAGE_ID_PREFIX)
+
+
+async def _is_muted_for(system: System, session_id: str, notice: Notice) -> bool:
+    """Return the same for a notice. That can overtake the messages before it, so the latest of those decide."""
+    reply_seq = int(notice.id.rpartition("@")[2]) if notice.about == "finished" else None
+    root = await system.thread(session_id)
+    for entry in reversed(await root.history(RECENT_MESSAGES, before=reply_seq)):
+        if isinstance(entry.message, User):
+            return _is_from_elsewhere(entry.message)
+    return await _is_muted(system, session_id)
 
 
 async def post_replies(
@@ -31,7 +46,7 @@ async def post_replies(
     for entry in entries:
         message = entry.message
         if isinstance(message, User):
-            is_muted = not (message.id or "").startswith(MESSAGE_ID_PREFIX)
+            is_muted = _is_from_elsewhere(message)
         elif not is_muted and (text := _text_for_people(entry)):
             owed = Owed(
                 id=f"reply {session_id} {entry.seq}",
@@ -79,7 +94,7 @@ async def post_notice(
             binding is not None
             and binding.channel == state.name
             and await state.admits(settings.users, binding.user)
-            and not await _is_muted(system, session_id)
+            and not await _is_muted_for(system, session_id, notice)
         )
         if is_in_chat and notice.about == "finished":
             return  # The reply itself is on its way.
