@@ -104,6 +104,14 @@ async def test_in_the_home_folder_keys_are_hidden_and_settings_are_read_only(wor
     assert not (folder / ".gnupg").exists()
 
 
+@pytest.fixture(autouse=True)
+def only_own_sockets(monkeypatch, tmp_path):
+    """Those of other tests come and go by the hundred. One that goes just as a sandbox hides it fails that command."""
+    listed = sandbox.bound_sockets
+    own = os.path.realpath(tmp_path)
+    monkeypatch.setattr(sandbox, "bound_sockets", lambda seen: {path for path in listed(seen) if path.startswith(own)})
+
+
 @pytest.fixture
 def nothing_is_scratch(monkeypatch):
     """Otherwise all that a test can make is out of sight anyway."""
