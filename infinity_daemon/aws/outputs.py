@@ -13,7 +13,7 @@ class Output(Frozen):
     """Something that the user should be told. It may come twice, with the same `id`."""
 
     id: str
-    """For `needs_input`, this is the prompt's id."""
+    """The output's id. For `needs_input` it is also the prompt's, which `AwsClient.answer` takes."""
     thread_id: str
     about: About
     text: str

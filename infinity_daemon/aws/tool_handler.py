@@ -20,7 +20,7 @@ from infinity_daemon.stores.base import file_name
 from infinity_daemon.tools.base import Arguments, StreamTool, Tool, ToolContext, ToolError
 
 CLAIM_SECONDS = 30 * DAY_SECONDS
-"""Longer than a call can stay on its queue and then on the dead-letter queue."""
+"""How long the mark of a begun call is kept: longer than it can stay on its queue and then on the dead-letter queue."""
 NOTIFICATIONS = ("/cancel_tool_call", "/close_thread")
 
 

@@ -36,7 +36,7 @@ _ROUGH_TOKEN = re.compile(r"(?P<operator>[;&|()`\n])|(?P<redirection>[<>]+)|(?P<
 
 class Redirection(NamedTuple):
     operator: str
-    """With the descriptor's number, if it has one, as in `2>>`."""
+    """The operator as written, with any descriptor's number in front, as in `2>>`."""
     target: Word
 
 

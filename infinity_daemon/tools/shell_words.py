@@ -40,7 +40,7 @@ class Word:
     end: int
     code: str
     places: tuple[int, ...]
-    """For each character of `code`, its index in the line."""
+    """The index in the whole command line of each character of `code`."""
     is_plain: bool
     """False if the shell would do more to it than take off quotes, and expand globs, `~` and named variables."""
 

@@ -39,7 +39,7 @@ class _Listing(NamedTuple):
     """What the folder's status was. None if it may change unnoticed."""
     subfolders: tuple[str, ...]
     rare_entries: tuple[os.DirEntry[str], ...]
-    """Those that have one of the names to find, or are neither a file nor a folder."""
+    """The folder's entries that have a name which is looked for, or that are neither a file nor a folder."""
 
 
 def survey(tops: tuple[str, ...], left_out: Collection[str]) -> Findings:

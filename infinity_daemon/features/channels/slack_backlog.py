@@ -11,7 +11,7 @@ from infinity_daemon.features.channels.service import Refused, Trouble
 logger = logging.getLogger(__name__)
 Message = dict[str, Any]
 OVERLAP_SECONDS = 60
-"""For the difference between our clock and Slack's. What is read twice is known by its id."""
+"""How much earlier a reading starts, since Slack's clock may differ from ours. A repeat is known by its id."""
 THREAD_SECONDS = 30 * DAY_SECONDS
 """A reply is looked for in the threads that began at most this long before."""
 PAGE_SIZE = 200
@@ -19,7 +19,7 @@ PAGE_SIZE = 200
 
 class Backlog:
     def __init__(self, call: Callable[..., Awaitable[dict[str, Any]]], since: float | None) -> None:
-        """With no `since`, the bot is new, and nothing is owed from before."""
+        """`since` is the time to catch up from. It is None for a new bot, which reads no earlier messages."""
         self._call = call
         self._since = since
 

@@ -42,7 +42,7 @@ class Subject(Dated):
 
     thread_id: str
     notice: str = ""
-    """Its text, if it is a notification, of which the conversation may know nothing."""
+    """The message's text, if that was a notification. A reply takes it along, since the session may not know it."""
     prompt_id: str = ""
 
 

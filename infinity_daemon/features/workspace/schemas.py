@@ -51,7 +51,7 @@ class FileChange(Frozen):
     gap: str | None
     """Why it cannot be undone."""
     modes: str | None
-    """Its mode before and after, if that has changed."""
+    """The file's permission bits before and after, or None if they have not changed."""
     patch: str | None
 
 
